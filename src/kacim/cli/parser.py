@@ -1,0 +1,64 @@
+"""The commands' arguments. Flags of settings come from the fields of `Settings`."""
+
+import argparse
+from collections.abc import Collection
+from typing import Any, NoReturn
+
+import kacim
+from kacim.config import FIELDS, flag, presets
+from kacim.errors import UserError
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today would break when a later flag shares its start.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="kacim", description="Find out whether the KacIM regulariser helps an image classifier.")
+    parser.add_argument("--version", action="version", version=f"kacim {kacim.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, about: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=about, description=about[0].upper() + about[1:] + ".")
+
+    config_help = f"a YAML file of settings, or a preset ({', '.join(presets())}); flags override it"
+    train = command("train", "train the baseline and each λ on every seed's split, then report")
+    train.add_argument("--config", metavar="FILE", help=config_help)
+    train.add_argument("--prepare", action="store_true", help="fetch the weights, build the cache, print the plan")
+    _add_settings(train, ("study", "data", "split", "model", "hardware"))
+
+    data = command("data", "show what a source holds, decoding every image")
+    data.add_argument("source", nargs="?", metavar="SOURCE", help="as --data")
+    data.add_argument("--config", metavar="FILE", help=config_help)
+    data.add_argument("--json", action="store_true", help="print JSON")
+    _add_settings(data, ("data",))
+
+    report = command("report", "rebuild the report of a results folder, finished or not")
+    report.add_argument("folder", metavar="OUT", help="the results folder")
+
+    fetch = command("fetch", "download a data set and check it")
+    fetch.add_argument("name", choices=["ham10000"], type=str.lower)
+    fetch.add_argument("--to", default="data", metavar="DIR", help="it goes into DIR/ham10000 (default: data)")
+    fetch.add_argument("--server", metavar="URL", help="a mirror that serves Dataverse's files as URL/<id>")
+    return parser
+
+
+def _add_settings(parser: argparse.ArgumentParser, sections: Collection[str]) -> None:
+    groups = {section: parser.add_argument_group(section) for section in sections}
+    for key, item in FIELDS.items():
+        about, default = item.metadata["about"], item.default
+        if item.metadata["section"] not in groups or item.metadata["parse"] is None:
+            continue
+        if default not in (None, ()):
+            about += f" (default: {default[0] if item.metadata['many'] else default})"
+        options: dict[str, Any] = {"metavar": key.split("_")[-1].upper()}
+        if isinstance(default, bool):
+            options = {"action": argparse.BooleanOptionalAction}
+        elif item.metadata["many"]:
+            options |= {"nargs": "+", "action": "extend"}
+        groups[item.metadata["section"]].add_argument(flag(key), dest=item.name, help=about, **options)

@@ -1,0 +1,186 @@
+"""The one table that every source becomes: for each usable image its path, class and group."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from kacim.config import Settings
+from kacim.data import ham10000
+from kacim.data.cache import PixelCache, decode_all, in_parallel
+from kacim.data.classes import Classes, choose_classes, label_key, spellings
+from kacim.data.listing import Entry, Listing
+from kacim.data.sources import list_source, source_name
+from kacim.errors import UserError, listing
+from kacim.results import DataDescription
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """Rows are in order of content, so that moving, renaming or reordering files changes no split."""
+
+    paths: list[str]
+    digests: list[str]
+    labels: np.ndarray  # (n,) class indices
+    groups: np.ndarray  # (n,) each group's first row
+    group_names: list[str]  # for each row
+    fixed_test: np.ndarray  # (n,) true for the images of --test-data
+    source_labels: dict[str, int]  # counts before a binary task merged them
+    description: DataDescription
+
+    def fingerprint(self, rows: np.ndarray) -> str:
+        """A hash of these rows' images, classes and groups."""
+        hashed = hashlib.sha256(repr(list(self.description.classes)).encode())
+        for row in rows:
+            hashed.update(f"{self.digests[row]} {self.labels[row]} {self.groups[row]}\n".encode())
+        return hashed.hexdigest()[:16]
+
+
+@dataclass(frozen=True, slots=True)
+class _Image:
+    entry: Entry
+    digest: str
+    fixed_test: bool
+
+
+def inspect_data(settings: Settings) -> Catalog:
+    """The catalog, with every image decoded to check it and none kept."""
+    source, images = _read(settings)
+    files = {image.digest: image.entry.file for image in images}
+    decoded = zip(files, decode_all(list(files.values()), 8), strict=True)
+    return _catalog(source, images, {digest: why for digest, why in decoded if isinstance(why, str)}, settings)
+
+
+def load_data(settings: Settings) -> tuple[Catalog, PixelCache]:
+    source, images = _read(settings)
+    files = {image.digest: image.entry.file for image in images}
+    cache = PixelCache(files, settings.image_size, Path(settings.cache_dir))
+    return _catalog(source, images, cache.problems, settings), cache
+
+
+def _read(settings: Settings) -> tuple[Listing, list[_Image]]:
+    source = list_source(settings.data or "demo", settings)
+    entries = [(entry, False) for entry in source.entries]
+    if settings.test_data:
+        test = list_source(settings.test_data, settings)
+        prefix = settings.test_data.rstrip("/")
+        entries += [(replace(entry, name=f"{prefix}/{entry.name}"), True) for entry in test.entries]
+        source.problems |= {f"{prefix}/{name}": why for name, why in test.problems.items()}
+    if source.entries:
+        _classes(source, source.entries, settings)  # a wrong flag is refused before the slow part
+
+    images = []
+    digests = in_parallel(_digest, [entry.file for entry, _ in entries], "Reading images")
+    for (entry, fixed_test), digest in zip(entries, digests, strict=True):
+        if isinstance(digest, OSError):
+            source.problems[entry.name] = f"can't be read ({digest.strerror})"
+        else:
+            images.append(_Image(entry, digest, fixed_test))
+    return source, images
+
+
+def _digest(file: Path) -> str | OSError:
+    try:
+        with file.open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()[:32]
+    except OSError as error:
+        return error
+
+
+def _classes(source: Listing, entries: Iterable[Entry], settings: Settings) -> Classes:
+    labels = spellings(entry.label for entry in entries)
+    return choose_classes(labels, settings.task, settings.positive, source.is_ham10000)
+
+
+def _catalog(source: Listing, images: list[_Image], undecodable: dict[str, str], settings: Settings) -> Catalog:
+    problems = source.problems | {i.entry.name: undecodable[i.digest] for i in images if i.digest in undecodable}
+    images = [image for image in images if image.digest not in undecodable]
+    if problems and not (settings.skip_bad and images):
+        lines = listing((f"{name}: {why}" for name, why in sorted(problems.items())), 200, "\n  ")
+        remedy = "Mend them, or leave them out with --skip-bad" if images else "None is left"
+        raise UserError(f"Images that can't be used: {len(problems)}. {remedy}.\n  {lines}")
+
+    images.sort(key=lambda i: (i.fixed_test, i.digest, label_key(i.entry.label), i.entry.groups, i.entry.name))
+    classes = _classes(source, (image.entry for image in images if not image.fixed_test), settings)
+    fixed_test = np.array([image.fixed_test for image in images])
+    if settings.test_data and not fixed_test.any():
+        raise UserError(f"--test-data {settings.test_data} has no usable image.")
+    labels = np.array([_class_index(image.entry, classes) for image in images])
+    groups = _connected([[image.digest, *image.entry.groups] for image in images])
+    names = spellings(image.entry.label for image in images)
+    counts = Counter(names[label_key(image.entry.label)] for image in images)
+    description = DataDescription(
+        name=source_name(settings.data or "demo"),
+        images=len(images),
+        groups=len(np.unique(groups)),
+        classes=dict(zip(classes.names, np.bincount(labels).tolist(), strict=True)),
+        positive=classes.positive,
+        root=str(source.root),
+        notes=source.notes + _notes(source, images, labels),
+        skipped=dict(sorted(problems.items())),
+        demo=settings.data in (None, "demo"),
+    )
+    return Catalog(
+        paths=[image.entry.name for image in images],
+        digests=[image.digest for image in images],
+        labels=labels,
+        groups=groups,
+        group_names=_group_names(images, groups),
+        fixed_test=fixed_test,
+        source_labels=dict(counts.most_common()),
+        description=description,
+    )
+
+
+def _class_index(entry: Entry, classes: Classes) -> int:
+    key = label_key(entry.label)
+    if key in classes.index:
+        return classes.index[key]
+    merged = [label_key(name) for name in classes.names]  # a test set may say `malignant` where HAM10000 says `mel`
+    if key not in merged:
+        raise UserError(f"{entry.name} has the label {entry.label!r}, which the training data lacks. Relabel it.")
+    return merged.index(key)
+
+
+def _connected(keys: Sequence[Sequence[Hashable]]) -> np.ndarray:
+    """For each row, the first row that a chain of shared keys links it to."""
+    first: dict[Hashable, int] = {}
+    links = np.array([(row, first.setdefault(key, row)) for row, own in enumerate(keys) for key in own])
+    graph = coo_array((np.ones(len(links)), tuple(links.T)), shape=(len(keys), len(keys)))
+    component = connected_components(graph, directed=False)[1]
+    return np.unique(component, return_index=True)[1][component]
+
+
+def _group_names(images: list[_Image], groups: np.ndarray) -> list[str]:
+    named: dict[int, str] = {}
+    for image, group in zip(images, groups.tolist(), strict=True):
+        if image.entry.groups:
+            named.setdefault(group, "/".join(value for _, value in image.entry.groups))
+    return [named.get(group, images[group].entry.name) for group in groups.tolist()]
+
+
+def _notes(source: Listing, images: list[_Image], labels: np.ndarray) -> list[str]:
+    notes = []
+    ungrouped = sum(not image.entry.groups for image in images)
+    if ungrouped:
+        which = "The data has no groups" if ungrouped == len(images) else f"{ungrouped} images have no group"
+        notes.append(
+            f"{which}, so each distinct image is its own group. If one lesion or patient has several images, "
+            "splits leak and scores are too high: give a table with --group-column."
+        )
+    digests = [image.digest for image in images]
+    if copies := len(digests) - len(set(digests)):
+        notes.append(f"Byte-identical copies of other images: {copies}. Each shares its original's group.")
+    if conflicts := len(set(zip(digests, labels.tolist(), strict=True))) - len(set(digests)):
+        notes.append(f"Byte-identical images that have different classes: {conflicts}.")
+    written = {image.entry.label for image in images}
+    if merged := sorted(written - set(spellings(image.entry.label for image in images).values())):
+        notes.append(f"Read as other spellings of a label: {listing(map(repr, merged))}.")
+    if source.is_ham10000 and len(source.entries) != ham10000.IMAGES:
+        notes.append(f"This copy of HAM10000 has {len(source.entries)} of its {ham10000.IMAGES} images.")
+    return notes

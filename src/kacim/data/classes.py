@@ -1,0 +1,81 @@
+"""From a source's labels to the classes of the task."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from kacim.data import ham10000
+from kacim.errors import UserError, listing, suggestion
+from kacim.tables import text_key
+
+MAX_CLASSES = 1000
+_POSITIVE = {"1", "true", "yes", "positive", "pos", "malignant", "abnormal"}
+_NEGATIVE = {"0", "-1", "false", "no", "negative", "neg", "benign", "normal", "healthy"}
+
+
+@dataclass(frozen=True)
+class Classes:
+    names: list[str]  # the positive class, if there is one, comes last
+    positive: str | None
+    index: dict[str, int]  # by `label_key`
+
+
+def label_key(label: str) -> str:
+    """Equal for spellings of one label: `Benign` and `benign`, `1` and `1.0`."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text_key(label).strip())
+
+
+def spellings(labels: Iterable[str]) -> dict[str, str]:
+    """Each label's key → its most common spelling."""
+    chosen: dict[str, str] = {}
+    for label, _ in Counter(sorted(labels, reverse=True)).most_common():
+        chosen.setdefault(label_key(label), label)
+    return dict(sorted(chosen.items()))
+
+
+def choose_classes(labels: dict[str, str], task: str | None, positive: Sequence[str], is_ham10000: bool) -> Classes:
+    """`labels` is from `spellings`. With two classes and no way to tell, `positive` is left None."""
+    if len(labels) < 2:
+        raise UserError(f"The data has a single class, {listing(map(repr, labels.values()))}. It needs two or more.")
+    if len(labels) > MAX_CLASSES:
+        raise UserError(f"The data has {len(labels)} classes, past the limit of {MAX_CLASSES}. Check --label-column.")
+    if positive and task == "multiclass":
+        raise UserError("--positive makes the task binary. Leave out it or --task multiclass.")
+    for name in positive:
+        if label_key(name) not in labels:
+            if is_ham10000 and tuple(map(label_key, positive)) == ("malignant",):
+                return choose_classes(labels, "binary", (), is_ham10000)
+            raise UserError(f"--positive {name!r} is not a class. {suggestion(name, labels.values())}")
+
+    chosen = {label_key(name) for name in positive}
+    if not chosen and (task == "binary" or (task is None and is_ham10000)):
+        if labels.keys() <= ham10000.DIAGNOSES:
+            return _two_classes(labels, labels.keys() & ham10000.MALIGNANT, ["benign", "malignant"])
+        if is_ham10000:
+            strangers = listing(repr(labels[key]) for key in labels.keys() - ham10000.DIAGNOSES)
+            raise UserError(f"HAM10000 has no diagnosis {strangers}. Mend the table, or give --positive.")
+        if len(labels) > 2:
+            raise ambiguous_positive(labels.values())
+    if not chosen and len(labels) == 2:
+        by_name, by_exclusion = labels.keys() & _POSITIVE, labels.keys() - _NEGATIVE
+        chosen = next((keys for keys in (by_name, by_exclusion) if len(keys) == 1), set())
+    if not chosen:
+        return Classes(list(labels.values()), None, {key: index for index, key in enumerate(labels)})
+    sides = [[name for key, name in labels.items() if (key in chosen) == side] for side in (False, True)]
+    positive_name = "+".join(sides[1])
+    rest = f"not {positive_name}" if len(sides[0]) != 1 else sides[0][0]
+    return _two_classes(labels, chosen, [rest, positive_name])
+
+
+def ambiguous_positive(names: Iterable[str]) -> UserError:
+    return UserError(
+        f"The positive class is ambiguous among {listing(map(repr, names))}. Name it with --positive, "
+        "or give --task multiclass to do without sensitivity and specificity."
+    )
+
+
+def _two_classes(labels: dict[str, str], chosen: set[str], names: list[str]) -> Classes:
+    if not chosen or chosen == labels.keys():
+        raise UserError(f"That leaves a single class, {names[bool(chosen)]!r}. Name other --positive classes.")
+    return Classes(names, names[1], {key: int(key in chosen) for key in labels})

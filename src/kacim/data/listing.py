@@ -1,0 +1,21 @@
+"""What a source says it holds, before any image is opened."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    name: str  # the path as reports show it
+    file: Path
+    label: str
+    groups: tuple[tuple[str, str], ...] = ()  # (column, value); images that share any of these stay together
+
+
+@dataclass
+class Listing:
+    root: Path
+    entries: list[Entry] = field(default_factory=list)
+    problems: dict[str, str] = field(default_factory=dict)  # image → why it can't be used
+    notes: list[str] = field(default_factory=list)
+    is_ham10000: bool = False

@@ -1,0 +1,62 @@
+"""The gap Δ between a joint characteristic function and the product of the marginal ones.
+
+    Δ(α, β) = mean exp(i(u + v)) − mean exp(iu) · mean exp(iv),    u = α·x,  v = β·y
+
+From Daniušis, Juneja, Kuzma and Marcinkevičius, arXiv 2208.07934. Complex tensors fail under bf16 autocast
+and `torch.compile`, so real and imaginary parts are kept apart.
+
+Means are weighted. `weights` sum to 1 over all rows; with `across_ranks`, over the rows of all ranks.
+"""
+
+import torch
+from torch import Tensor
+
+from kacim.measures.ranks import total
+
+VARIANCE_FLOOR = 1e-5
+# Under the root, this keeps the gradient of |Δ| finite at Δ = 0.
+_TINY = 1e-24
+
+
+def standardize(columns: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
+    """(columns − mean) / √(population variance + 1e-5), for columns (n, d) and weights (n,)."""
+    centred = columns - total(weights @ columns, across_ranks)
+    variance = total(weights @ (centred * centred), across_ranks)
+    return centred * torch.rsqrt(variance + VARIANCE_FLOOR)
+
+
+def gap(u: Tensor, v: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
+    """|Δ| for projections u and v and weights, all of shape (n,)."""
+    real, imaginary = _delta(total(_waves(u, v) @ weights, across_ranks))
+    return _modulus(real, imaginary)
+
+
+def gap_slopes(u: Tensor, v: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
+    """The derivatives of `gap` by u and by v, as (2, n).
+
+    In closed form, because a backward pass inside a forward pass can't be compiled.
+    """
+    waves = _waves(u, v)
+    means = total(waves @ weights, across_ranks)
+    real, imaginary = _delta(means)
+    cos, sin = waves[:3], waves[3:]
+    # ∂Δ/∂uⱼ = i·wⱼ·(exp(i(uⱼ + vⱼ)) − exp(iuⱼ)·mean exp(iv)), and likewise with u and v swapped.
+    other_cos, other_sin = means[1:3, None].flip(0), means[4:6, None].flip(0)
+    inner_real = cos[0] - (cos[1:] * other_cos - sin[1:] * other_sin)
+    inner_imaginary = sin[0] - (cos[1:] * other_sin + sin[1:] * other_cos)
+    return (imaginary * inner_real - real * inner_imaginary) * (weights / _modulus(real, imaginary))
+
+
+def _waves(u: Tensor, v: Tensor) -> Tensor:
+    """(6, n): the cosines of u + v, u and v, then their sines."""
+    angles = torch.stack([u + v, u, v])
+    return torch.cat([angles.cos(), angles.sin()])
+
+
+def _delta(means: Tensor) -> tuple[Tensor, Tensor]:
+    cos_joint, cos_u, cos_v, sin_joint, sin_u, sin_v = means.unbind()
+    return cos_joint - (cos_u * cos_v - sin_u * sin_v), sin_joint - (cos_u * sin_v + sin_u * cos_v)
+
+
+def _modulus(real: Tensor, imaginary: Tensor) -> Tensor:
+    return torch.sqrt(real * real + imaginary * imaginary + _TINY)

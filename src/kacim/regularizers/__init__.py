@@ -1,0 +1,1 @@
+"""Loss terms that measure the dependence between features and targets."""

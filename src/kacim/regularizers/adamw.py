@@ -1,0 +1,21 @@
+"""AdamW as a pure function, for state that lives in buffers and not in an optimiser."""
+
+import torch
+from torch import Tensor
+
+_BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
+
+
+def adamw_ascent(
+    values: Tensor, moments: Tensor, gradient: Tensor, step: Tensor, lr: float, weight_decay: float
+) -> Tensor:
+    """One step of `torch.optim.AdamW(maximize=True)`; `step` counts from 1.
+
+    For values and gradient (d,) and moments (2, d), returns (3, d): the new values, then the new moments.
+    """
+    first = torch.lerp(moments[0], gradient, 1 - _BETA1)
+    second = torch.lerp(moments[1], gradient * gradient, 1 - _BETA2)
+    step = step.to(values.dtype)
+    deviation = torch.sqrt(second / (1 - _BETA2**step)) + _EPSILON
+    change = first / (deviation * (1 - _BETA1**step))
+    return torch.stack([torch.add(values * (1 - lr * weight_decay), change, alpha=lr), first, second])

@@ -1,0 +1,124 @@
+"""From features and targets in the shapes that vision models have, to the rows of the estimate."""
+
+import math
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+Layout = Literal["auto", "channels_first", "channels_last"]
+
+
+class Rows(NamedTuple):
+    x: Tensor  # (rows, feature width)
+    y: Tensor  # (rows, target width)
+    kept: Tensor  # (rows,): 1, or 0 for a row to ignore. Dropping rows would make a GPU wait for the host.
+
+
+def require(holds: Tensor, values: Tensor, message: str) -> None:
+    """Raise unless all of `holds` is true: on a GPU as a device-side assertion, which nothing waits for."""
+    if torch.compiler.is_compiling() or holds.device.type not in ("cpu", "mps"):
+        torch._assert_async(holds.all(), message)
+    elif not holds.all():
+        raise ValueError(f"{message}, but found {values[~holds].unique()[:5].tolist()}.")
+
+
+def channels_first(features: Tensor, width: int, layout: Layout) -> Tensor:
+    """`features` as (n, width, *positions)."""
+    shape = tuple(features.shape)
+    if features.ndim < 2 or not features.is_floating_point():
+        raise ValueError(f"Features must be floats of shape (n, {width}, …), not {features.dtype} {shape}.")
+    if layout == "auto" and features.ndim == 3 and shape[2] == width:
+        if shape[1] == width:
+            raise ValueError(
+                f"Features of shape {shape} are ambiguous. Pass layout='channels_last' for tokens "
+                "(n, t, d), or layout='channels_first' for maps (n, d, length)."
+            )
+        layout = "channels_last"
+    if layout == "channels_last":
+        features = features.movedim(-1, 1)
+    if features.shape[1] != width:
+        hint = " If the channels come last, pass layout='channels_last'." if shape[-1] == width else ""
+        raise ValueError(f"Expected features of width {width}, but their shape is {shape}.{hint}")
+    return features
+
+
+def is_mask(features: Tensor, targets: Tensor) -> bool:
+    return features.ndim > 3 and targets.ndim >= features.ndim - 1
+
+
+def image_rows(features: Tensor, targets: Tensor, width: int, ignore_index: int, dtype: torch.dtype) -> Rows:
+    """A row an image: maps and tokens are averaged over their positions."""
+    positions = tuple(range(2, features.ndim))
+    x = features.mean(positions, dtype=dtype) if positions else features.to(dtype)
+    columns = targets[:, None] if targets.ndim == 1 else targets
+    if columns.ndim == 2 and columns.shape[1] == width:
+        return Rows(x, columns.to(dtype), x.new_ones(x.shape[0]))
+    if columns.ndim == 2 and columns.shape[1] == 1 and not targets.is_floating_point():
+        indices = columns[:, 0].long()
+        _check_indices(indices, width, ignore_index)
+        return Rows(x, _one_hot(indices, width, dtype), (indices != ignore_index).to(dtype))
+    raise ValueError(
+        f"Expected integer class indices of shape (n,) or values of shape (n, {width}), "
+        f"but the targets are {targets.dtype} of shape {tuple(targets.shape)}."
+    )
+
+
+def pixel_rows(
+    maps: Tensor,
+    mask: Tensor,
+    width: int,
+    ignore_index: int,
+    dtype: torch.dtype,
+    max_pixels: int,
+    step: Tensor,
+) -> Rows:
+    """A row a pixel, for at most `max_pixels` of each map, on a strided grid that shifts with `step`."""
+    shape = tuple(mask.shape)
+    if mask.ndim == maps.ndim - 1:
+        mask = mask[:, None]
+    if mask.ndim != maps.ndim or mask.shape[1] not in (1, width):
+        raise ValueError(
+            f"For maps of shape {tuple(maps.shape)}, a mask needs {maps.ndim - 2} spatial axes and no "
+            f"channel axis, one channel or {width} channels, but its shape is {shape}."
+        )
+    holds_indices = mask.shape[1] != width
+    if not mask.is_floating_point():
+        mask = mask.long()
+    if holds_indices:
+        _check_indices(mask, width, ignore_index)
+
+    sizes = maps.shape[2:]
+    stride = 1
+    while math.prod([-(-size // stride) for size in sizes]) > max_pixels:
+        stride += 1
+    inside = torch.ones((), dtype=torch.bool, device=maps.device)
+    for axis, size in enumerate(sizes, 2):
+        period = min(stride, size)
+        # The offsets turn like an odometer, so every pixel has its turn.
+        grid = torch.arange(0, size, period, device=maps.device) + step % period
+        step = step // period
+        inside = inside[..., None] & (grid < size)
+        grid = grid.clamp(max=size - 1)
+        maps = maps.index_select(axis, grid)
+        mask = mask.index_select(axis, grid * mask.shape[axis] // size)  # nearest neighbour
+
+    x = maps.movedim(1, -1).flatten(0, -2).to(dtype)
+    values = mask.movedim(1, -1).flatten(0, -2)
+    kept = inside.flatten().repeat(maps.shape[0])
+    if mask.shape[1] == 1:
+        kept = kept & (values[:, 0] != ignore_index)
+    y = _one_hot(values[:, 0], width, dtype) if holds_indices else values.to(dtype)
+    return Rows(x, y, kept.to(dtype))
+
+
+def _check_indices(indices: Tensor, classes: int, ignore_index: int) -> None:
+    valid = (indices >= 0) & (indices < classes)
+    if indices.is_floating_point():
+        valid = valid & (indices == indices.floor())
+    message = f"Class labels must be whole numbers from 0 to {classes - 1} or ignore_index={ignore_index}"
+    require(valid | (indices == ignore_index), indices, message)
+
+
+def _one_hot(indices: Tensor, classes: int, dtype: torch.dtype) -> Tensor:
+    return (indices[:, None] == torch.arange(classes, device=indices.device)).to(dtype)

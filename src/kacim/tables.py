@@ -1,0 +1,148 @@
+"""Users' tables (CSV, TSV, xlsx) as people save them, and CSV that is safe to open in a spreadsheet."""
+
+import csv
+import io
+import re
+import unicodedata
+import zipfile
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from kacim.errors import UserError, suggestion
+
+TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".xlsx"}
+_SEPARATORS = ",\t;|"
+_ROWS_SAMPLED = 200
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells as trimmed text, so that ids keep their leading zeros."""
+
+    path: Path
+    header: list[str]
+    rows: list[list[str]]
+    row_numbers: list[int]  # as a spreadsheet shows them
+
+    def find(self, name: str) -> str | None:
+        """The column called `name`, whatever its letter case and word separators."""
+        if name in self.header:
+            return name
+        return next((column for column in self.header if column_key(column) == column_key(name)), None)
+
+    def column(self, name: str) -> list[str]:
+        found = self.find(name)
+        if found is None:
+            raise UserError(f"{self.path} has no column {name!r}. {suggestion(name, self.header)}")
+        if self.header.count(found) > 1:
+            raise UserError(f"{self.path} has several columns called {found!r}. Rename all but one.")
+        index = self.header.index(found)
+        return [row[index] for row in self.rows]
+
+
+def text_key(text: str) -> str:
+    """Equal for texts that differ only in letter case or in how Unicode spells them."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def column_key(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", text_key(name))
+
+
+def read_table(path: Path, expected: Collection[str] = ()) -> Table:
+    """Read the table in `path`. Column names in `expected` help to tell the header from a title above it."""
+    cells = _xlsx_cells(path) if path.suffix.lower() == ".xlsx" else _text_cells(path)
+    trimmed = ([unicodedata.normalize("NFC", cell).strip() for cell in row] for row in cells)
+    filled = [(number, row) for number, row in enumerate(trimmed, 1) if any(row)]
+    if not filled:
+        raise UserError(f"{path} is empty. It needs a header row and a row for each item.")
+    start = _header_position([row for _, row in filled[:_ROWS_SAMPLED]], expected)
+    header, body = filled[start][1], filled[start + 1 :]
+    if not body:
+        raise UserError(f"{path} has a header but no rows below it.")
+    width = len(header)
+    for number, row in body:
+        if any(row[width:]):
+            raise UserError(
+                f"{path}, row {number} has more cells than the header's {width}. "
+                "Put quotes around text that holds the separator."
+            )
+    rows = [(row + [""] * width)[:width] for _, row in body]
+    return Table(path, header, rows, [number for number, _ in body])
+
+
+def _header_position(rows: list[list[str]], expected: Collection[str]) -> int:
+    keys = {column_key(name) for name in expected}
+    widths = [sum(map(bool, row)) for row in rows]
+    usual = Counter(widths).most_common(1)[0][0]
+    # A data frame's index column has no name, so a header may be one cell short at its start.
+    full = [widths[index] + (row[0] == "") >= usual for index, row in enumerate(rows)]
+    named = [sum(column_key(cell) in keys for cell in row) for row in rows]
+    first_full = full.index(True)
+    if max(named) > 1:
+        return named.index(max(named))
+    return next((i for i in range(first_full + 1) if named[i] and widths[i] > 1), first_full)
+
+
+def _text_cells(path: Path) -> list[list[str]]:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as CSV UTF-8 or as xlsx.") from None
+
+    def rows(separator: str) -> Iterable[list[str]]:
+        return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+
+    def regularity(separator: str) -> int:
+        """How many rows share one width. The header counts, so decimal commas lose to semicolons."""
+        widths = Counter(len(row) for row in islice(rows(separator), _ROWS_SAMPLED) if len(row) > 1)
+        return max(widths.values(), default=0)
+
+    try:
+        return list(rows(max(_SEPARATORS, key=regularity)))
+    except csv.Error as error:
+        raise UserError(f"{path} can't be read as a table ({error}). Look for an unclosed quote.") from None
+
+
+def _xlsx_cells(path: Path) -> list[list[str]]:
+    import openpyxl
+
+    try:
+        book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), read_only=True, data_only=True)
+    except (zipfile.BadZipFile, KeyError) as error:
+        raise UserError(f"{path} is not an xlsx workbook ({error}). Save it again as xlsx or CSV.") from None
+    sheets = {}
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # some writers record a wrong size, and rows would be lost
+        cells = [[_cell_text(cell) for cell in row] for row in sheet.iter_rows()]
+        if sum(sum(map(bool, row)) > 1 for row in cells) > 1:
+            sheets[sheet.title] = cells
+    if len(sheets) > 1:
+        raise UserError(f"{path} has tables on the sheets {list(sheets)}. Save the one to use on its own.")
+    return next(iter(sheets.values()), [])
+
+
+def _cell_text(cell: Any) -> str:
+    if cell.value is None:
+        return ""
+    if type(cell.value) is int and re.fullmatch("0+", cell.number_format):
+        return str(cell.value).zfill(len(cell.number_format))
+    return str(cell.value)
+
+
+def spreadsheet_text(text: str) -> str:
+    """`text` with a leading apostrophe where a spreadsheet would run it. Distinct texts stay distinct."""
+    return "'" + text if re.match(r"'*(\s*[=+\-@]|[\t\r])", text) else text
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
+    """CSV with None as an empty cell, floats in full and every text safe in a spreadsheet."""
+    buffer = io.StringIO()
+    csv.writer(buffer).writerows(
+        [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in (header, *rows)
+    )
+    return buffer.getvalue()

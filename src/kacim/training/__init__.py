@@ -1,0 +1,1 @@
+"""One run: the model, its training and its scores."""

@@ -1,0 +1,91 @@
+"""The timm encoder and its starting weights."""
+
+import hashlib
+import logging
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from torch import nn
+
+from kacim.config import Settings
+from kacim.data.datamodule import IMAGENET_MEAN, IMAGENET_STD
+from kacim.errors import UserError, listing, suggestion
+
+
+class EncoderSource:
+    """Makes the encoder that the settings name. Pretrained weights are fetched only when first needed."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.image_size = settings.image_size
+        self.random_start = (settings.weights or "").lower() == "none"
+        self.file = Path(settings.weights).expanduser() if settings.weights and not self.random_start else None
+        if self.file and not self.file.is_file():
+            raise UserError(f"--weights {self.file} is not a file. Give a file, or none for a random start.")
+        if not timm.is_model(settings.encoder):
+            raise UserError(
+                f"timm has no model {settings.encoder!r}. {suggestion(settings.encoder, timm.list_models())}"
+            )
+        try:
+            config = timm.models.get_pretrained_cfg(settings.encoder)
+        except RuntimeError:
+            tagged = timm.list_pretrained(settings.encoder.split(".")[0] + ".*")
+            raise UserError(
+                f"timm has no weights {settings.encoder!r}. {suggestion(settings.encoder, tagged)}"
+            ) from None
+        # A bare name stands for timm's default weights, which may change: record the full tag.
+        self.name = f"{config.architecture}.{config.tag}" if config and config.tag else settings.encoder
+        self.mean = config.mean if config else IMAGENET_MEAN
+        self.std = config.std if config else IMAGENET_STD
+        self._fixed_size = bool(config and config.fixed_input_size)
+
+    def weights_identity(self) -> str:
+        if self.file:
+            with self.file.open("rb") as content:
+                return "sha256:" + hashlib.file_digest(content, "sha256").hexdigest()[:16]
+        return "none" if self.random_start else "pretrained"
+
+    def create(self, pretrained: bool = False) -> nn.Module:
+        """The network up to its pooled features; random, from the global generator, unless `pretrained`."""
+        options: dict[str, Any] = {"img_size": self.image_size} if self._fixed_size else {}
+        return timm.create_model(self.name, pretrained=pretrained, num_classes=0, **options)
+
+    def load(self) -> nn.Module:
+        """The encoder with its starting weights."""
+        if self.file:
+            return self._from_file(self.file)
+        if self.random_start:
+            return self.create()
+        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+        try:
+            return self.create(pretrained=True)
+        except Exception as error:  # the hub's clients raise errors of many kinds
+            raise UserError(
+                f"The pretrained weights {self.name} can't be had ({_first_line(error)}). On a machine with a "
+                f"network, download model.safetensors from huggingface.co/timm/{self.name} and give it as "
+                "--weights FILE. For a random start, give --weights none."
+            ) from None
+
+    def _from_file(self, file: Path) -> nn.Module:
+        encoder = self.create()
+        try:
+            missing = encoder.load_state_dict(timm.models.load_state_dict(str(file)), strict=False).missing_keys
+        except Exception as error:  # so do the readers of weights
+            raise UserError(f"--weights {file} does not load into {self.name}: {_first_line(error)}") from None
+        if missing:
+            raise UserError(f"--weights {file} lacks {listing(missing, 3)}. Give the --encoder that it is for.")
+        return encoder
+
+    def feature_width(self, encoder: nn.Module) -> int:
+        try:
+            with torch.no_grad():
+                return int(encoder.eval()(torch.zeros(1, 3, self.image_size, self.image_size)).shape[1])
+        except (RuntimeError, AssertionError) as error:
+            raise UserError(f"{self.name} can't take --image-size {self.image_size}: {_first_line(error)}") from None
+        finally:
+            encoder.train()
+
+
+def _first_line(error: Exception) -> str:
+    return " ".join(str(error).split())[:160] or type(error).__name__

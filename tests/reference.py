@@ -1,0 +1,29 @@
+"""The paper's formulas at their most direct, with complex numbers and torch's own AdamW."""
+
+import torch
+
+
+def standardized(columns):
+    return (columns - columns.mean(0)) / torch.sqrt(columns.var(0, unbiased=False) + 1e-5)
+
+
+def gap(u, v):
+    return torch.abs(torch.exp(1j * (u + v)).mean() - torch.exp(1j * u).mean() * torch.exp(1j * v).mean())
+
+
+def kappa(x, y, alpha, beta):
+    return gap(standardized(x) @ (alpha / alpha.norm()), standardized(y) @ (beta / beta.norm()))
+
+
+class Algorithm1:
+    """One inner step, then κ with the frequencies held fixed."""
+
+    def __init__(self, alpha, beta, lr=0.07, weight_decay=0.01):
+        self.alpha, self.beta = alpha.clone().requires_grad_(), beta.clone().requires_grad_()
+        self.optimizer = torch.optim.AdamW([self.alpha, self.beta], lr=lr, weight_decay=weight_decay)
+
+    def __call__(self, x, y):
+        self.optimizer.zero_grad()
+        (-kappa(x.detach(), y.detach(), self.alpha, self.beta)).backward()
+        self.optimizer.step()
+        return kappa(x, y, self.alpha.detach(), self.beta.detach())
