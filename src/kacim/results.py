@@ -21,6 +21,10 @@ FORMAT = 1
 FINISHED = "finished"
 METRICS = ("accuracy", "balanced_accuracy", "auroc", "sensitivity", "specificity")
 CURVES = ("loss", "cross_entropy", "kappa")
+DEMO_NOTICE = (
+    "This study is on generated demo images, not on HAM10000, and says nothing about skin lesions. "
+    "For the real set, run `kacim fetch ham10000`, then train again."
+)
 
 
 @dataclass(frozen=True)

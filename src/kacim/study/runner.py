@@ -6,14 +6,9 @@ from pathlib import Path
 
 from kacim.config import Settings
 from kacim.progress import bars, say
-from kacim.results import ResultsFolder, Run, RunRecord
+from kacim.results import DEMO_NOTICE, ResultsFolder, Run, RunRecord
 from kacim.study.plan import pending_runs, plan_runs
 from kacim.training.experiment import Experiment
-
-DEMO_NOTICE = (
-    "This is a short study on generated demo images, not on HAM10000. "
-    "For the real set, run `kacim fetch ham10000` and repeat the command."
-)
 
 
 def run_study(settings: Settings, prepare_only: bool = False) -> ResultsFolder:
@@ -42,9 +37,7 @@ def _say_plan(experiment: Experiment, results: ResultsFolder, runs: list[Run], p
     if data.skipped:
         say(f"          {len(data.skipped)} images left out; the report lists them", "yellow")
     say(f"Model:    {experiment.encoder.name} at {settings.image_size} px, {experiment.steps()} steps a run")
-    say(
-        f"Hardware: {hardware.accelerator} ({hardware.device_name()}), {hardware.precision}, threads: {hardware.threads}"
-    )
+    say(f"Hardware: {hardware.device_name()}, {hardware.precision}, CPU threads: {hardware.threads}")
     say(f"Plan:     seeds {runs[0].seed} to {runs[-1].seed} of {arms}")
     say(f"          {len(runs)} runs: {len(runs) - len(pending)} finished, {len(pending)} to do")
     say(f"Results:  {results.path}")

@@ -1,0 +1,86 @@
+"""Writes everything that is derived from a results folder's runs."""
+
+import base64
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+import jinja2
+import matplotlib
+from matplotlib.figure import Figure
+
+from kacim import atomic
+from kacim.report import grids
+from kacim.report.confusion_figure import confusion_figure
+from kacim.report.curve_figures import differences_figure, roc_figure, training_figure
+from kacim.report.latex import latex_tables
+from kacim.report.summary import Summary, summarize
+from kacim.results import DEMO_NOTICE, FORMAT, METRICS, ResultsFolder, RunRecord
+from kacim.tables import csv_text
+
+_FIGURE_STYLE = {
+    "text.parse_math": False,  # a class name with $ in it stays text
+    "text.usetex": False,
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
+    "axes.titlesize": 11,
+}
+_FIGURES = ("confusion", "roc", "differences", "training")
+
+
+def build_report(results: ResultsFolder) -> Summary:
+    """Write runs.csv, summary.json, tables.tex, figures/ and report.html."""
+    while True:
+        records = results.records()
+        summary = summarize(results, records)
+        atomic.write_text(results.path / "runs.csv", _runs_csv(results, records))
+        atomic.write_json(results.path / "summary.json", {"format": FORMAT, **asdict(summary)})
+        atomic.write_text(results.path / "tables.tex", latex_tables(summary))
+        atomic.write_text(results.path / "report.html", _page(summary, _save_figures(summary, results)))
+        # Another process may have added a run meanwhile, and its newer report must not be lost under this one.
+        if results.records() == records:
+            return summary
+
+
+def _runs_csv(results: ResultsFolder, records: Sequence[RunRecord]) -> str:
+    metrics = METRICS if len(results.classes) == 2 else METRICS[:3]
+    header = ["arm", "regularizer", "lambda", "seed", "status", "folder", "n_train", "n_test", *metrics]
+    rows = (
+        [*r.run.as_json().values(), r.status, r.run.folder, r.n_train, r.n_test, *map(r.metrics.get, metrics)]
+        for r in records
+    )
+    return csv_text(header, rows)
+
+
+def _figures(summary: Summary, results: ResultsFolder) -> Iterator[tuple[str, Figure]]:
+    if summary.arms:
+        yield "confusion", confusion_figure(summary)
+        yield "training", training_figure(summary, results)
+    if "auroc" in summary.metrics:
+        yield "roc", roc_figure(summary, results)
+    if any(comparison.auroc_by_seed for comparison in summary.comparisons):
+        yield "differences", differences_figure(summary)
+
+
+def _save_figures(summary: Summary, results: ResultsFolder) -> dict[str, str]:
+    """Save each figure as PNG and PDF, and return the PNGs in base64."""
+    folder, encoded = results.path / "figures", {}
+    with matplotlib.rc_context(_FIGURE_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", message="Glyph .* missing")  # the page's tables have such names in full
+        for name, figure in _figures(summary, results):
+            with atomic.new_file(folder / f"{name}.png") as draft:
+                figure.savefig(draft, format="png", dpi=150)
+                encoded[name] = base64.b64encode(draft.read_bytes()).decode()
+            with atomic.new_file(folder / f"{name}.pdf") as draft:
+                figure.savefig(draft, format="pdf", metadata={"CreationDate": None})
+    for name in set(_FIGURES) - encoded.keys():
+        for suffix in ("png", "pdf"):
+            (folder / f"{name}.{suffix}").unlink(missing_ok=True)  # of runs that are gone
+    return encoded
+
+
+def _page(summary: Summary, figures: dict[str, str]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("kacim.report"), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    template = environment.get_template("report.html")
+    return template.render(summary=summary, figures=figures, grids=grids, demo_notice=DEMO_NOTICE)

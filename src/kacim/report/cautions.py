@@ -1,0 +1,72 @@
+"""What a reader should know before trusting a report's numbers."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from kacim.errors import listing
+from kacim.results import BASELINE, Run, RunRecord, Study
+from kacim.statistics import pairs_needed
+
+FEW_STEPS = 100
+
+
+def cautions(
+    study: Study, records: Sequence[RunRecord], missing: Sequence[Run], unpaired: Sequence[Run], beaten: Sequence[str]
+) -> list[str]:
+    """`beaten` names the arms that are no more accurate than guessing the majority class."""
+    data = study.data
+    notes = list(data.notes)
+    if data.skipped:
+        notes.append(f"--skip-bad left out images: {len(data.skipped)} ({listing(data.skipped, 5)}).")
+    if study.settings["split"] == "image" and data.groups < data.images:
+        notes.append("The split is by image, so a group's images fall on both sides and scores are too high.")
+    if study.settings["weights"] == "none":
+        notes.append("The encoder started from random weights, not pretrained ones.")
+    if failed := [f"{record.run} ({record.status})" for record in records if not record.finished]:
+        notes.append(f"Runs that did not finish are in no average: {listing(failed, 6, '; ')}.")
+    if missing:
+        notes.append(f"The study is incomplete. Runs missing: {len(missing)} ({listing(missing, 6, '; ')}).")
+    if unpaired:
+        notes.append(
+            f"Runs with no partner of their seed and precision are not compared: {listing(unpaired, 6, '; ')}."
+        )
+    if beaten:
+        notes.append(f"No more accurate than always guessing the majority class: {listing(beaten)}.")
+    finished = [record for record in records if record.finished]
+    return notes + (_about_runs(study, finished) if finished else ["No run has finished, so there is nothing to show."])
+
+
+def _about_runs(study: Study, finished: Sequence[RunRecord]) -> list[str]:
+    notes = []
+    devices = defaultdict(set)
+    for record in finished:
+        devices[record.run.seed].add(record.environment["device"])
+    arms = len({record.run.arm for record in finished} - {BASELINE})
+    if not arms:
+        notes.append("Only the baseline has finished runs, so nothing is compared.")
+    elif len(devices) < pairs_needed(arms):
+        notes.append(f"With {len(devices)} of the {pairs_needed(arms)} seeds that a verdict needs: too few runs.")
+    if mixed := [seed for seed, names in devices.items() if len(names) > 1]:
+        notes.append(f"The arms of these seeds ran on different hardware: {listing(mixed)}.")
+    if (steps := min(record.steps for record in finished)) < FEW_STEPS:
+        notes.append(
+            f"A run has too few steps ({steps}, under {FEW_STEPS}) for the network and the frequencies to settle. "
+            "Raise --epochs or lower --batch-size."
+        )
+
+    names = np.array(list(study.data.classes))
+    untested = np.any([np.sum(record.confusion, axis=1) == 0 for record in finished], axis=0)
+    untrained = np.any([np.equal(record.train_counts, 0) for record in finished], axis=0)
+    if untested.any():
+        notes.append(
+            f"Classes missing from a test set, and so from its means over classes: {listing(names[untested])}."
+        )
+    if untrained.any():
+        notes.append(f"Classes missing from a training set: {listing(names[untrained])}.")
+    if study.settings["test_data"] and study.settings["train_fraction"] == 1:
+        dropped = study.data.images - (finished[0].n_train or 0) - (finished[0].n_test or 0)
+        if dropped:
+            notes.append(f"Images kept out of training because they share a group with the test set: {dropped}.")
+    return notes

@@ -1,0 +1,40 @@
+"""The report's tables for a paper."""
+
+import re
+
+from kacim.progress import printable
+from kacim.report.grids import Grid, main_grids, split_kind
+from kacim.report.summary import Summary
+
+_ESCAPES = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    # After a row's `\\`, a bare `[` or `*` would be read as its argument.
+    | {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+    | {"±": r"$\pm$", "−": "$-$", "–": "--"}
+)
+
+
+def escape(text: str) -> str:
+    return re.sub("-(?=-)", "-\0", printable(text)).translate(_ESCAPES).replace("\0", "{}")
+
+
+def latex_tables(summary: Summary) -> str:
+    about = f"{'Generated demo images' if summary.data.demo else summary.data.name}, {split_kind(summary)}. "
+    return "% Needs \\usepackage{booktabs}.\n" + "\n".join(_table(grid, about) for grid in main_grids(summary))
+
+
+def _table(grid: Grid, about: str) -> str:
+    header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in (grid.header, *grid.rows))
+    columns = "l" * grid.text_columns + "r" * (len(grid.header) - grid.text_columns)
+    lines = [
+        r"\begin{table}",
+        r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
+        rf"\caption{{{escape(about + grid.caption)}}}",
+        rf"\begin{{tabular}}{{{columns}}}",
+        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,178 @@
+"""Every number that a report shows, computed once from the runs' records."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kacim.report.cautions import cautions
+from kacim.report.verdict import Verdict, verdicts
+from kacim.results import BASELINE, METRICS, Arm, DataDescription, ResultsFolder, Run, RunRecord
+from kacim.statistics import PairedDifference, paired_difference
+
+Matrix = list[list[float | None]]
+Pair = tuple[RunRecord, RunRecord]  # the baseline's run and an arm's, of one seed
+
+
+@dataclass(frozen=True)
+class Spread:
+    mean: float
+    deviation: float | None
+
+
+@dataclass(frozen=True)
+class MatrixSpread:
+    """Over runs, cell by cell. A row is None where no test set had that class."""
+
+    mean: Matrix
+    deviation: Matrix
+
+
+@dataclass(frozen=True)
+class ArmSummary:
+    arm: Arm
+    seeds: list[int]
+    metrics: dict[str, Spread]
+    confusion: MatrixSpread  # row-normalised
+    counts: Matrix  # mean images a run
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """An arm against the baseline, on the seeds that both finished."""
+
+    arm: Arm
+    seeds: list[int]
+    metrics: dict[str, PairedDifference]
+    auroc_by_seed: dict[int, float]
+    confusion: MatrixSpread
+    verdict: Verdict
+
+
+@dataclass(frozen=True)
+class Summary:
+    data: DataDescription
+    settings: dict[str, object]
+    arms: list[ArmSummary]
+    majority_class: str | None
+    majority: dict[str, Spread]  # the metrics of always guessing that class
+    comparisons: list[Comparison]
+    n_train: float | None  # means over runs
+    n_test: float | None
+    missing: list[str]
+    warnings: list[str]
+    environments: list[dict[str, object]]
+
+    @property
+    def metrics(self) -> list[str]:
+        return [name for name in METRICS if any(name in arm.metrics for arm in self.arms)]
+
+
+def summarize(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
+    study = results.study
+    finished = [record for record in records if record.finished]
+    missing = sorted(results.planned() - {record.run for record in records}, key=lambda run: (run.seed, run.arm.name))
+    by_arm: dict[Arm, list[RunRecord]] = defaultdict(list)
+    for record in sorted(finished, key=lambda record: (record.run.arm.weight, record.run.arm.name)):
+        by_arm[record.run.arm].append(record)
+    pairs = {arm: _pairs(by_arm.get(BASELINE, []), runs) for arm, runs in by_arm.items() if arm != BASELINE}
+    pairs = {arm: own for arm, own in pairs.items() if own}
+
+    # Means are over paired runs, so that their difference is the paired one. An arm with no pair shows what it has.
+    paired: set[Run] = {record.run for own in pairs.values() for pair in own for record in pair}
+    shown = {arm: [record for record in runs if record.run in paired] or runs for arm, runs in by_arm.items()}
+    arms = [_arm_summary(arm, runs) for arm, runs in shown.items()]
+    first = next(iter(shown.values()), [])
+    guess = int(np.sum([record.train_counts for record in first], axis=0).argmax()) if first else None
+    majority = {} if guess is None else _majority(first, guess, study.data.positive is not None)
+    unpaired = [record.run for record in finished if record.run not in paired and pairs]
+    beaten = [arm.arm.name for arm in arms if arm.metrics["accuracy"].mean <= majority["accuracy"].mean]
+    return Summary(
+        data=study.data,
+        settings=study.settings,
+        arms=arms,
+        majority_class=None if guess is None else results.classes[guess],
+        majority=majority,
+        comparisons=_comparisons(pairs, None if study.settings["test_data"] else study.data.images),
+        n_train=float(np.mean([record.n_train or 0 for record in first])) if first else None,
+        n_test=float(np.mean([record.n_test or 0 for record in first])) if first else None,
+        missing=[str(run) for run in missing],
+        warnings=cautions(study, records, missing, unpaired, beaten),
+        environments=list({repr(record.environment): record.environment for record in finished}.values()),
+    )
+
+
+def _pairs(baseline: list[RunRecord], runs: list[RunRecord]) -> list[Pair]:
+    partners = {(record.run.seed, record.environment["precision"]): record for record in baseline}
+    matched = ((partners.get((record.run.seed, record.environment["precision"])), record) for record in runs)
+    return [(partner, record) for partner, record in matched if partner]
+
+
+def _spreads(rows: Sequence[dict[str, float | None]]) -> dict[str, Spread]:
+    spreads = {}
+    for name in METRICS:
+        if values := [value for row in rows if (value := row.get(name)) is not None]:
+            spreads[name] = Spread(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None)
+    return spreads
+
+
+def _rates(record: RunRecord) -> np.ma.MaskedArray:
+    counts = np.ma.array(record.confusion)
+    return counts / counts.sum(1, keepdims=True)  # a division by zero is masked
+
+
+def _matrix_spread(matrices: Sequence[np.ma.MaskedArray]) -> MatrixSpread:
+    stacked = np.ma.stack(matrices)
+    return MatrixSpread(stacked.mean(0).tolist(), stacked.std(0, ddof=1).tolist())
+
+
+def _arm_summary(arm: Arm, runs: list[RunRecord]) -> ArmSummary:
+    return ArmSummary(
+        arm=arm,
+        seeds=[record.run.seed for record in runs],
+        metrics=_spreads([record.metrics for record in runs]),
+        confusion=_matrix_spread([_rates(record) for record in runs]),
+        counts=np.mean([record.confusion for record in runs], axis=0).tolist(),
+        seconds=float(np.median([record.seconds for record in runs])),
+    )
+
+
+def _majority(runs: list[RunRecord], guess: int, has_positive: bool) -> dict[str, Spread]:
+    rows: list[dict[str, float | None]] = []
+    for record in runs:
+        tested = np.sum(record.confusion, axis=1)
+        scores = {"accuracy": tested[guess] / tested.sum(), "auroc": 0.5}
+        scores["balanced_accuracy"] = (tested[guess] > 0) / np.count_nonzero(tested)
+        if has_positive:
+            scores |= {"sensitivity": guess, "specificity": 1 - guess}
+        rows.append({name: float(value) for name, value in scores.items() if record.metrics[name] is not None})
+    return _spreads(rows)
+
+
+def _by_seed(pairs: list[Pair], metric: str) -> dict[int, float]:
+    values = ((run.run.seed, base.metrics[metric], run.metrics[metric]) for base, run in pairs)
+    return {seed: after - before for seed, before, after in values if before is not None and after is not None}
+
+
+def _comparisons(pairs: dict[Arm, list[Pair]], images: int | None) -> list[Comparison]:
+    """`images` is N of the corrected interval, or None with a fixed test set."""
+    differences = {}
+    for arm, own in pairs.items():
+        n_test = float(np.mean([base.n_test or 0 for base, _ in own]))
+        ratio = None if images is None else n_test / (images - n_test)
+        by_metric = {name: list(_by_seed(own, name).values()) for name in METRICS}
+        differences[arm] = {name: paired_difference(values, ratio) for name, values in by_metric.items() if values}
+    judged = verdicts({arm.name: metrics.get("auroc") for arm, metrics in differences.items()})
+    return [
+        Comparison(
+            arm=arm,
+            seeds=[base.run.seed for base, _ in own],
+            metrics=differences[arm],
+            auroc_by_seed=_by_seed(own, "auroc"),
+            confusion=_matrix_spread([_rates(run) - _rates(base) for base, run in own]),
+            verdict=judged[arm.name],
+        )
+        for arm, own in pairs.items()
+    ]

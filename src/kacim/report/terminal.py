@@ -1,0 +1,37 @@
+"""The report in a terminal."""
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from kacim.progress import printable
+from kacim.report.grids import main_grids
+from kacim.report.summary import Summary
+from kacim.results import DEMO_NOTICE
+
+
+def print_summary(summary: Summary) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 200  # a log has no width to fit
+
+    def line(text: str, style: str | None = None) -> None:
+        console.print(printable(text), style=style, soft_wrap=not console.is_terminal)
+
+    for grid in main_grids(summary):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for position, title in enumerate(grid.header):
+            table.add_column(
+                printable(title), justify="left" if position < grid.text_columns else "right", overflow="fold"
+            )
+        for row in grid.rows:
+            table.add_row(*map(printable, row))
+        line("\n" + grid.caption)
+        console.print(table)
+    line("")
+    for warning in summary.warnings:
+        line(f"Warning: {warning}", "yellow")
+    if summary.data.demo:
+        line(DEMO_NOTICE, "yellow")
+    for comparison in summary.comparisons:
+        line(comparison.verdict.sentence, "bold")
