@@ -155,7 +155,7 @@ SHARED = (
 )
 
 # What `demo` changes, unless told otherwise, so that it ends in about a minute on a laptop.
-DEMO_DEFAULTS = {"runs": 6, "image_size": 32, "batch_size": 32, "lr": 0.001}
+DEMO_DEFAULTS: dict[str, Any] = {"runs": 6, "image_size": 32, "batch_size": 32, "lr": 0.001}
 
 
 def flag(key: str) -> str:

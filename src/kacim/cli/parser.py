@@ -51,7 +51,8 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_settings(parser: argparse.ArgumentParser, sections: Collection[str]) -> None:
     groups = {section: parser.add_argument_group(section) for section in sections}
     for key, item in FIELDS.items():
-        about, default = item.metadata["about"], item.default
+        about = item.metadata["about"]
+        default: Any = item.default
         if item.metadata["section"] not in groups or item.metadata["parse"] is None:
             continue
         if default not in (None, ()):

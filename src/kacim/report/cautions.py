@@ -47,7 +47,7 @@ def _about_runs(study: Study, finished: Sequence[RunRecord]) -> list[str]:
     if not arms:
         notes.append("Only the baseline has finished runs, so nothing is compared.")
     elif len(devices) < pairs_needed(arms):
-        notes.append(f"With {len(devices)} of the {pairs_needed(arms)} seeds that a verdict needs: too few runs.")
+        notes.append(f"There are too few runs: a verdict needs {pairs_needed(arms)} seeds, not {len(devices)}.")
     if mixed := [seed for seed, names in devices.items() if len(names) > 1]:
         notes.append(f"The arms of these seeds ran on different hardware: {listing(mixed)}.")
     if (steps := min(record.steps for record in finished)) < FEW_STEPS:

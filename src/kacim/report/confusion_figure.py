@@ -76,6 +76,6 @@ def _draw(
         return
     for (row, column), value in np.ndenumerate(values):
         text = NONE if np.isnan(value) else label(row, column)
-        text, size = (text, 10) if len(classes) == 2 else (text.replace(" ±", "\n±"), 8)
+        text, size = (text, 9) if len(classes) == 2 else (text.replace(" ±", "\n±"), 8)
         colour = "white" if abs(value) > 0.55 * high else "black"
         axes.text(column, row, text, ha="center", va="center", color=colour, fontsize=size)

@@ -119,7 +119,7 @@ def _spreads(rows: Sequence[dict[str, float | None]]) -> dict[str, Spread]:
 
 
 def _rates(record: RunRecord) -> np.ma.MaskedArray:
-    counts = np.ma.array(record.confusion)
+    counts: np.ma.MaskedArray = np.ma.array(record.confusion)
     return counts / counts.sum(1, keepdims=True)  # a division by zero is masked
 
 

@@ -23,7 +23,7 @@ class Classifier(pl.LightningModule):
     def __init__(self, encoder: nn.Module, feature_width: int, classes: int, settings: Settings) -> None:
         super().__init__()
         self.settings = settings
-        self.encoder = encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.encoder = encoder.to(memory_format=torch.channels_last)
         self.head = nn.Sequential(
             *(nn.Linear(feature_width, 128), nn.ReLU(), nn.BatchNorm1d(128)),
             *(nn.Linear(128, 32), nn.ReLU(), nn.BatchNorm1d(32)),

@@ -1,0 +1,55 @@
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from kacim.config import load_settings, presets
+from kacim.errors import UserError
+
+
+def test_the_default_preset_shows_the_defaults():
+    assert load_settings("default", data="x") == load_settings(data="x")
+
+
+def test_the_paper_preset_undoes_the_three_departures():
+    ours, paper = asdict(load_settings(data="x")), asdict(load_settings("paper", data="x"))
+    changed = {key: value for key, value in paper.items() if value != ours[key]}
+    assert changed == {"lambdas": (0.2,), "split": "image", "encoder": "resnet18.tv_in1k", "prior_bias": False}
+
+
+@pytest.mark.parametrize("name", presets())
+def test_presets_load_by_name_and_by_path(name):
+    assert load_settings(name) == load_settings(presets()[name])
+
+
+def test_flags_override_yaml_and_yaml_text_stays_text():
+    Path("my.yaml").write_text("Lambda: [0.1, 0.3]\nimage-size: 64\nlr: 1e-3\nepochs: 9\npositive: [007, no]\n")
+    settings = load_settings("my.yaml", epochs=2)
+    assert (settings.lambdas, settings.image_size, settings.lr, settings.epochs) == ((0.1, 0.3), 64, 0.001, 2)
+    assert settings.positive == ("007", "no")
+
+
+def test_data_is_ham10000_where_it_is_present_and_else_a_short_demo():
+    assert (load_settings().data, load_settings().runs, load_settings(runs=9).runs) == ("demo", 6, 9)
+    Path("data").mkdir()
+    Path("data/HAM10000_metadata.csv").touch()
+    assert (load_settings().data, load_settings().runs) == ("ham10000", 20)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("lambda: 1", r"--lambda must be a number in \[0, 1\)"),
+        ("lambda: -0.1", "--lambda must be"),
+        ("lambda: .nan", "--lambda must be"),
+        ("epoch: 3", "Did you mean 'epochs'"),
+        ("epochs: [1, 2]", "takes one value"),
+        ("runs: 99999999", "from 1 to 10,000"),
+        ("epochs: [", "not valid YAML"),
+        ("- 3", "key: value"),
+    ],
+)
+def test_errors_name_the_cause(text, cause):
+    Path("my.yaml").write_text(text)
+    with pytest.raises(UserError, match=cause):
+        load_settings("my.yaml")
