@@ -7,12 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kacim.regularizers.callback import KacIMCallback
     from kacim.regularizers.loss import KacIMLoss
 
 __version__ = "0.1.0"
-__all__ = ["KacIMLoss"]
+__all__ = ["KacIMCallback", "KacIMLoss"]
 
-_HOMES = {"KacIMLoss": "kacim.regularizers.loss"}
+_HOMES = {"KacIMCallback": "kacim.regularizers.callback", "KacIMLoss": "kacim.regularizers.loss"}
 
 
 def __getattr__(name: str) -> Any:

@@ -68,7 +68,7 @@ def test_is_bounded_and_ignores_row_order_shift_and_scale(seed):
 
 
 def test_minimize_flips_the_sign_but_the_frequencies_still_climb():
-    maximizing, minimizing = KacIMLoss(6, 3), KacIMLoss(6, 3, minimize=True)
+    maximizing, minimizing = KacIMLoss(6, 3, lr=0.3, weight_decay=1), KacIMLoss(6, 3, minimize=True)
     for step in range(3):
         assert_close(minimizing(*batch(step)), -maximizing(*batch(step)))
     assert_close(minimizing.state_dict(), maximizing.state_dict())

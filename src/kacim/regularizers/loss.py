@@ -23,8 +23,8 @@ class KacIMLoss(nn.Module):
     Args:
         feature_width: d, in features of shape (n, d), (n, d, *spatial) or (n, tokens, d).
         target_width: The number of classes, or of columns in soft, multi-label or continuous targets.
-        lr: The inner AdamW's learning rate.
-        weight_decay: The inner AdamW's weight decay.
+        lr: The inner AdamW's learning rate: the paper's 0.07, or 0.3 with `minimize`.
+        weight_decay: The inner AdamW's weight decay: the paper's 0.01, or 1 with `minimize`.
         seed: Fixes the starting frequencies. The global random state is left alone.
         balanced: Give every class in the batch the same total weight.
         minimize: Return +κ, so that training removes the dependence.
@@ -51,8 +51,8 @@ class KacIMLoss(nn.Module):
         feature_width: int,
         target_width: int,
         *,
-        lr: float = 0.07,
-        weight_decay: float = 0.01,
+        lr: float | None = None,
+        weight_decay: float | None = None,
         seed: int = 0,
         balanced: bool = False,
         minimize: bool = False,
@@ -67,6 +67,10 @@ class KacIMLoss(nn.Module):
                 "feature_width, target_width and max_pixels must be at least 1, "
                 f"not {feature_width}, {target_width} and {max_pixels}."
             )
+        # A network that hides a nuisance outruns the paper's frequencies. Short ones with long steps turn faster.
+        default_lr, default_decay = (0.3, 1.0) if minimize else (0.07, 0.01)
+        lr = default_lr if lr is None else lr
+        weight_decay = default_decay if weight_decay is None else weight_decay
         if not (lr >= 0 and weight_decay >= 0):
             raise ValueError(f"lr and weight_decay must be 0 or more, not {lr} and {weight_decay}.")
         if layout not in get_args(Layout):

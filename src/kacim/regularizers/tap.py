@@ -1,0 +1,74 @@
+"""Reading one layer's output from a model that does not return it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kacim.errors import suggestion
+
+Output = int | str | Callable[[Any], Tensor] | None
+
+
+def find_layer(model: nn.Module, name: str) -> nn.Module:
+    try:
+        return model.get_submodule(name)
+    except AttributeError:
+        names = [known.replace("_orig_mod.", "") for known, _ in model.named_modules() if known]
+        raise ValueError(f"The module has no layer {name!r}. {suggestion(name, names)}") from None
+
+
+class Tap:
+    """A forward hook that keeps what the layer gives between `start` and `stop`."""
+
+    def __init__(self, model: nn.Module, name: str, output: Output) -> None:
+        self.name = name
+        self.output = output
+        self.calls: list[Tensor] = []
+        self._recording = False
+        self._handle = find_layer(model, name).register_forward_hook(self._hook)
+        torch.compiler.reset()  # code that was compiled before the hook was added would never call it
+
+    def start(self) -> None:
+        self.calls, self._recording = [], True
+
+    def stop(self) -> list[Tensor]:
+        calls, self.calls, self._recording = self.calls, [], False
+        return calls
+
+    def remove(self) -> None:
+        self.stop()
+        self._handle.remove()
+
+    def _hook(self, layer: nn.Module, inputs: Any, result: Any) -> None:
+        # Activation checkpointing runs the layer again in the backward pass, and expects the same operations.
+        if self._recording or torch.is_grad_enabled():
+            features = self._pick(result).clone()  # a later layer may work in place
+            if self._recording:
+                self.calls.append(features)
+
+    def _pick(self, result: Any) -> Tensor:
+        if self.output is None:
+            picked = result
+        elif callable(self.output):
+            picked = self.output(result)
+        elif isinstance(result, Mapping):
+            picked = result.get(self.output)
+        elif isinstance(result, list | tuple) and isinstance(self.output, int):
+            picked = result[self.output] if -len(result) <= self.output < len(result) else None
+        else:
+            picked = getattr(result, str(self.output), None)
+        if not isinstance(picked, Tensor):
+            raise TypeError(
+                f"Layer {self.name!r} gives {describe(result)}, and output={self.output!r} picks no tensor from it. "
+                "Pass output= an index, a key or a function, or None for a bare tensor."
+            )
+        return picked
+
+
+def describe(value: Any) -> str:
+    kind = f"a {type(value).__name__}"
+    if isinstance(value, Mapping):
+        return f"{kind} with the keys {list(value)}"
+    return f"{kind} of {len(value)}" if isinstance(value, list | tuple) else kind

@@ -1,0 +1,108 @@
+"""Two processes, each with a part of a batch, against one process with all of it."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import pytorch_lightning as pl
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.testing import assert_close
+
+from kacim import KacIMCallback, KacIMLoss
+
+CASES = {
+    "halves": (12, {}),
+    "unequal": (5, {}),
+    "empty": (0, {}),
+    "balanced": (3, {"balanced": True}),
+    "mask": (7, {"max_pixels": 4}),
+}
+
+
+def batch(step, masks=False):
+    generator = torch.Generator().manual_seed(step)
+    labels = torch.randint(3, (24, 4, 4) if masks else (24,), generator=generator)
+    return torch.randn(24, 5, 4, 4, generator=generator, dtype=torch.float64), labels
+
+
+def network():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Conv2d(5, 6, 1), nn.Tanh()).double()
+
+
+def train(case, rank=None):
+    cut, options = CASES[case]
+    rows = {None: slice(None), 0: slice(cut), 1: slice(cut, None)}[rank]
+    model = nn.ModuleList([network(), KacIMLoss(6, 3, **options)])
+    forward = model[0] if rank is None else nn.parallel.DistributedDataParallel(model[0])
+    seen = []
+    for step in range(3):
+        x, labels = batch(step, case == "mask")
+        model.zero_grad()
+        value = model[1](forward(x[rows]), labels[rows])
+        value.backward()
+        seen.append([value.detach(), *(values.grad.clone() for values in model.parameters())])
+    return seen, model[1].state_dict()
+
+
+class Module(pl.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.encoder = network()
+
+    def training_step(self, batch):
+        return self.encoder(batch[0]).square().mean()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.3)
+
+
+def fit(rank=None):
+    model, rows = Module(), slice(None) if rank is None else slice(rank, None, 2)
+    trainer = pl.Trainer(
+        accelerator="cpu",
+        devices=1 if rank is None else 2,
+        max_epochs=1,
+        accumulate_grad_batches=2,
+        barebones=True,
+        callbacks=KacIMCallback("encoder", 1.0, 3),
+    )
+    trainer.fit(model, ([part[rows] for part in batch(step)] for step in range(4)))
+    return model.state_dict()
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "OMP_NUM_THREADS": "1"}
+    command = [sys.executable, __file__]
+    workers = [subprocess.Popen(command, cwd=folder, env=shared | {"LOCAL_RANK": rank}) for rank in "01"]
+    try:
+        assert [worker.wait(240) for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+    return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_two_ranks_give_the_values_gradients_and_state_of_one(ranks, case):
+    for found in ranks:
+        assert_close(found[case], train(case))
+    assert_close(ranks[0][case][1], ranks[1][case][1], atol=0, rtol=0)
+
+
+def test_the_callback_under_ddp_gives_the_weights_of_one_process(ranks):
+    for found in ranks:
+        assert_close(found["callback"], fit())
+
+
+if __name__ == "__main__":
+    rank = int(os.environ["LOCAL_RANK"])
+    dist.init_process_group("gloo", Path("store").absolute().as_uri(), rank=rank, world_size=2)
+    torch.save({case: train(case, rank) for case in CASES} | {"callback": fit(rank)}, f"{rank}.pt")
+    dist.destroy_process_group()

@@ -1,0 +1,41 @@
+"""The examples and notebooks run, and show what they say they show."""
+
+import runpy
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def example(name):
+    return runpy.run_path(ROOT / "examples" / f"{name}.py")
+
+
+@pytest.mark.parametrize(
+    ("name", "score", "low", "high"),
+    [
+        ("vit_loop", "accuracy", 0.9, 1),
+        ("segmentation", "overlap", 0.6, 1),
+        ("regression", "squared_error", 0, 0.05),
+        ("detection", "cross_entropy", 0, 0.5),
+    ],
+)
+def test_an_example_learns_its_task_and_finds_dependence(name, score, low, high):
+    found = example(name)["main"]()
+    assert low <= found[score] <= high and found["kappa"] > 0.25
+
+
+def test_the_nuisance_gets_harder_to_predict_and_the_class_does_not():
+    without, removed = (example("nuisance")["train"](weight, seed=0) for weight in (0, 1))
+    for probe in ("site, linear probe", "site, forest probe"):
+        assert removed[probe] < without[probe] - 0.1
+    assert removed["class"] > 0.9
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_and_draws(path):
+    notebook = nbclient.execute(nbformat.read(path, 4), cwd=Path.cwd(), timeout=600)
+    assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
