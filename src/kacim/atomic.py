@@ -1,18 +1,37 @@
 """Files and folders that appear whole or not at all, with no lock: Lustre and NFS may not honour one."""
 
+import glob
+import hashlib
 import json
 import os
 import shutil
+import socket
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+_HOST = hashlib.sha256(socket.gethostname().encode()).hexdigest()[:8]
+_ABANDONED_SECONDS = 24 * 3600
+
 
 def _draft_of(path: Path) -> Path:
+    """A new name beside `path`. Drafts of `path` that killed processes left are deleted, as a cache's are large."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:12]}.partial")
+    for draft in path.parent.glob(f".{glob.escape(path.name)}.*.*.*.partial"):
+        with suppress(OSError):  # another process is deleting it too
+            if _is_abandoned(draft):
+                shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+    return path.with_name(f".{path.name}.{_HOST}.{os.getpid()}.{uuid.uuid4().hex[:12]}.partial")
+
+
+def _is_abandoned(draft: Path) -> bool:
+    host, process = draft.name.split(".")[-4:-2]
+    if host == _HOST and Path("/proc/self").exists() and not Path("/proc", process).exists():
+        return True
+    return time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS
 
 
 @contextmanager

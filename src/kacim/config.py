@@ -15,6 +15,7 @@ Parser = Callable[[str], Any]
 
 MAX_IMAGE_SIZE = 2048
 MAX_RUNS = 10_000
+MAX_DEVICES = 64
 
 
 def _number(kind: type, wanted: str, allowed: Callable[[Any], bool]) -> Parser:
@@ -42,6 +43,13 @@ def _choice(*choices: str, aliases: Mapping[str, Any] | None = None) -> Parser:
         return values[text.lower()]
 
     return parse
+
+
+def _shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not match or int(match[1]) >= int(match[2]):
+        raise ValueError("I/N with I from 0 to N − 1, such as 0/4")
+    return int(match[1]), int(match[2])
 
 
 _BELOW_ONE = _number(float, "a number in [0, 1)", lambda value: 0 <= value < 1)
@@ -78,6 +86,7 @@ class Settings:
     )
     runs: int = _setting(20, "study", "seeds, each with a split of its own", _whole(1, MAX_RUNS))
     seed: int = _setting(0, "study", "the first seed", _whole(0, 2**32 - 1))
+    shard: tuple[int, int] | None = _setting(None, "study", "I/N: do part I of N, from 0; parts share --out", _shard)
     out: str | None = _setting(None, "study", "results folder (default: results/<data>-<settings hash>)")
 
     data: str | None = _setting(
@@ -127,10 +136,21 @@ class Settings:
         "auto, cpu, cuda or mps",
         _choice("auto", "cpu", "cuda", "mps", aliases={"gpu": "cuda"}),
     )
+    devices: int = _setting(1, "hardware", "GPUs, or CPU processes, on each node", _whole(1, MAX_DEVICES))
+    num_nodes: int = _setting(1, "hardware", "nodes that share each run, under srun or torchrun", _whole(1, 4096))
+    strategy: str = _setting(
+        "auto",
+        "hardware",
+        "parallel: a run a device; ddp: each run across all devices; auto: ddp on several nodes",
+        _choice("auto", "parallel", "ddp"),
+    )
     precision: str = _setting(
         "auto", "hardware", "32-true, bf16-mixed or 16-mixed; auto is bf16 on GPUs that have it", _PRECISION
     )
-    threads: int | None = _setting(None, "hardware", "CPU threads (default: every core)", _whole(1, 4096))
+    threads: int | None = _setting(None, "hardware", "CPU threads a process (default: its cores)", _whole(1, 4096))
+    checkpoint_seconds: float = _setting(
+        30.0, "hardware", "save a checkpoint after an epoch once this much work is unsaved", _NOT_NEGATIVE
+    )
 
 
 FIELDS = {item.metadata["key"] or item.name: item for item in fields(Settings)}

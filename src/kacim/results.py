@@ -82,7 +82,7 @@ class Study:
 
     @property
     def default_folder(self) -> Path:
-        return Path("results", f"{self.data.name}-{_short_hash(self.settings)}")
+        return Path("results", f"{self.data.name}-{short_hash(self.settings)}")
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class ResultsFolder:
     def note_plan(self, runs: Sequence[Run]) -> None:
         """Record which runs were asked for, so that a report can say which are missing."""
         plan = [run.as_json() for run in runs]
-        atomic.write_json(self.path / "plans" / f"{_short_hash(plan)}.json", plan)
+        atomic.write_json(self.path / "plans" / f"{short_hash(plan)}.json", plan)
 
     def planned(self) -> set[Run]:
         return {Run.from_json(run) for path in self.path.glob("plans/*.json") for run in _read_json(path)}
@@ -242,5 +242,5 @@ def _read_columns(path: Path) -> list[tuple[str, ...]]:
         return list(zip(*list(csv.reader(file))[1:], strict=True))
 
 
-def _short_hash(value: Any) -> str:
+def short_hash(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]

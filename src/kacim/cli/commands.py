@@ -21,11 +21,12 @@ def _settings(args: Namespace) -> Settings:
 def train(args: Namespace) -> int:
     settings = _settings(args)
     from kacim.study.runner import run_study
+    from kacim.training.hardware import Hardware
 
     results = run_study(settings, prepare_only=args.prepare)
-    if args.prepare:
+    if args.prepare or not Hardware.choose(settings).leads:
         return 0
-    return 0 if _report(results) else 1
+    return 0 if _report(results) or not results.records() else 1  # a shard may have had nothing to do
 
 
 def report(args: Namespace) -> int:

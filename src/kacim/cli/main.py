@@ -23,6 +23,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except UserError as error:
         say(f"error: {error}", "red")
         return 2
+    except ChildProcessError as error:
+        say(f"error: {error}. Repeat the command, with fewer --devices if need be: finished runs are kept.", "red")
+        return 1
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "Free some space" if full else "Check the path and its permissions"
@@ -30,4 +33,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 1 if full else 2
     except Stopped as stop:
         say(f"Stopped by {signal.Signals(stop.number).name}. Finished work is kept: the same command goes on.")
-        return 128 + stop.number
+        return stop.exit_code

@@ -62,6 +62,8 @@ class ImageDataModule(pl.LightningDataModule):
             self.mean, self.std = self.mean.to(device), self.std.to(device)
             if device.type != "cuda":
                 return
+            if self.augment:
+                log.info("albumentations runs on the CPU, so training images are streamed to the GPU.")
             if self.cache.bytes <= _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
                 self.make_resident()
             else:

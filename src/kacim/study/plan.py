@@ -16,13 +16,21 @@ def plan_runs(settings: Settings) -> list[Run]:
     return [Run(arm, seed) for seed in range(settings.seed, settings.seed + settings.runs) for arm in arms]
 
 
-def pending_runs(runs: list[Run], results: ResultsFolder, precision: str) -> list[Run]:
-    """Those of `runs` that have not finished. A failed run is tried again."""
+def shard_of(runs: list[Run], shard: tuple[int, int] | None) -> list[Run]:
+    """Part I of N. A seed's arms stay together, on one kind of hardware, unless there are more parts than seeds."""
+    part, parts = shard or (0, 1)
+    if parts > len({run.seed for run in runs}):
+        return runs[part::parts]
+    return [run for run in runs if (run.seed - runs[0].seed) % parts == part]
+
+
+def pending_runs(runs: list[Run], results: ResultsFolder, precision: str | None) -> list[Run]:
+    """Those of `runs` that have not finished. A failed run is tried again. `precision` is what they will use."""
     finished = {record.run: record.environment["precision"] for record in results.records() if record.finished}
     pending = [run for run in runs if run not in finished]
     seeds = {run.seed for run in pending}
     for run, earlier in finished.items():
-        if run.seed in seeds and earlier != precision:
+        if run.seed in seeds and precision not in (None, earlier):
             raise UserError(
                 f"The runs of one seed must share a precision, and {run} used {earlier}, not {precision}. "
                 f"Give --precision {earlier}, or another --out."

@@ -1,10 +1,15 @@
 """Ending promptly, and with a true exit code, when told to stop."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+# SLURM warns of a time limit with the signal that the job asks for, by custom one of the last two.
+_STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+_GRACE_SECONDS = 15
 
 
 class Stopped(BaseException):
@@ -12,18 +17,29 @@ class Stopped(BaseException):
 
     def __init__(self, number: int) -> None:
         self.number = number
-
-
-def _stop(number: int, frame: FrameType | None) -> None:
-    raise Stopped(number)
+        self.exit_code = 130 if number == signal.SIGINT else 143
 
 
 @contextmanager
 def stop_on_signals() -> Iterator[None]:
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, _stop) for number in numbers}
+    timers: list[threading.Timer] = []
+    stops: list[Stopped] = []
+
+    def stop(number: int, frame: FrameType | None) -> None:
+        stops.append(Stopped(number))
+        # The exception is lost if it lands in a finaliser, and clean-up may wait for a rank that is gone.
+        timers.append(threading.Timer(_GRACE_SECONDS, os._exit, [stops[0].exit_code]))
+        timers[-1].start()
+        raise stops[0]
+
+    numbers = _STOPS if threading.current_thread() is threading.main_thread() else []
+    before = {number: signal.signal(number, stop) for number in numbers}
     try:
         yield
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+        for timer in timers:
+            timer.cancel()
+        if stops:  # also where a library turned it into an error of its own
+            raise stops[0]

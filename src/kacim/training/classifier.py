@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from kacim.config import Settings
+from kacim.measures.ranks import several_ranks
 from kacim.regularizers.loss import KacIMLoss
 from kacim.results import CURVES
 
 
 class Classifier(pl.LightningModule):
-    """One module serves every run of a study: `start_run` resets all but the encoder, in place.
+    """One module and one optimiser serve every run of a study: `start_run` resets all but the encoder, in place.
 
     With λ = 0, κ is still tracked, on detached features, so that the report can show what the term changes.
     """
@@ -36,6 +37,8 @@ class Classifier(pl.LightningModule):
         self.seed = 0
         self.history = torch.empty(0, len(CURVES))  # a row a step of the finished epochs
         self.probabilities = torch.empty(0, classes)  # of the last test, in the test set's order
+        self._batch_size = settings.batch_size  # over all ranks
+        self._optimizer: torch.optim.Optimizer | None = None
         self._epoch_history: list[Tensor] = []
         self._test_batches: list[Tensor] = []
 
@@ -44,6 +47,10 @@ class Classifier(pl.LightningModule):
         """Set λ to `weight`, and give the head and the frequencies the start that `seed` fixes."""
         self.seed, self.weight = seed, weight
         self.history, self._epoch_history = self.history[:0], []
+        self._batch_size = min(self.settings.batch_size, sum(train_counts))
+        for state in self._optimizer.state.values() if self._optimizer else ():
+            for values in state.values():
+                values.zero_()
         # Drawn on the CPU, so that every device starts alike. The bounds are nn.Linear's own.
         generator = torch.Generator().manual_seed(seed)
         for layer in self.head:
@@ -64,9 +71,10 @@ class Classifier(pl.LightningModule):
         return self.head(self.encoder(images))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(
+        self._optimizer = self._optimizer or torch.optim.AdamW(
             self.parameters(), lr=self.settings.lr, weight_decay=self.settings.weight_decay, fused=True
         )
+        return self._optimizer
 
     def on_train_epoch_start(self) -> None:
         # For encoders with dropout: a resumed epoch draws what an undisturbed one would.
@@ -76,6 +84,8 @@ class Classifier(pl.LightningModule):
         images, labels = batch
         bottleneck = self.encoder(images)
         cross_entropy = functional.cross_entropy(self.head(bottleneck), labels)
+        if several_ranks():  # DDP averages the ranks' means, and their shares of a batch may differ by one
+            cross_entropy = cross_entropy * (len(labels) * self.trainer.world_size / self._batch_size)
         kappa = -self.regularizer(bottleneck if self.weight else bottleneck.detach(), labels)
         loss = (1 - self.weight) * cross_entropy - self.weight * kappa
         self._epoch_history.append(torch.stack([loss, cross_entropy, kappa]).detach())

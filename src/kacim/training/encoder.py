@@ -7,11 +7,14 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub import try_to_load_from_cache
 from torch import nn
 
 from kacim.config import Settings
 from kacim.data.datamodule import IMAGENET_MEAN, IMAGENET_STD
 from kacim.errors import UserError, listing, suggestion
+
+_HUB_FILE = "model.safetensors"
 
 
 class EncoderSource:
@@ -38,6 +41,7 @@ class EncoderSource:
         self.name = f"{config.architecture}.{config.tag}" if config and config.tag else settings.encoder
         self.mean = config.mean if config else IMAGENET_MEAN
         self.std = config.std if config else IMAGENET_STD
+        self._hub_id = config.hf_hub_id if config else None
         self._fixed_size = bool(config and config.fixed_input_size)
 
     def weights_identity(self) -> str:
@@ -49,6 +53,9 @@ class EncoderSource:
     def create(self, pretrained: bool = False) -> nn.Module:
         """The network up to its pooled features; random, from the global generator, unless `pretrained`."""
         options: dict[str, Any] = {"img_size": self.image_size} if self._fixed_size else {}
+        # timm asks the hub even for weights that it has, which makes a node with no network wait.
+        if pretrained and self._hub_id and isinstance(file := try_to_load_from_cache(self._hub_id, _HUB_FILE), str):
+            options["pretrained_cfg_overlay"] = {"file": file}
         return timm.create_model(self.name, pretrained=pretrained, num_classes=0, **options)
 
     def load(self) -> nn.Module:
@@ -63,7 +70,7 @@ class EncoderSource:
         except Exception as error:  # the hub's clients raise errors of many kinds
             raise UserError(
                 f"The pretrained weights {self.name} can't be had ({_first_line(error)}). On a machine with a "
-                f"network, download model.safetensors from huggingface.co/timm/{self.name} and give it as "
+                f"network, download {_HUB_FILE} from huggingface.co/timm/{self.name} and give it as "
                 "--weights FILE. For a random start, give --weights none."
             ) from None
 

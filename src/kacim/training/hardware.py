@@ -1,47 +1,76 @@
 """The device, precision and threads that runs use, and a record of them."""
 
+import os
 import platform
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
 import torch
+from pytorch_lightning.plugins.environments import ClusterEnvironment
 
 import kacim
 from kacim.config import Settings
 from kacim.data.cache import cores
 from kacim.errors import UserError
+from kacim.training.cluster import launcher, local_rank_variables
 
 _PACKAGES = ("torch", "pytorch-lightning", "timm", "torchmetrics", "albumentations", "numpy", "pillow")
 
 
 @dataclass(frozen=True)
 class Hardware:
-    accelerator: str
-    precision: str
-    threads: int
+    accelerator: str = "cpu"
+    precision: str = "32-true"
+    threads: int = 1  # of each process
+    devices: int = 1  # on each node
+    nodes: int = 1
+    ddp: bool = False  # all devices share each run
+    cluster: ClusterEnvironment | None = None  # set in a process that is one of DDP's ranks
+    index: int = 0  # of this process's device
 
     @classmethod
     def choose(cls, settings: Settings) -> Self:
-        present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-        accelerator = settings.accelerator
-        if accelerator == "auto":
-            accelerator = next(name for name, found in present.items() if found)
-        if not present[accelerator]:
-            raise UserError(f"--accelerator {accelerator}: torch finds no such GPU here. Give --accelerator cpu.")
-        native_bf16 = accelerator == "cuda" and torch.cuda.get_device_capability(0)[0] >= 8
-        precision = settings.precision
-        if precision == "auto":
-            precision = "bf16-mixed" if native_bf16 else "32-true"
-        if precision == "16-mixed" and accelerator == "cpu":
-            raise UserError("--precision 16-mixed needs a GPU. On a CPU, give 32-true or bf16-mixed.")
-        return cls(accelerator, precision, settings.threads or min(cores(), torch.get_num_threads()))
+        devices, nodes = settings.devices, settings.num_nodes
+        accelerator = _accelerator(settings.accelerator, devices)
+        if nodes > 1 and settings.strategy == "parallel":
+            raise UserError("Independent runs need no --num-nodes. Give each node a --shard I/N and the same --out.")
+        ddp = nodes > 1 or (devices > 1 and settings.strategy == "ddp")
+        cluster = launcher(devices, nodes) if ddp else None
+        threads = settings.threads or max(1, min(cores(), torch.get_num_threads()) // (1 if cluster else devices))
+        precision, index = _precision(settings.precision, accelerator), cluster.local_rank() if cluster else 0
+        return cls(accelerator, precision, threads, devices, nodes, ddp, cluster, index)
+
+    def for_worker(self, index: int, port: int | None) -> Self:
+        """For a process that we started on device `index`. Under DDP, the ranks meet at `port`."""
+        if port is None:
+            return replace(self, index=index)
+        os.environ.update(local_rank_variables(index, self.devices, port))
+        return replace(self, index=index, cluster=launcher(self.devices, 1))
+
+    @property
+    def device(self) -> torch.device:
+        return torch.device("cpu") if self.accelerator == "cpu" else torch.device(self.accelerator, self.index)
+
+    @property
+    def ranks(self) -> int:
+        """The processes that share one run."""
+        return self.devices * self.nodes if self.ddp else 1
+
+    @property
+    def leads(self) -> bool:
+        """Whether this process writes the results."""
+        return self.cluster is None or self.cluster.global_rank() == 0
+
+    def __str__(self) -> str:
+        spread = f", DDP on {self.ranks} devices" if self.ddp else f", {self.devices} runs at once" * (self.devices > 1)
+        return f"{self.device_name()}, {self.precision}, CPU threads: {self.threads}{spread}"
 
     def device_name(self) -> str:
         if self.accelerator == "cuda":
-            return torch.cuda.get_device_name()
+            return torch.cuda.get_device_name(self.index)
         info = Path("/proc/cpuinfo")
         named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
         return named[1] if named else platform.processor() or platform.machine()
@@ -53,5 +82,29 @@ class Hardware:
             "device": self.device_name(),
             "precision": self.precision,
             "threads": self.threads,
+            "ranks": self.ranks,
             "versions": versions | {name: version(name) for name in _PACKAGES},
         }
+
+
+def _accelerator(wanted: str, devices: int) -> str:
+    present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": devices}
+    if not torch.cuda.is_available():
+        present["cuda"] = 0
+    accelerator = next(filter(present.get, present)) if wanted == "auto" else wanted
+    if (found := present[accelerator]) < devices:
+        instead = f"--devices {found}" if found else "--accelerator cpu"
+        raise UserError(
+            f"torch finds {found} {accelerator} GPUs here, and the command needs {devices}. "
+            f"Give {instead}, or under SLURM ask for them with --gres=gpu:{devices}."
+        )
+    return accelerator
+
+
+def _precision(wanted: str, accelerator: str) -> str:
+    if wanted == "16-mixed" and accelerator == "cpu":
+        raise UserError("--precision 16-mixed needs a GPU. On a CPU, give 32-true or bf16-mixed.")
+    if wanted != "auto":
+        return wanted
+    # Where bf16 is emulated, as on older GPUs and most CPUs, it is slower than float32.
+    return "bf16-mixed" if accelerator == "cuda" and torch.cuda.get_device_capability(0)[0] >= 8 else "32-true"

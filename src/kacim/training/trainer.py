@@ -1,0 +1,100 @@
+"""The Lightning Trainer of one run, set up for a study of many short ones."""
+
+import logging
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pytorch_lightning as pl
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
+
+from kacim.training.checkpoints import AtomicCheckpointIO, EpochCheckpoint
+from kacim.training.hardware import Hardware
+
+# A test batch takes about a third of a training step; progress is counted in training steps.
+_TEST_COST = 1 / 3
+
+
+def make_trainer(hardware: Hardware, epochs: int, checkpoint: EpochCheckpoint, progress: "Progress") -> pl.Trainer:
+    ddp = hardware.cluster is not None
+    return pl.Trainer(
+        accelerator=hardware.accelerator,
+        strategy=DDPStrategy() if ddp else StayOnDevice(hardware.device),
+        devices=hardware.devices if ddp else [hardware.index] if hardware.accelerator == "cuda" else 1,
+        num_nodes=hardware.nodes,
+        precision=hardware.precision,  # type: ignore[arg-type]
+        # Left to itself, a lone process inside a SLURM job takes itself for a rank.
+        plugins=[hardware.cluster or LightningEnvironment(), AtomicCheckpointIO()],
+        default_root_dir=checkpoint.path.parent,  # in the working folder, a stale hpc_ckpt would take over the fit
+        max_epochs=epochs,
+        callbacks=[progress, _KeepSigterm(), checkpoint],
+        benchmark=hardware.accelerator == "cuda",
+        use_distributed_sampler=False,
+        logger=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )
+
+
+class StayOnDevice(SingleDeviceStrategy):
+    """Leaves the module, the optimiser and the allocator's memory on the device, for the next run."""
+
+    def teardown(self) -> None:
+        self.precision_plugin.teardown()
+
+
+class Progress(pl.Callback):
+    """Calls `report` with the share of a run that is done."""
+
+    def __init__(self, report: Callable[[float], None], steps: int, test_batches: int) -> None:
+        self.report = report
+        self.steps = steps
+        self.work = steps + _TEST_COST * test_batches
+
+    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
+        self.report(trainer.global_step / self.work)
+
+    def on_test_batch_end(
+        self,
+        trainer: pl.Trainer,
+        pl_module: pl.LightningModule,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        self.report((self.steps + _TEST_COST * (batch_idx + 1)) / self.work)
+
+
+class _KeepSigterm(pl.Callback):
+    """Puts the process's own handler back. Lightning's exits with 0, and under DDP it waits for other ranks."""
+
+    def __init__(self) -> None:
+        self.handler = signal.getsignal(signal.SIGTERM)
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if self.handler is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, self.handler)
+
+    on_test_start = on_train_start
+
+
+@contextmanager
+def quiet_lightning() -> Iterator[None]:
+    """Lightning's banner and tips would repeat for every run."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        for advice in ("does not have many workers", "available but not used", "LeafSpec", "srun"):
+            warnings.filterwarnings("ignore", message=f".*{advice}")
+        for logger in loggers:
+            logger.setLevel(logging.WARNING)
+        try:
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)

@@ -1,0 +1,124 @@
+"""However a study is spread or interrupted, it gives the results of one undisturbed process."""
+
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import samples
+from samples import read_rows, tiny_flags, tiny_settings
+
+from kacim import atomic
+from kacim.cli.main import main
+from kacim.config import Settings
+from kacim.results import ResultsFolder
+from kacim.study.display import StudyDisplay
+from kacim.study.plan import plan_runs, shard_of
+from kacim.study.runner import run_study
+
+STUDY = {"runs": 3, "epochs": 4}
+
+
+def outputs(out="out"):
+    return {str(path.relative_to(out)): path.read_bytes() for path in Path(out).glob("runs/*/*.csv")}
+
+
+@pytest.fixture(scope="module")
+def undisturbed(lesions, tmp_path_factory):
+    out = tmp_path_factory.mktemp("undisturbed")
+    run_study(tiny_settings(lesions, out=out, cache_dir=out / "cache", **STUDY))
+    assert len(outputs(out)) == 12
+    return outputs(out)
+
+
+def start(lesions, *flags, env=None):
+    command = [sys.executable, "-m", "kacim", "train", *tiny_flags(lesions, **STUDY), *flags]
+    return subprocess.Popen(command, env=os.environ | (env or {}))
+
+
+@pytest.mark.parametrize("parts", [1, 2, 5, 7, 40])
+def test_shards_divide_the_runs(parts):
+    runs = plan_runs(Settings(runs=5, seed=3, lambdas=(0.1, 0.2)))
+    shards = [shard_of(runs, (part, parts)) for part in range(parts)]
+    assert sorted(map(str, runs)) == sorted(str(run) for shard in shards for run in shard)
+    assert sum(map(bool, shards)) == min(parts, 15)
+
+
+def test_two_shards_at_once_inside_a_slurm_job(lesions, undisturbed):
+    Path("hpc_ckpt_1.ckpt").write_text("stale")
+    job = {"SLURM_NTASKS": "2", "SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "study", "SLURM_PROCID": "1"}
+    shards = [start(lesions, "--shard", f"{part}/2", env=job) for part in range(2)]
+    assert [shard.wait(300) for shard in shards] == [0, 0]
+    assert outputs() == undisturbed and len(read_rows("out/runs.csv")) == 6
+    assert len(list(Path("data/.cache").iterdir())) == 1
+
+
+def test_two_devices(lesions, undisturbed):
+    run_study(tiny_settings(lesions, devices=2, **STUDY))
+    assert outputs() == undisturbed
+
+
+def test_killed_and_started_again(lesions, undisturbed):
+    for number, code in ((signal.SIGKILL, -9), (signal.SIGTERM, 143)):
+        before = set(Path("out").glob("runs/*/checkpoint-*"))
+        process = start(lesions, "--checkpoint-seconds", "0")
+        while process.poll() is None and not set(Path("out").glob("runs/*/checkpoint-*")) - before:
+            time.sleep(0.005)
+        process.send_signal(number)
+        assert process.wait(60) == code
+    run_study(tiny_settings(lesions, **STUDY))
+    assert outputs() == undisturbed
+    assert {path.name for path in Path("out").glob("runs/*/*")} == {"run.json", "curves.csv", "predictions.csv"}
+
+
+@pytest.mark.parametrize(
+    ("number", "code", "share", "steps_again"),
+    [(signal.SIGINT, 130, 0.1, 12), (signal.SIGUSR1, 143, 0.55, 6), (signal.SIGTERM, 143, 0.95, 0)],
+)
+def test_a_stopped_run_resumes_from_its_last_epoch(lesions, undisturbed, monkeypatch, number, code, share, steps_again):
+    def stop_in_the_second_run(display, run, reached):
+        if run.arm.weight and reached >= share:
+            signal.raise_signal(number)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(StudyDisplay, "advance", stop_in_the_second_run)
+        patch.setattr(StudyDisplay, "finish", lambda *_: None)
+        assert main(["train", *tiny_flags(lesions, **STUDY, checkpoint_seconds=0)]) == code
+    assert [str(record.run) for record in ResultsFolder.open("out").records()] == ["baseline, seed 0"]
+
+    shares = []
+    monkeypatch.setattr(StudyDisplay, "advance", lambda display, run, reached: shares.append(reached))
+    monkeypatch.setattr(StudyDisplay, "finish", lambda *_: None)
+    run_study(tiny_settings(lesions, **STUDY | {"runs": 1}))
+    assert len(shares) == steps_again + 4  # test batches
+    assert len(outputs()) == 4 and outputs().items() <= undisturbed.items()
+
+
+def test_a_full_disk_and_a_damaged_checkpoint_lose_nothing_for_good(lesions, undisturbed, monkeypatch, capsys):
+    def full_disk(path, text, write=atomic.write_text):
+        if path.name == "run.json":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(path, text)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(atomic, "write_text", full_disk)
+        assert main(["train", *tiny_flags(lesions, **STUDY, checkpoint_seconds=0)]) == 1
+    assert "Free some space" in capsys.readouterr().err and ResultsFolder.open("out").records() == []
+    (checkpoint,) = Path("out").glob("runs/*/checkpoint-*")
+    checkpoint.write_bytes(checkpoint.read_bytes()[:1000])
+    run_study(tiny_settings(lesions, **STUDY))
+    assert outputs() == undisturbed
+
+
+def test_ddp_predicts_each_of_an_odd_number_of_images_once(tmp_path):
+    table = samples.lesions(tmp_path / "images", 39)
+    alone = run_study(tiny_settings(table, out="alone", batch_size=7, lr=1e-9))
+    shared = run_study(tiny_settings(table, strategy="ddp", devices=2, batch_size=7, lr=1e-9, checkpoint_seconds=0))
+    assert len(shared.records()) == 4 and any(record.n_test % 2 for record in shared.records())
+    for one, two in zip(alone.records(), shared.records(), strict=True):
+        assert (two.status, two.steps, two.n_test, two.environment["ranks"]) == ("finished", one.steps, one.n_test, 2)
+        assert shared.predictions(two.run).paths == alone.predictions(one.run).paths

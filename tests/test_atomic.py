@@ -1,0 +1,29 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from kacim import atomic
+
+
+def test_a_failed_write_leaves_the_old_file():
+    atomic.write_text(Path("file"), "old")
+    with pytest.raises(OSError), atomic.new_file(Path("file")) as draft:
+        draft.write_text("half")
+        raise OSError
+    assert [(path.name, path.read_text()) for path in Path().iterdir()] == [("file", "old")]
+
+
+def test_the_first_builder_wins_and_a_killed_ones_draft_is_deleted():
+    code = "import os, pathlib, kacim.atomic as a\nwith a.new_folder(pathlib.Path('cache')): os._exit(0)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    (abandoned,) = Path().iterdir()
+    if sys.platform != "linux":
+        os.utime(abandoned, (0, 0))
+    with atomic.new_folder(Path("cache")) as slow:
+        with atomic.new_folder(Path("cache")) as quick:
+            (quick / "quick").touch()
+        (slow / "slow").touch()
+    assert sorted(Path().rglob("*")) == [Path("cache"), Path("cache/quick")]
