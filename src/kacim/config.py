@@ -16,6 +16,8 @@ Parser = Callable[[str], Any]
 MAX_IMAGE_SIZE = 2048
 MAX_RUNS = 10_000
 MAX_DEVICES = 64
+REGULARIZERS = ("kacim", "kacim-multi", "hsic", "dcor", "mi", "supcon")
+TUNING_LAMBDAS = (0.1, 0.5, 0.9)
 
 
 def _number(kind: type, wanted: str, allowed: Callable[[Any], bool]) -> Parser:
@@ -52,9 +54,18 @@ def _shard(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def _regularizer(text: str) -> str:
+    if re.fullmatch(r"\w+(\.\w+)*[.:]\w+", text):
+        return text
+    if text.lower() not in REGULARIZERS:
+        raise ValueError(f"one of {listing(REGULARIZERS)}, or your own class as module.Class")
+    return text.lower()
+
+
 _BELOW_ONE = _number(float, "a number in [0, 1)", lambda value: 0 <= value < 1)
 _INSIDE_UNIT = _number(float, "a number in (0, 1)", lambda value: 0 < value < 1)
 _UP_TO_ONE = _number(float, "a number in (0, 1]", lambda value: 0 < value <= 1)
+_ZERO_TO_ONE = _number(float, "a number in [0, 1]", lambda value: 0 <= value <= 1)
 _POSITIVE = _number(float, "a number above 0", lambda value: 0 < value < math.inf)
 _NOT_NEGATIVE = _number(float, "a number of 0 or more", lambda value: 0 <= value < math.inf)
 _SWITCH = _choice("true", "false", aliases={"true": True, "yes": True, "false": False, "no": False})
@@ -82,8 +93,13 @@ class Settings:
         (0.1,), "study", "λ in (1 − λ)·CE − λ·κ; each value is an arm", _BELOW_ONE, many=True, key="lambda"
     )
     regularizers: tuple[str, ...] = _setting(
-        ("kacim",), "study", "the regulariser", _choice("kacim"), many=True, key="regularizer"
+        ("kacim",), "study", f"{listing(REGULARIZERS)}, or module.Class", _regularizer, many=True, key="regularizer"
     )
+    arms: list[Any] | None = _setting(None, "study", "arms with settings of their own; YAML only", None)
+    tune: bool = _setting(
+        False, "study", f"pick each run's λ on validation images, from --lambda or {listing(TUNING_LAMBDAS)}", _SWITCH
+    )
+    save_models: bool = _setting(False, "study", "leave model.safetensors in each run's folder", _SWITCH)
     runs: int = _setting(20, "study", "seeds, each with a split of its own", _whole(1, MAX_RUNS))
     seed: int = _setting(0, "study", "the first seed", _whole(0, 2**32 - 1))
     shard: tuple[int, int] | None = _setting(None, "study", "I/N: do part I of N, from 0; parts share --out", _shard)
@@ -111,10 +127,14 @@ class Settings:
     split: str = _setting(
         "group", "split", "group keeps a lesion on one side; image does not", _choice("group", "image")
     )
-    test_fraction: float = _setting(0.5, "split", "share of each class that is tested", _INSIDE_UNIT)
+    test_fraction: float = _setting(
+        0.5, "split", "share of each class that is tested; 0 trains a final model on all", _BELOW_ONE
+    )
     train_fraction: float = _setting(1.0, "split", "share of the training side that is used", _UP_TO_ONE)
     label_noise: float = _setting(0.0, "split", "share of training labels made wrong", _BELOW_ONE)
     test_data: str | None = _setting(None, "split", "a fixed test set, in place of random splits")
+    validation_fraction: float = _setting(0.2, "split", "share of the training side that validates", _INSIDE_UNIT)
+    explore: bool = _setting(False, "split", "score on validation images, and leave the test side unseen", _SWITCH)
 
     encoder: str = _setting("resnet18.a1_in1k", "model", "a timm model name")
     weights: str | None = _setting(
@@ -125,9 +145,24 @@ class Settings:
     batch_size: int = _setting(128, "model", "images a step", _whole(2))
     lr: float = _setting(0.0002, "model", "the network's AdamW learning rate", _POSITIVE)
     weight_decay: float = _setting(0.00001, "model", "the network's AdamW weight decay", _NOT_NEGATIVE)
+    schedule: str = _setting(
+        "constant", "model", "constant, or one-cycle: up to --lr, then down to 0", _choice("constant", "one-cycle")
+    )
+    head: str = _setting("paper", "model", "paper, with two hidden layers, or linear", _choice("paper", "linear"))
+    label_smoothing: float = _setting(0.0, "model", "share of each target spread over all classes", _BELOW_ONE)
+    class_weights: bool = _setting(False, "model", "give each class the same total weight in the main loss", _SWITCH)
+    gce_q: float = _setting(0.0, "model", "q of the generalised cross-entropy; 0 is the plain one", _ZERO_TO_ONE)
     prior_bias: bool = _setting(True, "model", "start the last bias at the log class shares", _SWITCH)
     inner_lr: float = _setting(0.07, "model", "the frequencies' AdamW learning rate", _POSITIVE)
     inner_weight_decay: float = _setting(0.01, "model", "the frequencies' weight decay", _NOT_NEGATIVE)
+    flips: str = _setting(
+        "horizontal", "model", "horizontal, or dihedral: all eight", _choice("horizontal", "dihedral")
+    )
+    crop: float = _setting(1.0, "model", "least side of a random crop, as a share of the image's", _UP_TO_ONE)
+    colour: float = _setting(
+        0.0, "model", "largest random change of brightness, and twice that of a channel", _BELOW_ONE
+    )
+    test_flips: bool = _setting(False, "model", "average each prediction over four mirror images", _SWITCH)
     augment: list[Any] | None = _setting(None, "model", "albumentations transforms; YAML only", None)
 
     accelerator: str = _setting(
@@ -173,6 +208,20 @@ SHARED = (
     "inner_weight_decay",
     "augment",
 )
+# Shared too, but recorded only where they differ from these values, which a folder without the key means.
+SHARED_IF_SET: dict[str, Any] = {
+    "validation_fraction": 0.2,
+    "explore": False,
+    "schedule": "constant",
+    "head": "paper",
+    "label_smoothing": 0.0,
+    "class_weights": False,
+    "gce_q": 0.0,
+    "flips": "horizontal",
+    "crop": 1.0,
+    "colour": 0.0,
+    "test_flips": False,
+}
 
 # What `demo` changes, unless told otherwise, so that it ends in about a minute on a laptop.
 DEMO_DEFAULTS: dict[str, Any] = {"runs": 6, "image_size": 32, "batch_size": 32, "lr": 0.001}
@@ -184,9 +233,21 @@ def flag(key: str) -> str:
 
 def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
     """Defaults, then the YAML file or preset `config`, then `overrides`. For λ the keyword is `lambdas`."""
-    given = (_read_yaml(_find_config(config)) if config else {}) | _checked(overrides)
+    given = (_read_yaml(_find_config(config)) if config else {}) | checked(overrides)
     given["data"] = given.get("data") or ("ham10000" if ham10000_in_data_folder() else "demo")
-    return Settings(**(DEMO_DEFAULTS if given["data"] == "demo" else {}) | given)
+    defaults = DEMO_DEFAULTS if given["data"] == "demo" else {}
+    if given.get("tune") and len(given.get("lambdas", ())) < 2:
+        given["lambdas"] = tuple(sorted({*TUNING_LAMBDAS, *given.get("lambdas", ())}))
+    if given.get("test_fraction") == 0 and not given.get("test_data"):
+        defaults = defaults | {"runs": 1, "save_models": True}
+    if given.get("arms") is not None:
+        defaults = defaults | {"regularizers": ()}
+    return Settings(**defaults | given)
+
+
+def shared_settings(settings: Settings) -> dict[str, Any]:
+    changed = [key for key, unset in SHARED_IF_SET.items() if getattr(settings, key) != unset]
+    return {key: getattr(settings, key) for key in (*SHARED, *changed)}
 
 
 def ham10000_in_data_folder() -> Path | None:
@@ -229,27 +290,27 @@ def _read_yaml(path: Path) -> dict[str, Any]:
     if not isinstance(typed, dict):
         raise UserError(f"{path} must hold lines of `key: value`, such as `epochs: 3`.")
     values = {
-        str(key): value if value is None or str(key).lower() == "augment" else as_text.get(key)
+        str(key): value if value is None or str(key).lower() in ("augment", "arms") else as_text.get(key)
         for key, value in typed.items()
     }
     try:
-        return _checked(values)
+        return checked(values)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 
 
-def _checked(values: Mapping[str, Any]) -> dict[str, Any]:
+def checked(values: Mapping[str, Any]) -> dict[str, Any]:
     """`values` parsed, by field name. A value of None means the default."""
     known = FIELDS | {item.name: item for item in FIELDS.values()}
-    checked = {}
+    parsed = {}
     for spelling, value in values.items():
         key = spelling.lower().replace("-", "_")
         if key not in known:
             raise UserError(f"There is no setting {spelling!r}. {suggestion(key, FIELDS)}")
         if value is not None:
             item = known[key]
-            checked[item.name] = _parsed(flag(item.metadata["key"] or item.name), value, item.metadata)
-    return checked
+            parsed[item.name] = _parsed(flag(item.metadata["key"] or item.name), value, item.metadata)
+    return parsed
 
 
 def _parsed(name: str, value: Any, metadata: Mapping[str, Any]) -> Any:

@@ -14,11 +14,13 @@ from typing import Any, Self
 import numpy as np
 
 from kacim import atomic
+from kacim.config import SHARED_IF_SET
 from kacim.errors import UserError
 from kacim.tables import csv_text, spreadsheet_text
 
 FORMAT = 1
 FINISHED = "finished"
+MODEL_FILE = "model.safetensors"
 METRICS = ("accuracy", "balanced_accuracy", "auroc", "sensitivity", "specificity")
 CURVES = ("loss", "cross_entropy", "kappa")
 DEMO_NOTICE = (
@@ -33,10 +35,19 @@ class Arm:
 
     name: str
     regularizer: str
-    weight: float  # λ
+    weight: float  # λ; where it is tuned, the first of its values
+    overrides: dict[str, Any] = field(default_factory=dict, hash=False)  # of the shared settings
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # the regulariser's keywords
+    grid: dict[str, list[Any]] = field(default_factory=dict, hash=False)  # one setting → the values to tune among
+
+    def choosing(self, choice: Mapping[str, Any]) -> "Arm":
+        """The arm with its tuned setting fixed."""
+        overrides = self.overrides | dict(choice)
+        return Arm(self.name, self.regularizer, overrides.pop("lambda", self.weight), overrides, self.options)
 
 
 BASELINE = Arm("baseline", "none", 0.0)
+_ARM_EXTRAS = ("overrides", "options", "grid")
 
 
 @dataclass(frozen=True)
@@ -53,11 +64,13 @@ class Run:
 
     def as_json(self) -> dict[str, Any]:
         arm = self.arm
-        return {"arm": arm.name, "regularizer": arm.regularizer, "lambda": arm.weight, "seed": self.seed}
+        own = {key: value for key in _ARM_EXTRAS if (value := getattr(arm, key))}
+        return {"arm": arm.name, "regularizer": arm.regularizer, "lambda": arm.weight, "seed": self.seed, **own}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        return cls(Arm(stored["arm"], stored["regularizer"], stored["lambda"]), stored["seed"])
+        own = {key: stored[key] for key in _ARM_EXTRAS if key in stored}
+        return cls(Arm(stored["arm"], stored["regularizer"], stored["lambda"], **own), stored["seed"])
 
 
 @dataclass(frozen=True)
@@ -100,6 +113,8 @@ class RunRecord:
     confusion: list[list[int]] = field(default_factory=list)  # counts; a row a true class
     train_counts: list[int] = field(default_factory=list)
     environment: dict[str, Any] = field(default_factory=dict)
+    validation: list[float | None] = field(default_factory=list)  # the AUROC of each value of the arm's grid
+    choice: dict[str, Any] = field(default_factory=dict)  # the tuned setting → its value
 
     @property
     def finished(self) -> bool:
@@ -201,7 +216,8 @@ class ResultsFolder:
 
     def _is_whole(self, record: RunRecord) -> bool:
         try:
-            found = len(self.predictions(record.run).truth), len(self.curves(record.run)["loss"])
+            tested = len(self.predictions(record.run).truth) if record.n_test else 0
+            found = tested, len(self.curves(record.run)["loss"])
         except (FileNotFoundError, ValueError, KeyError, IndexError, csv.Error):
             return False
         return found == (record.n_test, record.steps)
@@ -220,6 +236,7 @@ class ResultsFolder:
 
 def _changes(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
     described = {"data": "the images, labels, groups or positive class", "test_data": "the fixed test set"}
+    stored, wanted = {**SHARED_IF_SET, **stored}, {**SHARED_IF_SET, **wanted}
     return "; ".join(
         f"{key} differs ({described[key]})"
         if key in described

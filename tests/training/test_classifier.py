@@ -10,6 +10,7 @@ from torch.nn.functional import cross_entropy, one_hot
 from torch.testing import assert_close
 
 from kacim.data.datamodule import ImageDataModule
+from kacim.results import Arm
 from kacim.training.classifier import Classifier
 
 
@@ -17,7 +18,7 @@ def classifier(settings, weight):
     torch.manual_seed(0)
     encoder = timm.create_model("test_resnet", num_classes=0)
     model = Classifier(encoder, encoder.num_features, 2, settings)
-    model.start_run(0, weight, [30, 10])
+    model.start_run(0, Arm("arm", "kacim", weight), [30, 10])
     return model
 
 

@@ -21,7 +21,7 @@ class Step(NamedTuple):
 class RawBatch(NamedTuple):
     pixels: Tensor  # (n, size, size, 3) uint8
     labels: Tensor
-    flips: Tensor | None  # (n,) which images are still to be mirrored
+    dice: Tensor | None  # (n, 8) random bytes, for the augmentation that is still to be done
 
 
 def steps_per_epoch(images: int, batch_size: int) -> int:
@@ -67,7 +67,8 @@ class Batches(Dataset[RawBatch]):
             return RawBatch(self._pixels(slots), labels, None)
         seeds = draws("augment", self.seed, step.rows, step.epoch)
         if self.augment is None:
-            return RawBatch(self._pixels(slots), labels, torch.from_numpy(seeds >= 2**63))
+            dice = seeds.astype(">u8").view(np.uint8).reshape(-1, 8)
+            return RawBatch(self._pixels(slots), labels, torch.from_numpy(dice))
         images = list(map(self.augment, self.cache.pixels[slots], seeds.tolist()))
         return RawBatch(torch.from_numpy(np.stack(images)), labels, None)
 

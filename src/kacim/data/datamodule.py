@@ -15,6 +15,7 @@ from kacim.data.cache import cores
 from kacim.data.catalog import load_data
 from kacim.data.classes import ambiguous_positive
 from kacim.data.splits import make_split
+from kacim.data.transforms import augmented, normalized
 
 log = logging.getLogger(__name__)
 
@@ -108,8 +109,5 @@ class ImageDataModule(pl.LightningDataModule):
         )
 
     def on_after_batch_transfer(self, batch: RawBatch, dataloader_idx: int) -> tuple[Tensor, Tensor]:
-        pixels = batch.pixels
-        if batch.flips is not None:
-            pixels = torch.where(batch.flips.view(-1, 1, 1, 1), pixels.flip(2), pixels)
-        # The permuted view is already channels-last, the layout that convolutions are fastest in.
-        return pixels.permute(0, 3, 1, 2).float().sub_(self.mean).div_(self.std), batch.labels
+        pixels = batch.pixels if batch.dice is None else augmented(batch.pixels, batch.dice, self.settings)
+        return normalized(pixels, self.mean, self.std), batch.labels

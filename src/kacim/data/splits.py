@@ -22,12 +22,17 @@ def make_split(catalog: Catalog, settings: Settings, seed: int) -> Split:
     groups = catalog.groups if settings.split == "group" else np.arange(len(labels))
     if catalog.fixed_test.any():
         is_test = catalog.fixed_test
-    else:
+    elif settings.test_fraction:
         is_test = stratified_sample(labels, groups, settings.test_fraction, "test", seed)
-    train = np.flatnonzero(~np.isin(groups, groups[is_test]))
+    else:
+        is_test = np.zeros(len(labels), bool)
+    train, test = np.flatnonzero(~np.isin(groups, groups[is_test])), np.flatnonzero(is_test)
+    if settings.explore:
+        held = stratified_sample(labels[train], catalog.groups[train], settings.validation_fraction, "explore", seed)
+        train, test = train[~held], train[held]
     if settings.train_fraction < 1:
         train = train[~stratified_sample(labels[train], groups[train], 1 - settings.train_fraction, "thin", seed)]
-    if len(np.unique(labels[train])) < 2 or not is_test.any():
+    if len(np.unique(labels[train])) < 2 or (not len(test) and (settings.test_fraction or settings.explore)):
         raise UserError(
             f"{len(labels)} images in {len(np.unique(groups))} groups leave no test image, or fewer than two "
             "classes to train on. Add images, or check --group-column and --test-data."
@@ -38,7 +43,19 @@ def make_split(catalog: Catalog, settings: Settings, seed: int) -> Split:
     classes = len(catalog.description.classes)
     shift = 1 + draws("wrong class", seed, wrong) % np.uint64(classes - 1)
     noisy[wrong] = (labels[wrong] + shift.astype(np.int64)) % classes
-    return Split(train, np.flatnonzero(is_test), noisy)
+    return Split(train, test, noisy)
+
+
+def validation_split(split: Split, groups: np.ndarray, share: float, seed: int) -> Split:
+    """The training side, split again by group. Its labels are all that is known, wrong ones included."""
+    held = stratified_sample(split.labels[split.train], groups[split.train], share, "validation", seed)
+    train, validation = split.train[~held], split.train[held]
+    if min(len(np.unique(split.labels[rows])) for rows in (train, validation)) < 2:
+        raise UserError(
+            f"{len(split.train)} training images leave fewer than two classes to train or to validate on. "
+            "Add images, or leave out --tune."
+        )
+    return Split(train, validation, split.labels)
 
 
 def stratified_sample(labels: np.ndarray, groups: np.ndarray, share: float, purpose: str, seed: int) -> np.ndarray:

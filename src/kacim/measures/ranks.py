@@ -35,3 +35,12 @@ class _SumOverRanks(torch.autograd.Function):
 def total(values: Tensor, across_ranks: bool) -> Tensor:
     """`values` summed over all ranks if `across_ranks`, else as they are."""
     return _SumOverRanks.apply(values) if across_ranks else values
+
+
+def gathered(rows: Tensor) -> Tensor:
+    """The rows of all ranks, in their order, on every rank. Ranks may hold unequal numbers, or none."""
+    counts = torch.zeros(dist.get_world_size(), dtype=torch.int64, device=rows.device)
+    counts[dist.get_rank()] = len(rows)
+    sizes = _all_reduced(counts).tolist()
+    before, after = sum(sizes[: dist.get_rank()]), sum(sizes[dist.get_rank() + 1 :])
+    return total(torch.nn.functional.pad(rows, (0, 0, before, after)), across_ranks=True)

@@ -13,6 +13,7 @@ class Rows(NamedTuple):
     x: Tensor  # (rows, feature width)
     y: Tensor  # (rows, target width)
     kept: Tensor  # (rows,): 1, or 0 for a row to ignore. Dropping rows would make a GPU wait for the host.
+    one_hot: bool = False  # y was made from class indices
 
 
 def require(holds: Tensor, values: Tensor, message: str) -> None:
@@ -47,7 +48,7 @@ def is_mask(features: Tensor, targets: Tensor) -> bool:
     return features.ndim > 3 and targets.ndim >= features.ndim - 1
 
 
-def image_rows(features: Tensor, targets: Tensor, width: int, ignore_index: int, dtype: torch.dtype) -> Rows:
+def image_rows(features: Tensor, targets: Tensor, width: int, ignore_index: int | None, dtype: torch.dtype) -> Rows:
     """A row an image: maps and tokens are averaged over their positions."""
     positions = tuple(range(2, features.ndim))
     x = features.mean(positions, dtype=dtype) if positions else features.to(dtype)
@@ -57,7 +58,9 @@ def image_rows(features: Tensor, targets: Tensor, width: int, ignore_index: int,
     if columns.ndim == 2 and columns.shape[1] == 1 and not targets.is_floating_point():
         indices = columns[:, 0].long()
         _check_indices(indices, width, ignore_index)
-        return Rows(x, _one_hot(indices, width, dtype), (indices != ignore_index).to(dtype))
+        y = _one_hot(indices, width, dtype)
+        kept = x.new_ones(x.shape[0]) if ignore_index is None else (indices != ignore_index).to(dtype)
+        return Rows(x, y, kept, one_hot=True)
     raise ValueError(
         f"Expected integer class indices of shape (n,) or values of shape (n, {width}), "
         f"but the targets are {targets.dtype} of shape {tuple(targets.shape)}."
@@ -109,15 +112,17 @@ def pixel_rows(
     if mask.shape[1] == 1:
         kept = kept & (values[:, 0] != ignore_index)
     y = _one_hot(values[:, 0], width, dtype) if holds_indices else values.to(dtype)
-    return Rows(x, y, kept.to(dtype))
+    return Rows(x, y, kept.to(dtype), holds_indices)
 
 
-def _check_indices(indices: Tensor, classes: int, ignore_index: int) -> None:
+def _check_indices(indices: Tensor, classes: int, ignore_index: int | None) -> None:
     valid = (indices >= 0) & (indices < classes)
     if indices.is_floating_point():
         valid = valid & (indices == indices.floor())
-    message = f"Class labels must be whole numbers from 0 to {classes - 1} or ignore_index={ignore_index}"
-    require(valid | (indices == ignore_index), indices, message)
+    message = f"Class labels must be whole numbers from 0 to {classes - 1}"
+    if ignore_index is not None:
+        valid, message = valid | (indices == ignore_index), f"{message} or ignore_index={ignore_index}"
+    require(valid, indices, message)
 
 
 def _one_hot(indices: Tensor, classes: int, dtype: torch.dtype) -> Tensor:

@@ -2,17 +2,13 @@
 
 from kacim.config import Settings
 from kacim.errors import UserError
-from kacim.results import BASELINE, Arm, ResultsFolder, Run
+from kacim.results import MODEL_FILE, ResultsFolder, Run
+from kacim.study.arms import plan_arms
 
 
 def plan_runs(settings: Settings) -> list[Run]:
     """Seed by seed, so that a study that is cut short still has complete pairs."""
-    arms = [BASELINE] + [
-        Arm(f"{regularizer}-{weight!r}", regularizer, weight)
-        for regularizer in settings.regularizers
-        for weight in settings.lambdas
-        if weight > 0
-    ]
+    arms = plan_arms(settings)
     return [Run(arm, seed) for seed in range(settings.seed, settings.seed + settings.runs) for arm in arms]
 
 
@@ -24,10 +20,29 @@ def shard_of(runs: list[Run], shard: tuple[int, int] | None) -> list[Run]:
     return [run for run in runs if (run.seed - runs[0].seed) % parts == part]
 
 
-def pending_runs(runs: list[Run], results: ResultsFolder, precision: str | None) -> list[Run]:
-    """Those of `runs` that have not finished. A failed run is tried again. `precision` is what they will use."""
+def pending_runs(runs: list[Run], results: ResultsFolder, precision: str | None, save_models: bool) -> list[Run]:
+    """Those of `runs` that have not finished. A failed run is tried again, as is one that lacks a wanted model.
+
+    `precision` is what they will use.
+    """
     finished = {record.run: record.environment["precision"] for record in results.records() if record.finished}
-    pending = [run for run in runs if run not in finished]
+    stored = {run.arm.name.lower(): run.arm for run in finished}  # some file systems ignore letter case
+    for arm in {run.arm for run in runs}:
+        if (old := stored.get(arm.name.lower(), arm)) != arm:
+            changes = [
+                f"{key} is {value!r}, not {vars(arm)[key]!r}"
+                for key, value in vars(old).items()
+                if value != vars(arm)[key]
+            ]
+            raise UserError(
+                f"{results.path} has an arm {old.name} with other settings: {'; '.join(changes)}. "
+                "Give this arm another name, or give another --out."
+            )
+    pending = [
+        run
+        for run in runs
+        if run not in finished or (save_models and not (results.path / run.folder / MODEL_FILE).exists())
+    ]
     seeds = {run.seed for run in pending}
     for run, earlier in finished.items():
         if run.seed in seeds and precision not in (None, earlier):

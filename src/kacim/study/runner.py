@@ -19,14 +19,15 @@ def run_study(settings: Settings, prepare_only: bool = False) -> ResultsFolder:
     hardware = Hardware() if prepare_only else Hardware.choose(settings)  # a login node has no GPUs to check
     if settings.data == "demo" and hardware.leads:
         say(DEMO_NOTICE, "yellow")
-    experiment = Experiment(settings, hardware)
     runs = plan_runs(settings)
+    experiment = Experiment(settings, hardware)
+    experiment.check({run.arm for run in runs})
     own = shard_of(runs, settings.shard)
     path = Path(settings.out) if settings.out else experiment.study.default_folder
     if prepare_only or not (path / "study.json").exists():
         _ = experiment.model  # weights that can't be had must leave no folder behind
     results = ResultsFolder.join(path, experiment.study)
-    pending = pending_runs(own, results, None if prepare_only else hardware.precision)
+    pending = pending_runs(own, results, None if prepare_only else hardware.precision, settings.save_models)
     if hardware.leads:
         _say_plan(experiment, results, runs, len(own), len(pending), prepare_only)
         results.note_plan(runs)

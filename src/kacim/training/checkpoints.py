@@ -62,7 +62,8 @@ class EpochCheckpoint(pl.callbacks.Checkpoint):
             trainer.save_checkpoint(self.path, weights_only=False)
             self._saved = time.monotonic()
 
-    def remove(self) -> None:
-        """Delete the run's checkpoints, with any that a killed process left half written."""
-        for path in self.path.parent.glob("*checkpoint-*"):
-            path.unlink(missing_ok=True)
+
+def remove_checkpoints(folder: Path) -> None:
+    """Delete a run's checkpoints, with any that a killed process left half written."""
+    for path in folder.glob("*checkpoint-*"):
+        path.unlink(missing_ok=True)

@@ -42,7 +42,7 @@ class EncoderSource:
         self.mean = config.mean if config else IMAGENET_MEAN
         self.std = config.std if config else IMAGENET_STD
         self._hub_id = config.hf_hub_id if config else None
-        self._fixed_size = bool(config and config.fixed_input_size)
+        self.options: dict[str, Any] = {"img_size": self.image_size} if config and config.fixed_input_size else {}
 
     def weights_identity(self) -> str:
         if self.file:
@@ -52,7 +52,7 @@ class EncoderSource:
 
     def create(self, pretrained: bool = False) -> nn.Module:
         """The network up to its pooled features; random, from the global generator, unless `pretrained`."""
-        options: dict[str, Any] = {"img_size": self.image_size} if self._fixed_size else {}
+        options = dict(self.options)
         # timm asks the hub even for weights that it has, which makes a node with no network wait.
         if pretrained and self._hub_id and isinstance(file := try_to_load_from_cache(self._hub_id, _HUB_FILE), str):
             options["pretrained_cfg_overlay"] = {"file": file}

@@ -1,0 +1,41 @@
+"""Augmentation and normalisation of a whole batch, on its device."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from kacim.config import Settings
+
+
+def normalized(pixels: Tensor, mean: Tensor, std: Tensor) -> Tensor:
+    """(n, size, size, 3) from 0 to 255 → (n, 3, size, size). `mean` and `std` are (3, 1, 1), on that scale too."""
+    # The permuted view is already channels-last, the layout that convolutions are fastest in.
+    return pixels.permute(0, 3, 1, 2).float().sub_(mean).div_(std)
+
+
+def augmented(pixels: Tensor, dice: Tensor, settings: Settings) -> Tensor:
+    """`pixels` (n, size, size, 3), each changed by its row of `dice`, (n, 8) random bytes."""
+
+    def where(bit: int, changed: Tensor) -> Tensor:
+        return torch.where((dice[:, 0] & bit).bool().view(-1, 1, 1, 1), changed, pixels)
+
+    pixels = where(128, pixels.flip(2))
+    if settings.flips == "dihedral":
+        pixels = where(64, pixels.flip(1))
+        pixels = where(32, pixels.transpose(1, 2)).contiguous()
+    shares = dice[:, 1:].float() / 255
+    if settings.crop < 1:
+        pixels = _cropped(pixels, 1 - (1 - settings.crop) * shares[:, :1], 2 * shares[:, 1:3] - 1)
+    if settings.colour:
+        swing = settings.colour * (2 * shares[:, None, None, 3:] - 1)
+        pixels = (pixels * ((1 + swing[..., :1]) * (1 + swing[..., 1:] / 2))).clamp(max=255)
+    return pixels
+
+
+def _cropped(pixels: Tensor, sides: Tensor, places: Tensor) -> Tensor:
+    """Squares with `sides` (n, 1) as shares of the image, at `places` (n, 2) from −1 to 1, at the image's size."""
+    images = pixels.permute(0, 3, 1, 2).float()
+    maps = torch.cat([torch.diag_embed(sides.expand(-1, 2)), ((1 - sides) * places)[..., None]], dim=2)
+    grid = functional.affine_grid(maps, list(images.shape), align_corners=False)
+    cropped = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    return cropped.permute(0, 2, 3, 1).contiguous()

@@ -1,0 +1,87 @@
+"""Other regularisers in `KacIMLoss`'s shape of call, to compare it with.
+
+Across ranks each is of the global batch: every rank gathers all rows, so communication grows with the batch,
+and the host waits for the row counts. With `synchronize=False`, each rank uses its own rows.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from kacim.measures import pairwise
+from kacim.measures.characteristic import standardize
+from kacim.measures.ranks import gathered, several_ranks
+from kacim.regularizers.rows import channels_first, image_rows
+
+
+class _PairwiseLoss(nn.Module):
+    """Takes features (n, d), or maps or tokens, which it pools, and class indices (n,) or values (n, width)."""
+
+    def __init__(self, feature_width: int, target_width: int, *, synchronize: bool = True) -> None:
+        super().__init__()
+        self.feature_width = feature_width
+        self.target_width = target_width
+        self.synchronize = synchronize
+
+    def forward(self, features: Tensor, targets: Tensor) -> Tensor:
+        if targets.shape[:1] != features.shape[:1]:
+            raise ValueError(f"Features {tuple(features.shape)} and targets {tuple(targets.shape)} differ in rows.")
+        with torch.autocast(features.device.type, enabled=False):
+            dtype = torch.promote_types(features.dtype, torch.float32)
+            features = channels_first(features, self.feature_width, "auto")
+            x, y = image_rows(features, targets, self.target_width, None, dtype)[:2]
+            if self.synchronize and several_ranks():
+                x, y = gathered(x), gathered(y)
+            return self._term(x, y) if len(x) > 1 else 0 * x.sum()
+
+    def _term(self, x: Tensor, y: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+def _standardized(columns: Tensor) -> Tensor:
+    return standardize(columns, columns.new_full((len(columns),), 1 / len(columns)))
+
+
+class HSICLoss(_PairwiseLoss):
+    """Minus the normalised HSIC of the standardised features and the targets."""
+
+    def _term(self, x: Tensor, y: Tensor) -> Tensor:
+        return -pairwise.hsic(_standardized(x), y)
+
+
+class DistanceCorrelationLoss(_PairwiseLoss):
+    """Minus the distance correlation of the standardised features and the targets."""
+
+    def _term(self, x: Tensor, y: Tensor) -> Tensor:
+        return -pairwise.distance_correlation(_standardized(x), y)
+
+
+class MutualInformationLoss(_PairwiseLoss):
+    """Minus the matrix-based mutual information of the standardised features and the targets, in bits."""
+
+    def _term(self, x: Tensor, y: Tensor) -> Tensor:
+        return -pairwise.mutual_information(_standardized(x), y)
+
+
+class SupConLoss(_PairwiseLoss):
+    """The supervised contrastive loss (Khosla and others, arXiv 2004.11362) on one view, with no projection head.
+
+    For each row, the mean of −log softmax(cosine / temperature) over the other rows of its class.
+    """
+
+    def __init__(
+        self, feature_width: int, target_width: int, *, temperature: float = 0.1, synchronize: bool = True
+    ) -> None:
+        super().__init__(feature_width, target_width, synchronize=synchronize)
+        if not temperature > 0:
+            raise ValueError(f"temperature must be above 0, not {temperature}.")
+        self.temperature = temperature
+
+    def _term(self, x: Tensor, y: Tensor) -> Tensor:
+        pairwise.require_rows(x, y, pairwise.MAX_ROWS)
+        unit = nn.functional.normalize(x, eps=1e-4)
+        itself = torch.eye(len(x), dtype=torch.bool, device=x.device)
+        logits = unit @ unit.T / self.temperature
+        surprise = logits.masked_fill(itself, -torch.inf).logsumexp(1, keepdim=True) - logits
+        partners = (y @ y.T).masked_fill(itself, 0)
+        counts = partners.sum(1)
+        return ((partners * surprise).sum(1) / torch.where(counts > 0, counts, 1)).sum() / (counts > 0).sum().clamp(1)
