@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import (
     BarColumn,
+    MofNCompleteColumn,
     Progress,
     ProgressColumn,
     TaskProgressColumn,
@@ -45,9 +46,12 @@ def bars(*extra: ProgressColumn) -> Progress:
 
 
 @contextmanager
-def bar(title: str, total: int) -> Iterator[Callable[[], None]]:
-    """Yield a function that advances a bar by one."""
-    with bars() as display:
+def bar(title: str | None, total: int | None) -> Iterator[Callable[[], None]]:
+    """Yield a function that advances a bar by one. With no title there is no bar, and with no total, a count."""
+    if title is None:
+        yield lambda: None
+        return
+    with bars(*[MofNCompleteColumn()] * (total is None)) as display:
         task = display.add_task(title, total=total)
         yield lambda: display.advance(task)
 

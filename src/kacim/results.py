@@ -45,6 +45,11 @@ class Arm:
         overrides = self.overrides | dict(choice)
         return Arm(self.name, self.regularizer, overrides.pop("lambda", self.weight), overrides, self.options)
 
+    @property
+    def order(self) -> tuple[bool, bool, str, float, str]:
+        """The baseline, then each regulariser by λ, then arms with none."""
+        return self != BASELINE, self.regularizer == "none", self.regularizer, self.weight, self.name
+
 
 BASELINE = Arm("baseline", "none", 0.0)
 _ARM_EXTRAS = ("overrides", "options", "grid")
@@ -119,6 +124,16 @@ class RunRecord:
     @property
     def finished(self) -> bool:
         return self.status == FINISHED
+
+    @property
+    def scored(self) -> bool:
+        """Finished, and not a final model, which has no test images."""
+        return self.finished and bool(self.n_test)
+
+    @property
+    def weight(self) -> float:
+        """The λ that it trained with."""
+        return float(self.choice.get("lambda", self.run.arm.weight))
 
 
 @dataclass(frozen=True)
@@ -198,7 +213,7 @@ class ResultsFolder:
 
     def records(self) -> list[RunRecord]:
         records = filter(None, map(self._load, self.path.glob("runs/*")))
-        return sorted(records, key=lambda record: (record.run.seed, record.run.arm.weight, record.run.arm.name))
+        return sorted(records, key=lambda record: (record.run.seed, record.run.arm.order))
 
     def _load(self, folder: Path) -> RunRecord | None:
         try:

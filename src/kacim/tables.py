@@ -118,12 +118,11 @@ def _xlsx_cells(path: Path) -> list[list[str]]:
     sheets = {}
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # some writers record a wrong size, and rows would be lost
-        cells = [[_cell_text(cell) for cell in row] for row in sheet.iter_rows()]
-        if sum(sum(map(bool, row)) > 1 for row in cells) > 1:
-            sheets[sheet.title] = cells
-    if len(sheets) > 1:
-        raise UserError(f"{path} has tables on the sheets {list(sheets)}. Save the one to use on its own.")
-    return next(iter(sheets.values()), [])
+        sheets[sheet.title] = [[_cell_text(cell) for cell in row] for row in sheet.iter_rows()]
+    tables = [title for title, cells in sheets.items() if sum(sum(map(bool, row)) > 1 for row in cells) > 1]
+    if len(tables) > 1:
+        raise UserError(f"{path} has tables on the sheets {tables}. Save the one to use on its own.")
+    return sheets[tables[0]] if tables else max(sheets.values(), key=len, default=[])  # perhaps a single column
 
 
 def _cell_text(cell: Any) -> str:

@@ -1,4 +1,4 @@
-"""One function a command. Each imports what it needs, so that only `train` loads torch."""
+"""One function a command. Each imports what it needs, so that `report` and `--help` load no torch."""
 
 import json
 from argparse import Namespace
@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 
 
 def _settings(args: Namespace) -> Settings:
-    return load_settings(args.config, **{item.name: getattr(args, item.name, None) for item in FIELDS.values()})
+    return load_settings(
+        getattr(args, "config", None), **{item.name: getattr(args, item.name, None) for item in FIELDS.values()}
+    )
 
 
 def train(args: Namespace) -> int:
@@ -26,7 +28,9 @@ def train(args: Namespace) -> int:
     results = run_study(settings, prepare_only=args.prepare)
     if args.prepare or not Hardware.choose(settings).leads:
         return 0
-    return 0 if _report(results) or not results.records() else 1  # a shard may have had nothing to do
+    _report(results)
+    records = results.records()  # none, if a shard had nothing to do
+    return int(bool(records) and not any(record.finished for record in records))
 
 
 def report(args: Namespace) -> int:
@@ -36,15 +40,27 @@ def report(args: Namespace) -> int:
     return 0
 
 
-def _report(results: "ResultsFolder") -> bool:
-    """Build and print the report, and return whether any run has finished."""
+def _report(results: "ResultsFolder") -> None:
     from kacim.report.build import build_report
     from kacim.report.terminal import print_summary
 
     summary = build_report(results)
     print_summary(summary)
     print(printable(f"Report: {results.path / 'report.html'}"))
-    return bool(summary.arms)
+
+
+def predict(args: Namespace) -> int:
+    settings, out = _settings(args), Path(args.file)
+    if out.suffix.lower() != ".csv":
+        raise UserError(f"--out must name a .csv file, not {out}.")
+    if out.resolve() in [Path(source).resolve() for source in args.images]:
+        raise UserError(f"--out {out} is also an input, and would be lost. Give another name.")
+    from kacim.data.unlabelled import named_images
+    from kacim.training.predict import predict
+
+    written, bad = predict(Path(args.model), named_images(args.images, settings), out, settings.accelerator)
+    say(f"Images written to {out}: {written}. Left out: {bad}. This is research software, not a medical device.")
+    return int(bad > 0)
 
 
 def data(args: Namespace) -> int:

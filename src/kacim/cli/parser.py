@@ -41,6 +41,12 @@ def build_parser() -> argparse.ArgumentParser:
     report = command("report", "rebuild the report of a results folder, finished or not")
     report.add_argument("folder", metavar="OUT", help="the results folder")
 
+    predict = command("predict", "classify images with a saved model; research software, not a medical device")
+    predict.add_argument("model", metavar="MODEL", help="a run's model.safetensors, or its folder")
+    predict.add_argument("images", nargs="+", metavar="IMAGES", help="files, folders, archives or tables")
+    predict.add_argument("--out", dest="file", required=True, metavar="FILE.csv", help="gets a row an image")
+    _add_settings(predict, ("data", "hardware"), only=("path_column", "image_root", "cache_dir", "accelerator"))
+
     fetch = command("fetch", "download a data set and check it")
     fetch.add_argument("name", choices=["ham10000"], type=str.lower)
     fetch.add_argument("--to", default="data", metavar="DIR", help="it goes into DIR/ham10000 (default: data)")
@@ -48,12 +54,12 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_settings(parser: argparse.ArgumentParser, sections: Collection[str]) -> None:
+def _add_settings(parser: argparse.ArgumentParser, sections: Collection[str], only: Collection[str] = FIELDS) -> None:
     groups = {section: parser.add_argument_group(section) for section in sections}
     for key, item in FIELDS.items():
         about = item.metadata["about"]
         default: Any = item.default
-        if item.metadata["section"] not in groups or item.metadata["parse"] is None:
+        if item.metadata["section"] not in groups or item.metadata["parse"] is None or key not in only:
             continue
         if default not in (None, ()):
             about += f" (default: {default[0] if item.metadata['many'] else default})"

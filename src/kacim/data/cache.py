@@ -30,7 +30,7 @@ def cores() -> int:
     return min(allowed, int(os.environ.get("SLURM_CPUS_PER_TASK") or allowed))
 
 
-def in_parallel(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
+def in_parallel(function: Callable[[Item], Result], items: Sequence[Item], title: str | None) -> Iterator[Result]:
     """`map` on every core. Threads do, since Pillow and hashlib release the interpreter's lock."""
     block = 32 * cores()  # bounds the memory of waiting results, and the wait after Ctrl-C
     with ThreadPoolExecutor(cores()) as pool, bar(title, len(items)) as advance:
@@ -40,7 +40,7 @@ def in_parallel(function: Callable[[Item], Result], items: Sequence[Item], title
                 advance()
 
 
-def decode_all(files: Sequence[Path], size: int) -> Iterator[np.ndarray | str]:
+def decode_all(files: Sequence[Path], size: int, title: str | None = "Decoding images") -> Iterator[np.ndarray | str]:
     """For each file, its pixels or why it has none."""
 
     def decode(file: Path) -> np.ndarray | str:
@@ -49,7 +49,7 @@ def decode_all(files: Sequence[Path], size: int) -> Iterator[np.ndarray | str]:
         except BadImage as reason:
             return str(reason)
 
-    return in_parallel(decode, files, "Decoding images")
+    return in_parallel(decode, files, title)
 
 
 class PixelCache:

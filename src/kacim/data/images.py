@@ -36,6 +36,8 @@ def read_image(path: Path, size: int) -> np.ndarray:
                 return np.asarray(rgb.resize((size, size), Image.Resampling.BILINEAR))
     except Image.DecompressionBombError:
         raise BadImage(_TOO_LARGE) from None
+    except FileNotFoundError:
+        raise BadImage("missing") from None
     except UnidentifiedImageError:
         raise BadImage(f"not a {FORMATS} image") from None
     except (OSError, ValueError, SyntaxError, EOFError) as error:

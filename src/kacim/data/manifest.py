@@ -37,24 +37,14 @@ _FLAGS = {
 def list_table(path: Path, settings: Settings) -> Listing:
     named = filter(None, (settings.path_column, settings.label_column, settings.group_column))
     table = read_table(path, (*named, *PATH_COLUMNS, *LABEL_COLUMNS, *GROUP_COLUMNS))
-    path_column = settings.path_column or next(filter(table.find, PATH_COLUMNS), None)
-    if path_column is None:
-        raise UserError(f"{path} has no column of images that is known by name. {_offer('--path-column', table)}")
+    path_column = _path_column(table, settings)
     references = table.column(path_column)
     group_columns = [settings.group_column] if settings.group_column else list(filter(table.find, GROUP_COLUMNS))
     groups = {column: table.column(column) for column in group_columns}
     labels = _labels(table, settings.label_column, {table.find(name) for name in (path_column, *groups)})
 
-    root = Path(settings.image_root).expanduser() if settings.image_root else path.parent
-    if not (root.is_dir() or (root.is_file() and is_archive(root.name))):
-        raise UserError(f"--image-root {root} is not a folder or an archive.")
     is_ham10000 = all(map(table.find, ham10000.COLUMNS)) and labels == table.column("dx")
-    found = _Finder(root, Path(settings.cache_dir)).find_all(references, is_ham10000)
-    if not any(found):
-        raise UserError(
-            f"None of the images in {path} (such as {references[0]!r}) is under {root}. "
-            "Name their folder or archive with --image-root."
-        )
+    root, found = _find(references, path, settings, is_ham10000)
 
     result = Listing(root, is_ham10000=is_ham10000)
     entries: dict[str, Entry] = {}
@@ -73,6 +63,36 @@ def list_table(path: Path, settings: Settings) -> Listing:
                 raise UserError(f"{where} lists {reference!r} again, with another label or group. Keep one row.")
     result.entries = list(entries.values())
     return result
+
+
+def images_in_table(path: Path, settings: Settings) -> list[tuple[str, Path]]:
+    """Each cell of the table's column of images, and its file or the place where that is missing."""
+    table = read_table(path, (settings.path_column or "path", *PATH_COLUMNS))
+    references = list(filter(None, table.column(_path_column(table, settings)))) or [""]
+    root, found = _find(references, path, settings, False)
+    return [(cell, image[1] if image else root / cell) for cell, image in zip(references, found, strict=True)]
+
+
+def _path_column(table: Table, settings: Settings) -> str:
+    column = settings.path_column or next(filter(table.find, PATH_COLUMNS), None)
+    if column is None:
+        raise UserError(f"{table.path} has no column of images that is known by name. {_offer('--path-column', table)}")
+    return column
+
+
+def _find(
+    references: list[str], table: Path, settings: Settings, is_ham10000: bool
+) -> tuple[Path, list[tuple[str, Path] | None]]:
+    root = Path(settings.image_root).expanduser() if settings.image_root else table.parent
+    if not (root.is_dir() or (root.is_file() and is_archive(root.name))):
+        raise UserError(f"--image-root {root} is not a folder or an archive.")
+    found = _Finder(root, Path(settings.cache_dir)).find_all(references, is_ham10000)
+    if not any(found):
+        raise UserError(
+            f"None of the images in {table} (such as {references[0]!r}) is under {root}. "
+            "Name their folder or archive with --image-root."
+        )
+    return root, found
 
 
 def _offer(flag: str, table: Table) -> str:

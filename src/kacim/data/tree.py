@@ -24,22 +24,24 @@ def is_archive(name: str) -> bool:
 
 def files_under(root: Path) -> Tree:
     """Every file that is not hidden, following links."""
-    return dict(sorted(_walk(root, "", frozenset())))
+    return dict(sorted(walk(root)))
 
 
-def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[tuple[str, Path]]:
+def walk(folder: Path, prefix: str = "", above: frozenset[Path] = frozenset()) -> Iterator[tuple[str, Path]]:
+    """`files_under`, one at a time."""
     real = folder.resolve()
     if real in above:  # a link to a folder above it
         return
     with os.scandir(folder) as entries:
-        for entry in entries:
-            if entry.name.startswith(".") or entry.name == "__MACOSX":
-                continue
-            name = prefix + unicodedata.normalize("NFC", entry.name)
-            if entry.is_dir():
-                yield from _walk(folder / entry.name, name + "/", above | {real})
-            else:
-                yield name, folder / entry.name
+        found = sorted((entry.name, entry.is_dir()) for entry in entries)
+    for entry, is_folder in found:
+        if entry.startswith(".") or entry == "__MACOSX":
+            continue
+        name = prefix + unicodedata.normalize("NFC", entry)
+        if is_folder:
+            yield from walk(folder / entry, name + "/", above | {real})
+        else:
+            yield name, folder / entry
 
 
 def files_inside(tree: Tree, archives: Iterable[str], cache_dir: Path) -> Tree:

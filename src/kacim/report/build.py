@@ -3,7 +3,7 @@
 import base64
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import jinja2
 import matplotlib
@@ -12,7 +12,9 @@ from matplotlib.figure import Figure
 from kacim import atomic
 from kacim.report import grids
 from kacim.report.confusion_figure import confusion_figure
-from kacim.report.curve_figures import differences_figure, roc_figure, training_figure
+from kacim.report.curve_figures import calibration_figure, roc_figure, training_figure
+from kacim.report.diagnostics import DIAGNOSTICS, diagnostics
+from kacim.report.gain_figures import differences_figure, lambda_figure, with_lambda
 from kacim.report.latex import latex_tables
 from kacim.report.summary import Summary, summarize
 from kacim.results import DEMO_NOTICE, FORMAT, METRICS, ResultsFolder, RunRecord
@@ -24,15 +26,16 @@ _FIGURE_STYLE = {
     "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "axes.titlesize": 11,
 }
-_FIGURES = ("confusion", "roc", "differences", "training")
+_FIGURES = ("confusion", "roc", "differences", "training", "calibration", "lambda")
 
 
 def build_report(results: ResultsFolder) -> Summary:
     """Write runs.csv, summary.json, tables.tex, figures/ and report.html."""
     while True:
         records = results.records()
-        summary = summarize(results, records)
-        atomic.write_text(results.path / "runs.csv", _runs_csv(results, records))
+        diagnosed = [_with_diagnostics(record, results) for record in records]
+        summary = summarize(results, diagnosed)
+        atomic.write_text(results.path / "runs.csv", _runs_csv(results, diagnosed))
         atomic.write_json(results.path / "summary.json", {"format": FORMAT, **asdict(summary)})
         atomic.write_text(results.path / "tables.tex", latex_tables(summary))
         atomic.write_text(results.path / "report.html", _page(summary, _save_figures(summary, results)))
@@ -41,11 +44,21 @@ def build_report(results: ResultsFolder) -> Summary:
             return summary
 
 
+def _with_diagnostics(record: RunRecord, results: ResultsFolder) -> RunRecord:
+    if not record.scored:
+        return record
+    added = diagnostics(results.predictions(record.run), results.study.data.positive is not None)
+    return replace(record, metrics=record.metrics | added)
+
+
 def _runs_csv(results: ResultsFolder, records: Sequence[RunRecord]) -> str:
-    metrics = METRICS if len(results.classes) == 2 else METRICS[:3]
+    metrics = [
+        name for name in (*METRICS, *DIAGNOSTICS) if len(results.classes) == 2 or not name.startswith(("sens", "spec"))
+    ]
     header = ["arm", "regularizer", "lambda", "seed", "status", "folder", "n_train", "n_test", *metrics]
     rows = (
-        [*r.run.as_json().values(), r.status, r.run.folder, r.n_train, r.n_test, *map(r.metrics.get, metrics)]
+        (r.run.arm.name, r.run.arm.regularizer, r.weight, r.run.seed, r.status, r.run.folder)
+        + (r.n_train, r.n_test, *map(r.metrics.get, metrics))
         for r in records
     )
     return csv_text(header, rows)
@@ -55,10 +68,13 @@ def _figures(summary: Summary, results: ResultsFolder) -> Iterator[tuple[str, Fi
     if summary.arms:
         yield "confusion", confusion_figure(summary)
         yield "training", training_figure(summary, results)
+        yield "calibration", calibration_figure(summary, results)
     if "auroc" in summary.metrics:
         yield "roc", roc_figure(summary, results)
     if any(comparison.auroc_by_seed for comparison in summary.comparisons):
         yield "differences", differences_figure(summary)
+    if len(with_lambda(summary)) > 1:
+        yield "lambda", lambda_figure(summary)
 
 
 def _save_figures(summary: Summary, results: ResultsFolder) -> dict[str, str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kacim.errors import listing
-from kacim.results import BASELINE, Run, RunRecord, Study
+from kacim.results import BASELINE, MODEL_FILE, Run, RunRecord, Study
 from kacim.statistics import pairs_needed
 
 FEW_STEPS = 100
@@ -22,6 +22,10 @@ def cautions(
         notes.append(f"--skip-bad left out images: {len(data.skipped)} ({listing(data.skipped, 5)}).")
     if study.settings["split"] == "image" and data.groups < data.images:
         notes.append("The split is by image, so a group's images fall on both sides and scores are too high.")
+    if study.settings.get("explore"):
+        notes.append("--explore is on: every score is of validation images, and the test side was not looked at.")
+    if study.settings["label_noise"]:
+        notes.append(f"--label-noise made {study.settings['label_noise']:.0%} of the training labels wrong.")
     if study.settings["weights"] == "none":
         notes.append("The encoder started from random weights, not pretrained ones.")
     if failed := [f"{record.run} ({record.status})" for record in records if not record.finished]:
@@ -35,6 +39,8 @@ def cautions(
     if beaten:
         notes.append(f"No more accurate than always guessing the majority class: {listing(beaten)}.")
     finished = [record for record in records if record.finished]
+    if final := [f"{record.run.folder}/{MODEL_FILE}" for record in finished if not record.scored]:
+        return [*notes, f"Final models train on every image, so they have no scores: {listing(final, 6)}."]
     return notes + (_about_runs(study, finished) if finished else ["No run has finished, so there is nothing to show."])
 
 
@@ -50,7 +56,7 @@ def _about_runs(study: Study, finished: Sequence[RunRecord]) -> list[str]:
         notes.append(f"There are too few runs: a verdict needs {pairs_needed(arms)} seeds, not {len(devices)}.")
     if mixed := [seed for seed, names in devices.items() if len(names) > 1]:
         notes.append(f"The arms of these seeds ran on different hardware: {listing(mixed)}.")
-    if (steps := min(record.steps for record in finished)) < FEW_STEPS:
+    if (steps := max(record.steps for record in finished)) < FEW_STEPS:
         notes.append(
             f"A run has too few steps ({steps}, under {FEW_STEPS}) for the network and the frequencies to settle. "
             "Raise --epochs or lower --batch-size."
@@ -65,7 +71,7 @@ def _about_runs(study: Study, finished: Sequence[RunRecord]) -> list[str]:
         )
     if untrained.any():
         notes.append(f"Classes missing from a training set: {listing(names[untrained])}.")
-    if study.settings["test_data"] and study.settings["train_fraction"] == 1:
+    if study.settings["test_data"] and study.settings["train_fraction"] == 1 and not study.settings.get("explore"):
         dropped = study.data.images - (finished[0].n_train or 0) - (finished[0].n_test or 0)
         if dropped:
             notes.append(f"Images kept out of training because they share a group with the test set: {dropped}.")

@@ -7,6 +7,10 @@ METRIC_TITLES = {
     "auroc": "AUROC",
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
+    "sensitivity_at_90": "Sensitivity at 90%",
+    "sensitivity_at_95": "Sensitivity at 95%",
+    "brier": "Brier score",
+    "calibration_error": "Calibration error",
 }
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kacim.errors import listing
 from kacim.report.formats import METRIC_TITLES, NONE, interval, p_value, percent, points
 from kacim.report.summary import Spread, Summary
 
@@ -16,24 +17,35 @@ class Grid:
     text_columns: int = 1  # the rest hold numbers
 
 
-def metrics_grid(summary: Summary) -> Grid:
-    def cells(spreads: dict[str, Spread]) -> list[str]:
-        found = (spreads.get(name) for name in summary.metrics)
-        return [percent(spread.mean, spread.deviation) if spread else NONE for spread in found]
+def _cells(spreads: dict[str, Spread], names: list[str]) -> list[str]:
+    return [percent(spreads[name].mean, spreads[name].deviation) if name in spreads else NONE for name in names]
 
-    rows = [[arm.arm.name, str(len(arm.seeds)), *cells(arm.metrics)] for arm in summary.arms]
+
+def metrics_grid(summary: Summary) -> Grid:
+    rows = [[arm.arm.name, str(len(arm.seeds)), *_cells(arm.metrics, summary.metrics)] for arm in summary.arms]
     means = {name: Spread(spread.mean, None) for name, spread in summary.majority.items()}
-    rows.append([f"always {summary.majority_class}", NONE, *cells(means)])
+    rows.append([f"always {summary.majority_class}", NONE, *_cells(means, summary.metrics)])
     caption = "Test scores in percent, mean ± deviation over runs. The last row always guesses the majority class."
     return Grid(caption, ["Arm", "Runs", *(METRIC_TITLES[name] for name in summary.metrics)], rows)
 
 
-def differences_grid(summary: Summary) -> Grid:
+def diagnostics_grid(summary: Summary) -> Grid:
+    rows = [[arm.arm.name, *_cells(arm.metrics, summary.diagnostics)] for arm in summary.arms]
+    caption = "Calibration, × 100: lower is better."
+    if "sensitivity_at_90" in summary.diagnostics:
+        caption = "Sensitivity at a fixed specificity, which no shift of threshold can flatter. " + caption
+    return Grid(caption, ["Arm", *(METRIC_TITLES[name] for name in summary.diagnostics)], rows)
+
+
+def differences_grid(summary: Summary, whole: bool = False) -> Grid:
+    """Unless `whole`, the main metrics for one or two arms, and AUROC alone for more."""
     fixed = bool(summary.settings["test_data"])
     several = len(summary.comparisons) > 1
+    shown = METRIC_TITLES if whole else summary.metrics if len(summary.comparisons) <= 2 else ["auroc"]
     rows = []
     for comparison in summary.comparisons:
-        for name, difference in sorted(comparison.metrics.items(), key=lambda item: item[0] != "auroc"):
+        for name in sorted(filter(comparison.metrics.__contains__, shown), key=lambda name: name != "auroc"):
+            difference = comparison.metrics[name]
             adjusted = [p_value(comparison.verdict.holm_wilcoxon_p if name == "auroc" else None)] * several
             bounds = interval(difference.plain_interval if fixed else difference.corrected_interval)
             numbers = [str(difference.pairs), points(difference.mean), p_value(difference.wilcoxon_p)]
@@ -42,6 +54,21 @@ def differences_grid(summary: Summary) -> Grid:
     header = ["Arm", "Metric", "Pairs", "Difference", "Wilcoxon p", *["Holm p"] * several, f"{kind} 95% interval"]
     caption = "Paired differences from the baseline, in points. Verdicts rest on AUROC alone."
     return Grid(caption, header, rows, text_columns=2)
+
+
+def arms_grid(summary: Summary) -> Grid:
+    rows = []
+    for shown in summary.arms:
+        arm = shown.arm
+        own = [f"{key} {value}" for key, value in (arm.overrides | arm.options).items()]
+        for key, values in arm.grid.items():
+            chosen = [choice[key] for choice in shown.choices]
+            own.append(f"{key} chosen: " + ", ".join(f"{value} × {chosen.count(value)}" for value in values))
+        seeds = shown.seeds
+        spanned = f"{seeds[0]} to {seeds[-1]}" if seeds[-1] - seeds[0] == len(seeds) - 1 > 0 else listing(seeds, 20)
+        weight = "tuned" if "lambda" in arm.grid else f"{arm.weight:g}"
+        rows.append([arm.name, arm.regularizer, weight, "; ".join(own) or NONE, spanned, f"{shown.seconds:.1f}"])
+    return Grid("The arms.", ["Arm", "Regulariser", "λ", "Own settings", "Seeds", "Seconds a run"], rows, 5)
 
 
 def confusion_grid(summary: Summary) -> Grid:
@@ -59,11 +86,18 @@ def main_grids(summary: Summary) -> list[Grid]:
     if not summary.arms:
         return []
     grids = [confusion_grid(summary)] if len(summary.data.classes) <= MOST_CLASSES_SPELT_OUT else []
-    return [*grids, metrics_grid(summary), *([differences_grid(summary)] if summary.comparisons else [])]
+    return [
+        *grids,
+        metrics_grid(summary),
+        diagnostics_grid(summary),
+        *([differences_grid(summary)] if summary.comparisons else []),
+    ]
 
 
 def split_kind(summary: Summary) -> str:
     if summary.settings["test_data"]:
         return "a fixed test set"
     share = float(str(summary.settings["test_fraction"]))
+    if not share:
+        return "no split: every image trains"
     return f"stratified random {100 * (1 - share):g}/{100 * share:g} splits by {summary.settings['split']}"

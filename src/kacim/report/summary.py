@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kacim.config import SHARED_IF_SET
 from kacim.report.cautions import cautions
+from kacim.report.diagnostics import DIAGNOSTICS
 from kacim.report.verdict import Verdict, verdicts
-from kacim.results import BASELINE, METRICS, Arm, DataDescription, ResultsFolder, Run, RunRecord
+from kacim.results import BASELINE, METRICS, Arm, DataDescription, ResultsFolder, Run, RunRecord, Study
 from kacim.statistics import PairedDifference, paired_difference
 
 Matrix = list[list[float | None]]
@@ -37,6 +39,8 @@ class ArmSummary:
     confusion: MatrixSpread  # row-normalised
     counts: Matrix  # mean images a run
     seconds: float
+    lambdas: list[float]  # a run each
+    choices: list[dict[str, object]]  # where the arm is tuned
 
 
 @dataclass(frozen=True)
@@ -69,13 +73,17 @@ class Summary:
     def metrics(self) -> list[str]:
         return [name for name in METRICS if any(name in arm.metrics for arm in self.arms)]
 
+    @property
+    def diagnostics(self) -> list[str]:
+        return [name for name in DIAGNOSTICS if any(name in arm.metrics for arm in self.arms)]
+
 
 def summarize(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
     study = results.study
-    finished = [record for record in records if record.finished]
+    finished = [record for record in records if record.scored]
     missing = sorted(results.planned() - {record.run for record in records}, key=lambda run: (run.seed, run.arm.name))
     by_arm: dict[Arm, list[RunRecord]] = defaultdict(list)
-    for record in sorted(finished, key=lambda record: (record.run.arm.weight, record.run.arm.name)):
+    for record in sorted(finished, key=lambda record: record.run.arm.order):
         by_arm[record.run.arm].append(record)
     pairs = {arm: _pairs(by_arm.get(BASELINE, []), runs) for arm, runs in by_arm.items() if arm != BASELINE}
     pairs = {arm: own for arm, own in pairs.items() if own}
@@ -91,16 +99,18 @@ def summarize(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
     beaten = [arm.arm.name for arm in arms if arm.metrics["accuracy"].mean <= majority["accuracy"].mean]
     return Summary(
         data=study.data,
-        settings=study.settings,
+        settings=study.settings | {key: unset for key, unset in SHARED_IF_SET.items() if key not in study.settings},
         arms=arms,
         majority_class=None if guess is None else results.classes[guess],
         majority=majority,
-        comparisons=_comparisons(pairs, None if study.settings["test_data"] else study.data.images),
+        comparisons=_comparisons(pairs, _images_split(study)),
         n_train=float(np.mean([record.n_train or 0 for record in first])) if first else None,
         n_test=float(np.mean([record.n_test or 0 for record in first])) if first else None,
         missing=[str(run) for run in missing],
         warnings=cautions(study, records, missing, unpaired, beaten),
-        environments=list({repr(record.environment): record.environment for record in finished}.values()),
+        environments=list(
+            {repr(record.environment): record.environment for record in records if record.finished}.values()
+        ),
     )
 
 
@@ -112,7 +122,7 @@ def _pairs(baseline: list[RunRecord], runs: list[RunRecord]) -> list[Pair]:
 
 def _spreads(rows: Sequence[dict[str, float | None]]) -> dict[str, Spread]:
     spreads = {}
-    for name in METRICS:
+    for name in (*METRICS, *DIAGNOSTICS):
         if values := [value for row in rows if (value := row.get(name)) is not None]:
             spreads[name] = Spread(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None)
     return spreads
@@ -136,6 +146,8 @@ def _arm_summary(arm: Arm, runs: list[RunRecord]) -> ArmSummary:
         confusion=_matrix_spread([_rates(record) for record in runs]),
         counts=np.mean([record.confusion for record in runs], axis=0).tolist(),
         seconds=float(np.median([record.seconds for record in runs])),
+        lambdas=[record.weight for record in runs],
+        choices=[record.choice for record in runs if record.choice],
     )
 
 
@@ -152,17 +164,23 @@ def _majority(runs: list[RunRecord], guess: int, has_positive: bool) -> dict[str
 
 
 def _by_seed(pairs: list[Pair], metric: str) -> dict[int, float]:
-    values = ((run.run.seed, base.metrics[metric], run.metrics[metric]) for base, run in pairs)
+    values = ((run.run.seed, base.metrics.get(metric), run.metrics.get(metric)) for base, run in pairs)
     return {seed: after - before for seed, before, after in values if before is not None and after is not None}
 
 
-def _comparisons(pairs: dict[Arm, list[Pair]], images: int | None) -> list[Comparison]:
-    """`images` is N of the corrected interval, or None with a fixed test set."""
+def _images_split(study: Study) -> float | None:
+    """N of the corrected interval: the images that each seed splits anew. None with a fixed test set."""
+    if study.settings["test_data"]:
+        return None
+    return study.data.images * (1 - study.settings["test_fraction"] if study.settings.get("explore") else 1)
+
+
+def _comparisons(pairs: dict[Arm, list[Pair]], images: float | None) -> list[Comparison]:
     differences = {}
     for arm, own in pairs.items():
         n_test = float(np.mean([base.n_test or 0 for base, _ in own]))
         ratio = None if images is None else n_test / (images - n_test)
-        by_metric = {name: list(_by_seed(own, name).values()) for name in METRICS}
+        by_metric = {name: list(_by_seed(own, name).values()) for name in (*METRICS, *DIAGNOSTICS)}
         differences[arm] = {name: paired_difference(values, ratio) for name, values in by_metric.items() if values}
     judged = verdicts({arm.name: metrics.get("auroc") for arm, metrics in differences.items()})
     return [

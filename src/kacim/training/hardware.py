@@ -16,6 +16,7 @@ from kacim.config import Settings
 from kacim.data.cache import cores
 from kacim.errors import UserError
 from kacim.training.cluster import launcher, local_rank_variables
+from kacim.training.devices import choose_accelerator, choose_precision
 
 _PACKAGES = ("torch", "pytorch-lightning", "timm", "torchmetrics", "albumentations", "numpy", "pillow")
 
@@ -34,13 +35,13 @@ class Hardware:
     @classmethod
     def choose(cls, settings: Settings) -> Self:
         devices, nodes = settings.devices, settings.num_nodes
-        accelerator = _accelerator(settings.accelerator, devices)
+        accelerator = choose_accelerator(settings.accelerator, devices)
         if nodes > 1 and settings.strategy == "parallel":
             raise UserError("Independent runs need no --num-nodes. Give each node a --shard I/N and the same --out.")
         ddp = nodes > 1 or (devices > 1 and settings.strategy == "ddp")
         cluster = launcher(devices, nodes) if ddp else None
         threads = settings.threads or max(1, min(cores(), torch.get_num_threads()) // (1 if cluster else devices))
-        precision, index = _precision(settings.precision, accelerator), cluster.local_rank() if cluster else 0
+        precision, index = choose_precision(settings.precision, accelerator), cluster.local_rank() if cluster else 0
         return cls(accelerator, precision, threads, devices, nodes, ddp, cluster, index)
 
     def for_worker(self, index: int, port: int | None) -> Self:
@@ -85,26 +86,3 @@ class Hardware:
             "ranks": self.ranks,
             "versions": versions | {name: version(name) for name in _PACKAGES},
         }
-
-
-def _accelerator(wanted: str, devices: int) -> str:
-    present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": devices}
-    if not torch.cuda.is_available():
-        present["cuda"] = 0
-    accelerator = next(filter(present.get, present)) if wanted == "auto" else wanted
-    if (found := present[accelerator]) < devices:
-        instead = f"--devices {found}" if found else "--accelerator cpu"
-        raise UserError(
-            f"torch finds {found} {accelerator} GPUs here, and the command needs {devices}. "
-            f"Give {instead}, or under SLURM ask for them with --gres=gpu:{devices}."
-        )
-    return accelerator
-
-
-def _precision(wanted: str, accelerator: str) -> str:
-    if wanted == "16-mixed" and accelerator == "cpu":
-        raise UserError("--precision 16-mixed needs a GPU. On a CPU, give 32-true or bf16-mixed.")
-    if wanted != "auto":
-        return wanted
-    # Where bf16 is emulated, as on older GPUs and most CPUs, it is slower than float32.
-    return "bf16-mixed" if accelerator == "cuda" and torch.cuda.get_device_capability(0)[0] >= 8 else "32-true"
