@@ -7,13 +7,21 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kacim.extraction.extractor import KacIMExtractor
+    from kacim.measures.dependence import Dependence, dependence
     from kacim.regularizers.callback import KacIMCallback
     from kacim.regularizers.loss import KacIMLoss
 
 __version__ = "0.1.0"
-__all__ = ["KacIMCallback", "KacIMLoss"]
+__all__ = ["Dependence", "KacIMCallback", "KacIMExtractor", "KacIMLoss", "dependence"]
 
-_HOMES = {"KacIMCallback": "kacim.regularizers.callback", "KacIMLoss": "kacim.regularizers.loss"}
+_HOMES = {
+    "Dependence": "kacim.measures.dependence",
+    "KacIMCallback": "kacim.regularizers.callback",
+    "KacIMExtractor": "kacim.extraction.extractor",
+    "KacIMLoss": "kacim.regularizers.loss",
+    "dependence": "kacim.measures.dependence",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,9 +6,9 @@ import re
 import unicodedata
 import zipfile
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -55,24 +55,30 @@ def column_key(name: str) -> str:
 
 def read_table(path: Path, expected: Collection[str] = ()) -> Table:
     """Read the table in `path`. Column names in `expected` help to tell the header from a title above it."""
+    return next(table_blocks(path, expected, None))
+
+
+def table_blocks(path: Path, expected: Collection[str], size: int | None) -> Iterator[Table]:
+    """The table in blocks of `size` rows, so that a long one need not fit in memory as text."""
     cells = _xlsx_cells(path) if path.suffix.lower() == ".xlsx" else _text_cells(path)
     trimmed = ([unicodedata.normalize("NFC", cell).strip() for cell in row] for row in cells)
-    filled = [(number, row) for number, row in enumerate(trimmed, 1) if any(row)]
-    if not filled:
+    filled = ((number, row) for number, row in enumerate(trimmed, 1) if any(row))
+    if not (top := list(islice(filled, _ROWS_SAMPLED))):
         raise UserError(f"{path} is empty. It needs a header row and a row for each item.")
-    start = _header_position([row for _, row in filled[:_ROWS_SAMPLED]], expected)
-    header, body = filled[start][1], filled[start + 1 :]
-    if not body:
+    start = _header_position([row for _, row in top], expected)
+    header, rest = top[start][1], chain(top[start + 1 :], filled)
+    if not (body := list(islice(rest, size))):
         raise UserError(f"{path} has a header but no rows below it.")
     width = len(header)
-    for number, row in body:
-        if any(row[width:]):
-            raise UserError(
-                f"{path}, row {number} has more cells than the header's {width}. "
-                "Put quotes around text that holds the separator."
-            )
-    rows = [(row + [""] * width)[:width] for _, row in body]
-    return Table(path, header, rows, [number for number, _ in body])
+    while body:
+        for number, row in body:
+            if any(row[width:]):
+                raise UserError(
+                    f"{path}, row {number} has more cells than the header's {width}. "
+                    "Put quotes around text that holds the separator."
+                )
+        yield Table(path, header, [(row + [""] * width)[:width] for _, row in body], [number for number, _ in body])
+        body = list(islice(rest, size))
 
 
 def _header_position(rows: list[list[str]], expected: Collection[str]) -> int:
@@ -88,14 +94,10 @@ def _header_position(rows: list[list[str]], expected: Collection[str]) -> int:
     return next((i for i in range(first_full + 1) if named[i] and widths[i] > 1), first_full)
 
 
-def _text_cells(path: Path) -> list[list[str]]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text. Save it as CSV UTF-8 or as xlsx.") from None
-
-    def rows(separator: str) -> Iterable[list[str]]:
-        return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+def _text_cells(path: Path) -> Iterator[list[str]]:
+    def rows(separator: str) -> Iterator[list[str]]:
+        with path.open(encoding="utf-8-sig") as file:
+            yield from csv.reader(file, delimiter=separator, skipinitialspace=True)
 
     def regularity(separator: str) -> int:
         """How many rows share one width. The header counts, so decimal commas lose to semicolons."""
@@ -103,7 +105,9 @@ def _text_cells(path: Path) -> list[list[str]]:
         return max(widths.values(), default=0)
 
     try:
-        return list(rows(max(_SEPARATORS, key=regularity)))
+        yield from rows(max(_SEPARATORS, key=regularity))
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as CSV UTF-8 or as xlsx.") from None
     except csv.Error as error:
         raise UserError(f"{path} can't be read as a table ({error}). Look for an unclosed quote.") from None
 

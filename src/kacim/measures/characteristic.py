@@ -26,29 +26,58 @@ def standardize(columns: Tensor, weights: Tensor, across_ranks: bool = False) ->
 
 
 def gap(u: Tensor, v: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
-    """|Δ| for projections u and v and weights, all of shape (n,)."""
+    """|Δ| for projections u and v, (…, n), and weights (n,)."""
     real, imaginary = _delta(total(_waves(u, v) @ weights, across_ranks))
     return _modulus(real, imaginary)
 
 
 def gap_slopes(u: Tensor, v: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
-    """The derivatives of `gap` by u and by v, as (2, n).
+    """The derivatives of `gap` by u and by v, as (2, …, n).
 
     In closed form, because a backward pass inside a forward pass can't be compiled.
     """
     waves = _waves(u, v)
-    means = total(waves @ weights, across_ranks)
+    means = total(waves @ weights, across_ranks)[..., None]
     real, imaginary = _delta(means)
     cos, sin = waves[:3], waves[3:]
     # ∂Δ/∂uⱼ = i·wⱼ·(exp(i(uⱼ + vⱼ)) − exp(iuⱼ)·mean exp(iv)), and likewise with u and v swapped.
-    other_cos, other_sin = means[1:3, None].flip(0), means[4:6, None].flip(0)
+    other_cos, other_sin = means[1:3].flip(0), means[4:6].flip(0)
     inner_real = cos[0] - (cos[1:] * other_cos - sin[1:] * other_sin)
     inner_imaginary = sin[0] - (cos[1:] * other_sin + sin[1:] * other_cos)
     return (imaginary * inner_real - real * inner_imaginary) * (weights / _modulus(real, imaginary))
 
 
+def gap_and_phase(u: Tensor, v: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Δ in polar form."""
+    real, imaginary = _delta(_waves(u, v) @ weights)
+    return _modulus(real, imaginary), torch.atan2(imaginary, real)
+
+
+def label_gap(u: Tensor, shares: Tensor, across_ranks: bool = False) -> Tensor:
+    """The largest |Δ| over β where y is one-hot: Σ p_c · |φ_c − φ|, with φ_c the mean of exp(iu) in class c.
+
+    u is (k, n), and `shares` (n, classes) are the one-hot rows times their weights. Returns (k,).
+    """
+    return _modulus(*_class_gaps(torch.stack([u.cos(), u.sin()]), shares, across_ranks)[0]).sum(1)
+
+
+def label_gap_slopes(u: Tensor, shares: Tensor, across_ranks: bool = False) -> Tensor:
+    """The derivatives of `label_gap` by u, as (k, n)."""
+    waves = torch.stack([u.cos(), u.sin()])
+    gaps, sizes = _class_gaps(waves, shares, across_ranks)
+    units = gaps / _modulus(*gaps)
+    pulls = (units - (units @ sizes)[..., None]) @ shares.T
+    return waves[0] * pulls[1] - waves[1] * pulls[0]
+
+
+def _class_gaps(waves: Tensor, shares: Tensor, across_ranks: bool) -> tuple[Tensor, Tensor]:
+    """p_c · (φ_c − φ) as (2, k, classes), and p_c."""
+    sums, sizes = total(waves @ shares, across_ranks), total(shares.sum(0), across_ranks)
+    return sums - sums.sum(2, keepdim=True) * sizes, sizes
+
+
 def _waves(u: Tensor, v: Tensor) -> Tensor:
-    """(6, n): the cosines of u + v, u and v, then their sines."""
+    """(6, …, n): the cosines of u + v, u and v, then their sines."""
     angles = torch.stack([u + v, u, v])
     return torch.cat([angles.cos(), angles.sin()])
 

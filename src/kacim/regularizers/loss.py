@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from kacim.measures.characteristic import gap, gap_slopes, standardize
 from kacim.measures.ranks import several_ranks, total
-from kacim.regularizers.adamw import adamw_ascent
+from kacim.measures.adamw import adamw_ascent
 from kacim.regularizers.rows import Layout, Rows, channels_first, image_rows, is_mask, pixel_rows, require
 
 

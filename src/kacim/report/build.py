@@ -57,8 +57,8 @@ def _runs_csv(results: ResultsFolder, records: Sequence[RunRecord]) -> str:
     ]
     header = ["arm", "regularizer", "lambda", "seed", "status", "folder", "n_train", "n_test", *metrics]
     rows = (
-        (r.run.arm.name, r.run.arm.regularizer, r.weight, r.run.seed, r.status, r.run.folder)
-        + (r.n_train, r.n_test, *map(r.metrics.get, metrics))
+        [r.run.arm.name, r.run.arm.regularizer, r.weight, r.run.seed, r.status, r.run.folder, r.n_train, r.n_test]
+        + [r.metrics.get(name) for name in metrics]
         for r in records
     )
     return csv_text(header, rows)

@@ -1,0 +1,110 @@
+"""Arrays and frames → standardised columns, with labels as one-hot columns and errors that name row and column."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from kacim.errors import UserError
+
+MAX_CLASSES = 1000
+_ROWS_A_CLASS = 4
+_FEW_CLASSES = 20
+
+
+@dataclass(frozen=True)
+class Columns:
+    values: np.ndarray  # (rows, names), with mean 0 and variance 1; a constant column is 0
+    names: list[str]  # a class's column is called column=class
+    classes: np.ndarray | None  # (rows,) indices, if the input was one column of labels
+
+    @property
+    def varying(self) -> np.ndarray:
+        return self.values.any(axis=0)
+
+
+def standardized_columns(data: Any, side: str, labels: bool | None = None, dtype: type = np.float32) -> Columns:
+    """`data` is (rows,) or (rows, columns), and `side` is its name in errors.
+
+    With `labels` None, text, booleans and categoricals are labels, as is a lone column of class indices.
+    """
+    frame = as_frame(data, side)
+    parts, names, classes = [], [], None
+    for name, column in frame.items():
+        where = f"{side}, column {name!r}"
+        _refuse(column, column.isna(), f"{where} has no value", "Drop or fill such rows.")
+        if column.dtype.kind == "O" and not labels and (labels is False or column.dtype != "category"):
+            column = _numbers_if_most(column, where, required=labels is False)
+        if _holds_labels(column, frame.shape[1] == 1) if labels is None else labels:
+            classes, found = pd.factorize(column)  # in order of appearance, so that the classes' names change nothing
+            if len(found) > MAX_CLASSES or len(found) == len(column) > 2:
+                raise UserError(
+                    f"{where} has {len(found)} different labels in {len(column)} rows, such as {found[0]!r}. "
+                    f"Labels must repeat, and the limit is {MAX_CLASSES}. Leave out ids, and give numbers as numbers."
+                )
+            parts += [_standardized(classes == index).astype(dtype) for index in range(len(found))]
+            names += [f"{name}={label}" for label in found]
+        else:
+            parts.append(_standardized(_floats(column, where)).astype(dtype))
+            names.append(str(name))
+    return Columns(np.stack(parts, axis=1), names, classes if frame.shape[1] == 1 else None)
+
+
+def as_frame(data: Any, side: str) -> pd.DataFrame:
+    if hasattr(data, "detach"):  # a tensor; NumPy has no bfloat16
+        data = data.detach().cpu()
+        data = (data.float() if data.is_floating_point() and data.element_size() < 4 else data).numpy()
+    if not isinstance(data, pd.DataFrame | pd.Series | pd.Categorical | np.ndarray):
+        data = np.array(data, dtype=object)  # or one text would turn every number into text
+    if data.ndim not in (1, 2) or 0 in data.shape:
+        raise UserError(f"{side} must have the shape (rows,) or (rows, columns), not {data.shape}.")
+    return pd.DataFrame(data, copy=False)
+
+
+def _refuse(column: pd.Series, bad: Any, problem: str, remedy: str) -> None:
+    if bad.any():
+        position = int(np.argmax(bad))
+        raise UserError(f"{problem} in row {column.index[position]} ({column.iloc[position]}). {remedy}")
+
+
+def _numbers_if_most(column: pd.Series, where: str, required: bool) -> pd.Series:
+    """Text or Python objects as numbers, if that is `required` or is what most of them are."""
+    if column.dtype == object and all(type(value) is int and abs(value) > 2**53 for value in column):
+        return (column - column.min()).astype(float)  # they may not fit in 64 bits
+    numbers = pd.to_numeric(column.astype(object), errors="coerce")
+    if required or numbers.notna().mean() >= 0.5:
+        _refuse(column, numbers.isna(), f"{where} holds numbers, but has text", "Mend it, or declare it labels.")
+        return numbers
+    return column
+
+
+def _holds_labels(column: pd.Series, alone: bool) -> bool:
+    if column.dtype.kind not in "iu":
+        return column.dtype.kind not in "fcmM"
+    if not alone or column.min() < -1 or column.max() > MAX_CLASSES:
+        return False
+    count = column.nunique()
+    gapless = column.min() <= 1 and int(column.max()) - int(column.min()) + 1 == count
+    return (gapless or count <= _FEW_CLASSES) and len(column) >= _ROWS_A_CLASS * count
+
+
+def _floats(column: pd.Series, where: str) -> np.ndarray:
+    if column.dtype.kind == "c":
+        raise UserError(f"{where} is complex. Give its real and imaginary parts as two columns.")
+    if column.dtype.kind in "mM":
+        column = column.astype("int64")
+    values = column.to_numpy()
+    if values.dtype.kind in "iu":  # the offset goes first, in exact arithmetic: a float would lose the last digits
+        values = values.astype(np.uint64) - values.min().astype(np.uint64)
+    values = values.astype(np.float64)
+    _refuse(column, ~np.isfinite(values), f"{where} is not finite", "Drop or mend such rows.")
+    return values
+
+
+def _standardized(values: np.ndarray) -> np.ndarray:
+    values = values / 2 - values[0] / 2  # halves can't overflow
+    if not values.any():
+        return values
+    values = values / np.abs(values).max()
+    return (values - values.mean()) / values.std()

@@ -1,0 +1,162 @@
+"""`kacim.dependence`: from users' data to an estimator, and back to named columns."""
+
+import inspect
+import math
+import numbers
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kacim.columns import Columns, standardized_columns
+from kacim.errors import UserError, listing, suggestion
+from kacim.measures import estimators, peers
+from kacim.measures.estimators import Estimate
+from kacim.measures.held_out import held_out
+
+MIN_ROWS = 8
+MAX_COLUMNS = 10_000
+MAX_COUNT = 10**6  # of steps or permutations
+KACIM_METHODS: dict[str, Callable[..., Estimate]] = {
+    "held-out": held_out,
+    "algorithm1": estimators.algorithm1,
+    "direct": estimators.direct,
+    "smoothed": estimators.smoothed,
+}
+METHODS = KACIM_METHODS | {"hsic": peers.hsic, "dcor": peers.dcor, "mi": peers.mutual_information}
+
+
+@dataclass(frozen=True)
+class Dependence:
+    value: float
+    pvalue: float | None  # None where no test was made
+    n: int
+    method: str
+    # Column → frequency, per standard deviation. The large ones show where the dependence lies. Empty for peers.
+    alpha: dict[str, float] = field(default_factory=dict, repr=False)
+    beta: dict[str, float] = field(default_factory=dict, repr=False)
+    trace: list[float] = field(default_factory=list, repr=False)  # the objective at each step, on the fitted rows
+
+
+def dependence(
+    x: Any,
+    y: Any = None,
+    *,
+    method: str = "held-out",
+    seed: int = 0,
+    x_labels: bool | None = None,
+    y_labels: bool | None = None,
+    device: str | torch.device | None = None,
+    **options: Any,
+) -> Dependence:
+    """How much x and y depend on each other. Rows are paired by position, and every column is standardised.
+
+    Args:
+        x: An array, tensor, frame or list of shape (n,) or (n, d). With no y: an iterable of (x, y) batches of
+            numbers, for `method="algorithm1"`.
+        y: Likewise, with n rows.
+        method: "held-out", "algorithm1", "direct" or "smoothed" for KacIM; or "hsic", "dcor" or "mi".
+        seed: Fixes the result. The global generators are left alone.
+        x_labels: Whether x holds labels. By default text, booleans, categoricals and class indices do.
+        y_labels: Likewise.
+        device: Where to compute. Default: where the tensors are, else the CPU.
+        **options: The method's own, such as `permutations` or `steps`. docs/measure.md lists them.
+
+    Example:
+        >>> angle = np.random.default_rng(0).uniform(0, 2 * np.pi, 400)
+        >>> result = dependence(np.cos(angle), np.sin(angle))  # uncorrelated, but on a circle
+        >>> result.value > 0.2, result.pvalue < 0.01
+        (True, True)
+    """
+    if method not in METHODS:
+        raise UserError(f"There is no method {method!r}. {suggestion(method, METHODS)}")
+    if y is None and method != "algorithm1":
+        raise UserError("y is missing. Only method='algorithm1' takes a stream of (x, y) batches in place of both.")
+    estimator = estimators.algorithm1_on_stream if y is None else METHODS[method]
+    _check_options(estimator, method, options)
+    generator = torch.Generator().manual_seed(int(seed))
+    device = _device(device, x, y)
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        if y is None:
+            return _on_stream(x, generator, device, options)
+        sides = _paired(x, y, x_labels, y_labels, np.float32 if method in KACIM_METHODS else np.float64)
+        n, varying = len(sides[0].values), [side.varying for side in sides]
+        frequencies = np.zeros(sum(len(side.names) for side in sides))
+        if all(map(np.any, varying)):
+            order = torch.randperm(n, generator=generator).numpy()
+            tensors = [_tensor(side, order, method, device) for side in sides]
+            found = estimator(*tensors, generator, **options)
+        else:
+            found = Estimate(0.0, torch.empty(0), torch.empty(0), 1.0)
+    if len(found.frequencies):
+        frequencies[np.concatenate(varying)] = found.frequencies.cpu().numpy()
+    return _result(found, n, method, sides, frequencies)
+
+
+def _check_options(estimator: Callable[..., Estimate], method: str, options: dict[str, Any]) -> None:
+    known = inspect.getfullargspec(estimator).kwonlydefaults or {}
+    for name, value in options.items():
+        if name not in known:
+            raise UserError(f"The method {method} has no option {name!r}. It takes {listing(known)}.")
+        if type(known[name]) is int:
+            least = {"permutations": 0, "batch_size": MIN_ROWS}.get(name, 1)
+            if not (isinstance(value, numbers.Integral) and least <= int(value) <= MAX_COUNT):
+                raise UserError(f"{name} must be a whole number from {least} to {MAX_COUNT:,}, not {value!r}.")
+        elif type(known[name]) is float and not (isinstance(value, numbers.Real) and 0 < float(value) < math.inf):
+            raise UserError(f"{name} must be a number above 0, not {value!r}.")
+
+
+def _device(wanted: str | torch.device | None, *inputs: Any) -> torch.device:
+    held = [data.device for data in inputs if isinstance(data, Tensor) and data.device.type != "cpu"]
+    try:
+        return torch.empty(0, device=wanted or next(iter(held), "cpu")).device
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"The device {wanted} can't be used: {str(error).splitlines()[0]}") from None
+
+
+def _paired(x: Any, y: Any, x_labels: bool | None, y_labels: bool | None, dtype: type) -> tuple[Columns, Columns]:
+    sides = standardized_columns(x, "x", x_labels, dtype), standardized_columns(y, "y", y_labels, dtype)
+    rows, other = (len(side.values) for side in sides)
+    if rows != other:
+        raise UserError(f"x has {rows} rows and y has {other}. Each row of x needs its row of y.")
+    if rows < MIN_ROWS:
+        raise UserError(f"{rows} rows are too few. At least {MIN_ROWS} are needed.")
+    if (width := max(len(side.names) for side in sides)) > MAX_COLUMNS:
+        raise UserError(f"{width:,} columns are past the limit of {MAX_COLUMNS:,} a side. Reduce them first.")
+    return sides
+
+
+def _tensor(side: Columns, order: np.ndarray, method: str, device: torch.device) -> Tensor:
+    values = side.values[np.ix_(order, side.varying)]
+    if side.classes is not None and method not in KACIM_METHODS:
+        values = (values > 0).astype(values.dtype)  # all classes equally far apart
+    return torch.from_numpy(values).to(device)
+
+
+def _on_stream(batches: Iterable[Any], generator: torch.Generator, device: torch.device, options: Any) -> Dependence:
+    rows, last = 0, []
+
+    def tensors() -> Iterator[tuple[Tensor, Tensor]]:
+        nonlocal rows
+        for batch in batches:
+            if not (isinstance(batch, list | tuple) and len(batch) == 2):
+                raise UserError(f"With no y, x must yield (x, y) batches, not a {type(batch).__name__}.")
+            if rows and len(batch[0]) < MIN_ROWS:  # what a loader had left over
+                continue
+            last[:] = _paired(batch[0], batch[1], False, False, np.float32)
+            rows += len(last[0].values)
+            yield torch.from_numpy(last[0].values).to(device), torch.from_numpy(last[1].values).to(device)
+
+    found = estimators.algorithm1_on_stream(tensors(), generator, **options)
+    return _result(found, rows, "algorithm1", (last[0], last[1]), found.frequencies.cpu().numpy())
+
+
+def _result(found: Estimate, n: int, method: str, sides: tuple[Columns, Columns], frequencies: Any) -> Dependence:
+    if method not in KACIM_METHODS:
+        return Dependence(found.value, found.pvalue, n, method)
+    parts = np.split(frequencies, [len(sides[0].names)])
+    alpha, beta = (dict(zip(side.names, part.tolist(), strict=True)) for side, part in zip(sides, parts, strict=True))
+    return Dependence(found.value, found.pvalue, n, method, alpha, beta, found.trace.tolist())

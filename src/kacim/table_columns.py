@@ -1,0 +1,133 @@
+"""Chosen columns of a table as a frame of numbers and labels, however the numbers are spelt."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from kacim.errors import UserError, suggestion
+from kacim.tables import Table, table_blocks, text_key
+
+_BLOCK = 10_000
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
+# Columns are standardised, so a unit changes nothing.
+_NOISE = str.maketrans("−", "-", " \u00a0\u202f\u2009'’%$€£")
+_NUMBER = {
+    mark: re.compile(rf"[-+]?(([1-9]\d{{0,2}}(\{group}\d{{3}})+|\d+)(\{mark}\d*)?|\{mark}\d+)([eE][-+]?\d+)?")
+    for mark, group in (".,", ",.")
+}
+
+
+class TableColumns:
+    def __init__(self, path: Path, expected: Collection[str], decimal: str | None = None) -> None:
+        """`expected` names help to find the header. `decimal` is "." or ",", or None to go by the numbers."""
+        if not path.is_file():
+            raise UserError(f"{path} is not a file. Give a table: CSV, TSV or xlsx.")
+        self.path = path
+        self._expected = [part for name in expected for part in name.split(",")]
+        self._top = next(table_blocks(path, self._expected, 200))
+        self._given = decimal
+        self._mark = _decimal_mark(cell for row in self._top.rows for cell in row)
+
+    def select(self, wanted: Iterable[str]) -> list[str]:
+        """The columns that names and patterns such as `V*` stand for. One entry may list several, with commas."""
+        found: list[str] = []
+        for name in wanted:
+            matches = [column for column in self._top.header if column and fnmatchcase(*map(text_key, (column, name)))]
+            if name and (exact := self._top.find(name)):
+                found.append(exact)
+            elif matches:
+                found += matches
+            elif "," in name:
+                found += self.select(filter(None, map(str.strip, name.split(","))))
+            else:
+                raise UserError(f"{self.path} has no column {name!r}. {suggestion(name, self._top.header)}")
+        return list(dict.fromkeys(found))
+
+    @property
+    def last(self) -> str:
+        return next(filter(None, reversed(self._top.header)))
+
+    def read(self, names: Sequence[str], labels: Collection[str] = ()) -> pd.DataFrame:
+        """The index is the row number that a spreadsheet shows. Columns of text, and `labels`, are categoricals."""
+        texts = {name for name in names if name in labels or _is_text(self._top.column(name))}
+        parts, rows = defaultdict(list), []
+        for block in table_blocks(self.path, self._expected, _BLOCK):
+            rows.append(block.row_numbers)
+            for name in names:
+                parts[name].append(self._labels(block, name) if name in texts else self._numbers(block, name))
+        joined = {name: np.concatenate(parts.pop(name)) for name in names}
+        columns = {name: pd.Categorical(values) if name in texts else values for name, values in joined.items()}
+        return pd.DataFrame(columns, index=np.concatenate(rows), copy=False)
+
+    def _labels(self, block: Table, name: str) -> np.ndarray:
+        cells = block.column(name)
+        spellings = {cell: re.sub(r"^(-?\d+)[.,]0+$", r"\1", text_key(cell)) for cell in set(cells)}
+        for cell in _MISSING & set(spellings.values()):
+            raise self._error(block, name, [spellings[each] for each in cells].index(cell), "a missing value")
+        return np.array([spellings[cell] for cell in cells], dtype=object)
+
+    def _numbers(self, block: Table, name: str) -> np.ndarray:
+        cells = block.column(name)
+        if (self._given or self._mark) != "," and (plain := _parsed(cells)) is not None:
+            return plain
+        if all(re.match(r"\d{4}-\d\d-\d\d", cell) for cell in cells):
+            times = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
+            if not times.hasnans:
+                return np.asarray(times.as_unit("us").asi8)
+        cleaned = [cell.translate(_NOISE) for cell in cells]
+        mark = self._given or _decimal_mark(cleaned) or self._mark
+        for position, cell in enumerate(cleaned):
+            if text_key(cell) in _MISSING:
+                raise self._error(block, name, position, "a missing value")
+            if not _NUMBER[mark or "."].fullmatch(cell):
+                remedy = "Mend it, write dates as 2024-12-31, or name the column in --labels."
+                raise self._error(block, name, position, "text among numbers", remedy)
+            if mark is None and "," in cell:
+                remedy = "Give --decimal , for a decimal comma, or --decimal . for thousands."
+                raise self._error(block, name, position, "an ambiguous comma", remedy)
+        plain_cells = [
+            cell.replace(".", "").replace(",", ".") if mark == "," else cell.replace(",", "") for cell in cleaned
+        ]
+        numbers = _parsed(plain_cells)
+        return np.array(plain_cells, dtype=float) if numbers is None else numbers
+
+    def _error(
+        self, block: Table, name: str, position: int, problem: str, remedy: str = "Delete the row or fill it in."
+    ) -> UserError:
+        cell = block.column(name)[position]
+        return UserError(
+            f"{self.path}, row {block.row_numbers[position]}, column {name!r} has {problem}: {cell!r}. {remedy}"
+        )
+
+
+def _parsed(cells: list[str]) -> np.ndarray | None:
+    """Integers where all are whole, so that none loses a digit. None unless all are finite numbers."""
+    try:
+        floats = np.array(cells, dtype=float)
+    except ValueError:
+        return None
+    if not np.isfinite(floats).all():
+        return None
+    if (floats != floats.round()).any():
+        return floats
+    if np.abs(floats).max() < 2**53:
+        return floats.astype(np.int64)
+    return np.array([int(cell) for cell in cells]) if all(cell.lstrip("+-").isdigit() for cell in cells) else floats
+
+
+def _is_text(cells: list[str]) -> bool:
+    """Dates and times do not count as text: as labels they would give a wrong answer without a word."""
+    filled = [cell.translate(_NOISE) for cell in cells if text_key(cell) not in _MISSING]
+    return 2 * sum(bool(re.fullmatch(r"[-+(.,]?\d[-+\d.,:/)eETZ]*", cell)) for cell in filled) < len(filled)
+
+
+def _decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark with which more cells are numbers. None if both read the same cells, as with 1,234."""
+    distinct = set(cells)
+    dots, commas = (sum(bool(_NUMBER[mark].fullmatch(cell)) for cell in distinct) for mark in ".,")
+    return None if dots == commas else "." if dots > commas else ","
