@@ -11,7 +11,7 @@ def adamw_ascent(
 ) -> Tensor:
     """One step of `torch.optim.AdamW(maximize=True)`; `step` counts from 1.
 
-    For values and gradient (d,) and moments (2, d), returns (3, d): the new values, then the new moments.
+    For values and gradient (…) and moments (2, …), returns (3, …): the new values, then the new moments.
     """
     first = torch.lerp(moments[0], gradient, 1 - _BETA1)
     second = torch.lerp(moments[1], gradient * gradient, 1 - _BETA2)

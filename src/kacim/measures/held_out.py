@@ -33,7 +33,9 @@ def held_out(
     values, chosen, traces, pvalues = [], [], [], []
     for fitted, (x_held, y_held) in zip(halves, reversed(halves), strict=True):
         frequencies, phases, trace = _fit(*fitted, generator, steps, lr, batch_size)
-        values.append(float((delta_over_blocks(frequencies[:1], x_held, y_held) * torch.exp(-1j * phases[0].cpu())).real))
+        values.append(
+            float((delta_over_blocks(frequencies[:1], x_held, y_held) * torch.exp(-1j * phases[0].cpu())).real)
+        )
         chosen.append(frequencies[0])
         traces.append(trace)
         if permutations:

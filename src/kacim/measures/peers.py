@@ -14,14 +14,18 @@ def hsic(
     x: Tensor, y: Tensor, generator: torch.Generator, *, bias_corrected: bool = False, permutations: int = 0
 ) -> Estimate:
     value = pairwise.hsic(x, y, bias_corrected=bias_corrected)
-    return _estimate(value, x, y, lambda side: pairwise.centred(pairwise.gram(side), bias_corrected), permutations, generator)
+    return _estimate(
+        value, x, y, lambda side: pairwise.centred(pairwise.gram(side), bias_corrected), permutations, generator
+    )
 
 
 def dcor(
     x: Tensor, y: Tensor, generator: torch.Generator, *, bias_corrected: bool = False, permutations: int = 0
 ) -> Estimate:
     value = pairwise.distance_correlation(x, y, bias_corrected=bias_corrected)
-    return _estimate(value, x, y, lambda side: pairwise.centred(pairwise.distances(side), bias_corrected), permutations, generator)
+    return _estimate(
+        value, x, y, lambda side: pairwise.centred(pairwise.distances(side), bias_corrected), permutations, generator
+    )
 
 
 def mutual_information(x: Tensor, y: Tensor, generator: torch.Generator, *, permutations: int = 0) -> Estimate:

@@ -7,9 +7,10 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from kacim.measures.characteristic import gap, gap_slopes, standardize
-from kacim.measures.ranks import several_ranks, total
 from kacim.measures.adamw import adamw_ascent
+from kacim.measures.characteristic import standardize
+from kacim.measures.ranks import several_ranks, total
+from kacim.regularizers.forms import Batch, FreePairs, UnitPair
 from kacim.regularizers.rows import Layout, Rows, channels_first, image_rows, is_mask, pixel_rows, require
 
 
@@ -23,8 +24,11 @@ class KacIMLoss(nn.Module):
     Args:
         feature_width: d, in features of shape (n, d), (n, d, *spatial) or (n, tokens, d).
         target_width: The number of classes, or of columns in soft, multi-label or continuous targets.
-        lr: The inner AdamW's learning rate: the paper's 0.07, or 0.3 with `minimize`.
-        weight_decay: The inner AdamW's weight decay: the paper's 0.01, or 1 with `minimize`.
+        frequencies: None is the paper's form: one α and one β of length 1. A number gives that many pairs of
+            free length, and κ is their mean; for class indices, each α has the best β in closed form.
+        length: With `frequencies`, the length that each α starts with.
+        lr: The inner AdamW's learning rate: the paper's 0.07, 0.3 with `minimize`, or 0.002 with `frequencies`.
+        weight_decay: The inner AdamW's weight decay: the paper's 0.01, or 1 with `minimize` in the paper's form.
         seed: Fixes the starting frequencies. The global random state is left alone.
         balanced: Give every class in the batch the same total weight.
         minimize: Return +κ, so that training removes the dependence.
@@ -43,7 +47,7 @@ class KacIMLoss(nn.Module):
 
     alpha: Tensor
     beta: Tensor
-    moments: Tensor  # (2, feature_width + target_width)
+    moments: Tensor  # (2, …, feature_width + target_width)
     steps: Tensor
 
     def __init__(
@@ -51,6 +55,8 @@ class KacIMLoss(nn.Module):
         feature_width: int,
         target_width: int,
         *,
+        frequencies: int | None = None,
+        length: float = 0.5,
         lr: float | None = None,
         weight_decay: float | None = None,
         seed: int = 0,
@@ -69,6 +75,12 @@ class KacIMLoss(nn.Module):
             )
         # A network that hides a nuisance outruns the paper's frequencies. Short ones with long steps turn faster.
         default_lr, default_decay = (0.3, 1.0) if minimize else (0.07, 0.01)
+        self.form: UnitPair | FreePairs = UnitPair(feature_width, target_width)
+        if frequencies is not None:
+            if not (frequencies >= 1 and length > 0):
+                raise ValueError(f"frequencies must be at least 1 and length above 0, not {frequencies} and {length}.")
+            self.form = FreePairs(feature_width, target_width, frequencies, length)
+            default_lr, default_decay = 0.002, 0.01
         lr = default_lr if lr is None else lr
         weight_decay = default_decay if weight_decay is None else weight_decay
         if not (lr >= 0 and weight_decay >= 0):
@@ -77,6 +89,7 @@ class KacIMLoss(nn.Module):
             raise ValueError(f"layout must be one of {get_args(Layout)}, not {layout!r}.")
         self.feature_width = feature_width
         self.target_width = target_width
+        self.frequencies = frequencies
         self.lr = lr
         self.weight_decay = weight_decay
         self.seed = seed
@@ -86,32 +99,30 @@ class KacIMLoss(nn.Module):
         self.ignore_index = ignore_index
         self.max_pixels = max_pixels
         self.synchronize = synchronize
-        self.register_buffer("alpha", torch.empty(feature_width, dtype=torch.float32))
-        self.register_buffer("beta", torch.empty(target_width, dtype=torch.float32))
-        self.register_buffer("moments", torch.empty(2, feature_width + target_width, dtype=torch.float32))
+        pairs = () if frequencies is None else (frequencies,)
+        self.register_buffer("alpha", torch.empty(*pairs, feature_width, dtype=torch.float32))
+        self.register_buffer("beta", torch.empty(*pairs, target_width, dtype=torch.float32))
+        self.register_buffer("moments", torch.empty(2, *pairs, feature_width + target_width, dtype=torch.float32))
         self.register_buffer("steps", torch.empty((), dtype=torch.int64))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Go back to the start that `self.seed` gives: α and β uniform in (0, 1)."""
-        generator = torch.Generator().manual_seed(self.seed)
-        for frequency in (self.alpha, self.beta):
-            frequency.copy_(torch.rand(len(frequency), generator=generator, dtype=torch.float32, device="cpu"))
+        """Go back to the start that `self.seed` gives."""
+        self._store(self.form.start(torch.Generator().manual_seed(self.seed)))
         self.moments.zero_()
         self.steps.zero_()
 
     def forward(self, features: Tensor, targets: Tensor) -> Tensor:
         across_ranks = self.synchronize and several_ranks()
         with torch.autocast("cpu" if features.is_meta else features.device.type, enabled=False):
-            columns, weights = self._weighted_columns(self._rows(features, targets), across_ranks)
-            columns = standardize(columns, weights, across_ranks)
+            rows = self._rows(features, targets)
+            columns, weights = self._weighted_columns(rows, across_ranks)
+            shares = rows.y * weights[:, None] if rows.one_hot and self.frequencies else None
+            batch = Batch(standardize(columns, weights, across_ranks), weights, shares, across_ranks)
+            frequencies = torch.cat([self.alpha, self.beta], dim=-1)
             if self.training and torch.is_grad_enabled():
-                frequencies = self._ascend(columns.detach(), weights, across_ranks)
-            else:
-                frequencies = torch.cat([self.alpha, self.beta])
-            directions, _ = self._directions(frequencies.to(columns.dtype))
-            u, v = directions @ columns.T
-            kappa = gap(u, v, weights, across_ranks)
+                frequencies = self._ascend(frequencies, batch._replace(columns=batch.columns.detach()))
+            kappa = self.form.kappa(frequencies.to(columns.dtype), batch)
         return kappa if self.minimize else -kappa
 
     def _rows(self, features: Tensor, targets: Tensor) -> Rows:
@@ -146,43 +157,27 @@ class KacIMLoss(nn.Module):
         # Only columns whose absolute sum passes 2³² shrink: the squares of bf16's extremes overflow float32.
         return columns / magnitudes.clamp(min=1), weights
 
-    def _directions(self, frequencies: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows (α/‖α‖, 0) and (0, β/‖β‖), and the two lengths as (2, 1)."""
-        blocks = torch.block_diag(frequencies[: self.feature_width], frequencies[self.feature_width :])
-        lengths = torch.linalg.vector_norm(blocks, dim=1, keepdim=True).clamp(min=1e-12)
-        return blocks / lengths, lengths
-
     @torch.no_grad()
-    def _ascend(self, columns: Tensor, weights: Tensor, across_ranks: bool) -> Tensor:
+    def _ascend(self, frequencies: Tensor, batch: Batch) -> Tensor:
         """Take one AdamW step up |Δ|, and return the new (α, β).
 
         They are a new tensor, so that a second call does not change what this call's backward pass needs.
         """
-        state = torch.cat([torch.cat([self.alpha, self.beta])[None], self.moments])
-        directions, lengths = self._directions(state[0].to(columns.dtype))
-        u, v = directions @ columns.T
-        by_direction = total(gap_slopes(u, v, weights, across_ranks) @ columns, across_ranks)
-        # Through the division by the length, only the part across each direction is left.
-        along = (by_direction * directions).sum(1, keepdim=True)
-        across = (by_direction - along * directions) / lengths
-        gradient = torch.cat([across[0, : self.feature_width], across[1, self.feature_width :]])
-        stepped = adamw_ascent(
-            state[0], state[1:], gradient.to(state.dtype), self.steps + 1, self.lr, self.weight_decay
-        )
-        # A frequency of width 1 is only a sign. It has no gradient, so weight decay would wear it down to 0.
-        if self.feature_width == 1:
-            stepped[0, 0] = state[0, 0]
-        if self.target_width == 1:
-            stepped[0, -1] = state[0, -1]
+        gradient = self.form.gradient(frequencies.to(batch.columns.dtype), batch).to(frequencies.dtype)
+        stepped = adamw_ascent(frequencies, self.moments, gradient, self.steps + 1, self.lr, self.weight_decay)
+        self.form.restore_fixed(stepped[0], frequencies)
         finite = stepped.isfinite().all()
-        state = torch.where(finite, stepped, state)
-        if across_ranks:
+        state = torch.where(finite, stepped, torch.cat([frequencies[None], self.moments]))
+        if batch.across_ranks:
             dist.broadcast(state, 0)  # ranks may have started from different seeds, or round differently
-        self.alpha.copy_(state[0, : self.feature_width])
-        self.beta.copy_(state[0, self.feature_width :])
+        self._store(state[0])
         self.moments.copy_(state[1:])
         self.steps.add_(finite)
         return state[0]
+
+    def _store(self, frequencies: Tensor) -> None:
+        self.alpha.copy_(frequencies[..., : self.feature_width])
+        self.beta.copy_(frequencies[..., self.feature_width :])
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow `.to()` to any device, but to no type narrower than float32."""
@@ -195,4 +190,5 @@ class KacIMLoss(nn.Module):
         return super()._apply(move, recurse)
 
     def extra_repr(self) -> str:
-        return f"{self.feature_width}, {self.target_width}, balanced={self.balanced}, minimize={self.minimize}"
+        options = f"frequencies={self.frequencies}, balanced={self.balanced}, minimize={self.minimize}"
+        return f"{self.feature_width}, {self.target_width}, {options}"
