@@ -48,6 +48,14 @@ class TableColumns:
                 raise UserError(f"{self.path} has no column {name!r}. {suggestion(name, self._top.header)}")
         return list(dict.fromkeys(found))
 
+    def sides(self, x: Sequence[str], y: Sequence[str], labels: Sequence[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Two selections. A column that both match stays with the narrower one, so `--x '*' --y Class` works."""
+        narrow, wide = sorted(chosen := (self.select(x), self.select(y)), key=len)
+        if len(narrow) < len(wide):
+            wide[:] = [name for name in wide if name not in narrow]
+        frame = self.read(list(dict.fromkeys(narrow + wide)), self.select(labels))
+        return frame[chosen[0]], frame[chosen[1]]
+
     @property
     def last(self) -> str:
         return next(filter(None, reversed(self._top.header)))

@@ -85,6 +85,30 @@ def data(args: Namespace) -> int:
     return 0
 
 
+def measure(args: Namespace) -> int:
+    from kacim.table_columns import TableColumns
+
+    x, y = TableColumns(Path(args.table), [*args.x, *args.y], args.decimal).sides(args.x, args.y, args.labels)
+    from kacim.measures.dependence import dependence
+
+    options = {} if args.permutations is None else {"permutations": args.permutations}
+    found = dependence(x, y, method=args.method.lower(), seed=args.seed, device=args.device, **options)
+    print(json.dumps(asdict(found), indent=2) if args.json else printable(str(found)))
+    return 0
+
+
+def extract(args: Namespace) -> int:
+    from kacim.extraction.comparison import Protocol, compare
+    from kacim.extraction.datasets import load_datasets
+    from kacim.extraction.report import print_ranking, write_report
+
+    protocol = Protocol.checked(args.methods, args.dimensions, args.seed, args.runs, args.pairwise_batch)
+    datasets = load_datasets(args.tables, args.target, args.ignore, args.labels, args.decimal)
+    print_ranking(write_report(compare(datasets, protocol, Path(args.out)), protocol, Path(args.out)))
+    print(printable(f"Tables and figure: {args.out}"))
+    return 0
+
+
 def fetch(args: Namespace) -> int:
     from rich.progress import DownloadColumn
 

@@ -8,6 +8,8 @@ import kacim
 from kacim.config import FIELDS, flag, presets
 from kacim.errors import UserError
 
+_COLUMNS: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "COLS"}
+
 
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:
@@ -19,7 +21,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="kacim", description="Find out whether the KacIM regulariser helps an image classifier.")
+    parser = _Parser(prog="kacim", description="Study the KacIM regulariser, and measure dependence with KacIM.")
     parser.add_argument("--version", action="version", version=f"kacim {kacim.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
@@ -47,11 +49,51 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--out", dest="file", required=True, metavar="FILE.csv", help="gets a row an image")
     _add_settings(predict, ("data", "hardware"), only=("path_column", "image_root", "cache_dir", "accelerator"))
 
+    measure = command("measure", "measure the dependence between columns of a table")
+    measure.add_argument("table", metavar="TABLE", help="CSV, TSV or xlsx")
+    for side in ("--x", "--y"):
+        measure.add_argument(side, required=True, help="column names, or patterns such as 'V*'", **_COLUMNS)
+    measure.add_argument(
+        "--method", default="held-out", help="held-out (default), algorithm1, direct, smoothed, hsic, dcor or mi"
+    )
+    measure.add_argument("--permutations", type=int, metavar="N", help="for the p-value (default: 999; peers: none)")
+    measure.add_argument("--seed", type=int, default=0, help="fixes the result (default: 0)")
+    measure.add_argument("--device", help="such as cuda (default: cpu)")
+    measure.add_argument("--json", action="store_true", help="print JSON")
+    _add_table_flags(measure)
+
+    extract = command("extract", "compare feature extractors by the accuracy of logistic regression")
+    extract.add_argument("tables", nargs="+", metavar="TABLE", help="CSV, TSV or xlsx, or a name on OpenML")
+    extract.add_argument("--target", metavar="COL", help="the column of classes (default: the last)")
+    extract.add_argument("--ignore", default=[], help="columns to leave out, such as ids", **_COLUMNS)
+    extract.add_argument("--runs", type=int, default=25, metavar="N", help="random splits (default: 25)")
+    extract.add_argument("--seed", type=int, default=0, help="the first split's (default: 0)")
+    extract.add_argument(
+        "--dimensions",
+        type=int,
+        nargs="+",
+        metavar="D",
+        help="the numbers of features to choose from (default: from 10 up, in steps of a tenth of the columns)",
+    )
+    extract.add_argument(
+        "--methods", nargs="+", metavar="NAME", help="of RAW, KacIM, KacIM-many, MI, HSIC, NCA, PCA, LDA (default: all)"
+    )
+    extract.add_argument(
+        "--pairwise-batch", type=int, default=1024, metavar="N", help="rows a step for HSIC and MI (default: 1024)"
+    )
+    extract.add_argument("--out", default="results/extract", metavar="DIR", help="default: results/extract")
+    _add_table_flags(extract)
+
     fetch = command("fetch", "download a data set and check it")
     fetch.add_argument("name", choices=["ham10000"], type=str.lower)
     fetch.add_argument("--to", default="data", metavar="DIR", help="it goes into DIR/ham10000 (default: data)")
     fetch.add_argument("--server", metavar="URL", help="a mirror that serves Dataverse's files as URL/<id>")
     return parser
+
+
+def _add_table_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--labels", default=[], help="columns whose numbers are the names of classes", **_COLUMNS)
+    parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help=". or , (default: as the numbers show)")
 
 
 def _add_settings(parser: argparse.ArgumentParser, sections: Collection[str], only: Collection[str] = FIELDS) -> None:

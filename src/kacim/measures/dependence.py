@@ -40,6 +40,17 @@ class Dependence:
     beta: dict[str, float] = field(default_factory=dict, repr=False)
     trace: list[float] = field(default_factory=list, repr=False)  # the objective at each step, on the fitted rows
 
+    def __str__(self) -> str:
+        test = "" if self.pvalue is None else f", p = {self.pvalue:.3g}"
+        lines = [f"{'KacIM, ' * (self.method in KACIM_METHODS)}{self.method}: {self.value:.3f}{test}, {self.n} rows"]
+        if self.pvalue is not None and self.pvalue > 0.05:
+            return f"{lines[0]}\nNo dependence is detectable at level 0.05. That does not prove independence."
+        for side, frequencies in (("x", self.alpha), ("y", self.beta)):
+            largest = sorted(frequencies.items(), key=lambda item: -abs(item[1]))[:5]
+            if len(largest) > 1:
+                lines.append(f"Largest frequencies of {side}: " + ", ".join(f"{n} {f:+.2f}" for n, f in largest))
+        return "\n".join(lines)
+
 
 def dependence(
     x: Any,
@@ -77,7 +88,7 @@ def dependence(
         raise UserError("y is missing. Only method='algorithm1' takes a stream of (x, y) batches in place of both.")
     estimator = estimators.algorithm1_on_stream if y is None else METHODS[method]
     _check_options(estimator, method, options)
-    generator = torch.Generator().manual_seed(int(seed))
+    generator = torch.Generator().manual_seed(int(seed) % 2**64)
     device = _device(device, x, y)
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         if y is None:

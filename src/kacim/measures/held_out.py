@@ -13,6 +13,7 @@ from kacim.measures.search import ascend, even_weights, project, starts
 
 _ROWS_TO_CHOOSE = 8192
 _ROWS_TO_PERMUTE = 50_000
+_OVERFIT = 1.5  # noise counts once for what it adds to a fitted |Δ|², and half again for misleading the fit
 _GRID_SHARE = 0.7  # of the test's level; the halves share the rest
 
 
@@ -65,7 +66,7 @@ def _fit(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Three frequencies, their phases, and the ascent's trace. The first gives the value; all three are tested.
 
-    The largest |Δ| is often the most overfitted. The first is the one with the largest |Δ| less what such a
+    The largest |Δ| is often the most overfitted. The first is the one with the largest |Δ|² less what such a
     search finds in noise. The others are the linear start and the best end.
     """
     first = x[:_ROWS_TO_CHOOSE], y[:_ROWS_TO_CHOOSE]
@@ -77,7 +78,7 @@ def _fit(
     u, v = project(frequencies, *first)
     gaps, phases = gap_and_phase(u, v, even_weights(first[0]))
     noise = centred_waves(u.T)[1] * centred_waves(v.T)[1]
-    margins = gaps - noise * (freedom / len(first[0])).sqrt()
+    margins = gaps.square() - _OVERFIT * noise.square() * freedom / len(first[0])
     end = int(margins[-len(ends) :].argmax())
     kept = [int(margins.argmax()), 0, len(begun.frequencies) + end]
     return frequencies[kept], phases[kept], trace[:, end]

@@ -16,16 +16,11 @@ from kacim.report.curve_figures import calibration_figure, roc_figure, training_
 from kacim.report.diagnostics import DIAGNOSTICS, diagnostics
 from kacim.report.gain_figures import differences_figure, lambda_figure, with_lambda
 from kacim.report.latex import latex_tables
+from kacim.report.palette import FIGURE_STYLE
 from kacim.report.summary import Summary, summarize
 from kacim.results import DEMO_NOTICE, FORMAT, METRICS, ResultsFolder, RunRecord
 from kacim.tables import csv_text
 
-_FIGURE_STYLE = {
-    "text.parse_math": False,  # a class name with $ in it stays text
-    "text.usetex": False,
-    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
-    "axes.titlesize": 11,
-}
 _FIGURES = ("confusion", "roc", "differences", "training", "calibration", "lambda")
 
 
@@ -80,7 +75,7 @@ def _figures(summary: Summary, results: ResultsFolder) -> Iterator[tuple[str, Fi
 def _save_figures(summary: Summary, results: ResultsFolder) -> dict[str, str]:
     """Save each figure as PNG and PDF, and return the PNGs in base64."""
     folder, encoded = results.path / "figures", {}
-    with matplotlib.rc_context(_FIGURE_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+    with matplotlib.rc_context(FIGURE_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Glyph .* missing")  # the page's tables have such names in full
         for name, figure in _figures(summary, results):
             with atomic.new_file(folder / f"{name}.png") as draft:

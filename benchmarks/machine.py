@@ -1,0 +1,25 @@
+"""What the benchmarks print beside their figures, and how they print them."""
+
+import platform
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+
+
+def describe() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    cpu = next((line.partition(":")[2].strip() for line in lines if "model name" in line), platform.processor())
+    gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
+    return f"{cpu}, {torch.get_num_threads()} threads{gpu}, torch {torch.__version__}"
+
+
+def header(*titles: str) -> None:
+    print()
+    row(titles)
+    row(["---"] * len(titles))
+
+
+def row(cells: Iterable[object]) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)

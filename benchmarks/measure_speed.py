@@ -1,0 +1,39 @@
+"""A million rows' peak memory, and the time of a test on 20,000 rows beside dcor's. dcor needs about 16 GB."""
+
+import resource
+import time
+from collections.abc import Callable
+
+import machine
+import numpy as np
+from shapes import gaussians
+
+import kacim
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def main() -> None:
+    print(machine.describe())
+    x, y = gaussians(np.random.default_rng(0), 10**6, 16, 0.5)
+    taken = seconds(lambda: print(kacim.dependence(x, y)))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    print(f"A million rows of 16 and 16 columns: {taken:.1f} s; the process peaks at {peak:.2f} GB with the data.")
+
+    from dcor.independence import distance_covariance_test
+
+    x, y = x[:20_000].copy(), y[:20_000].copy()
+    ours = seconds(lambda: kacim.dependence(x, y, permutations=999))
+    distance_covariance_test(x[:50], y[:50], num_resamples=2)  # compiles
+    one, three = (seconds(lambda count=count: distance_covariance_test(x, y, num_resamples=count)) for count in (1, 3))
+    theirs = one + 998 * (three - one) / 2
+    print(f"20,000 rows, 999 permutations: {ours:.2f} s. dcor: {one:.1f} s for 1 and {three:.1f} s for 3,")
+    print(f"so {theirs:.0f} s for 999: {theirs / ours:.0f} times as long.")
+
+
+if __name__ == "__main__":
+    main()

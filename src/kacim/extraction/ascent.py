@@ -1,0 +1,44 @@
+"""What every objective of the extractor shares: the training rows, and AdamW over batches of them."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from kacim.measures.adamw import adamw_ascent
+
+
+class Problem(NamedTuple):
+    x: Tensor  # (n, d), standardised
+    y: Tensor  # (n, classes) one-hot, or (n, e) standardised values
+    labels: bool
+    components: int
+    steps: int
+    lr: float
+    batch_size: int
+    generator: torch.Generator
+
+
+def maximize(
+    objective: Callable[..., Tensor],
+    start: Sequence[Tensor],
+    problem: Problem,
+    *,
+    weight_decay: float = 0.0,
+    anneal: bool = False,
+) -> tuple[list[Tensor], list[float]]:
+    """Climb `objective(x rows, y rows, *values)` from `start`. Returns the last values, and the trace."""
+    states = [torch.stack([values, 0 * values, 0 * values]) for values in start]
+    trace = []
+    for step in range(problem.steps):
+        rows = torch.randperm(len(problem.x), generator=problem.generator)[: problem.batch_size]
+        values = [state[0].clone().requires_grad_() for state in states]
+        height = objective(problem.x[rows], problem.y[rows], *values)
+        lr = problem.lr * (1 - anneal * step / problem.steps)
+        states = [
+            adamw_ascent(state[0], state[1:], gradient, torch.tensor(step + 1), lr, weight_decay)
+            for state, gradient in zip(states, torch.autograd.grad(height, values), strict=True)
+        ]
+        trace.append(float(height.detach()))
+    return [state[0] for state in states], trace
