@@ -11,6 +11,13 @@ def gap(u, v):
     return torch.abs(torch.exp(1j * (u + v)).mean() - torch.exp(1j * u).mean() * torch.exp(1j * v).mean())
 
 
+def label_gap(u, labels):
+    waves = torch.exp(1j * u)
+    return sum(
+        (labels == c).double().mean() * (waves[labels == c].mean() - waves.mean()).abs() for c in labels.unique()
+    )
+
+
 def kappa(x, y, alpha, beta):
     return gap(standardized(x) @ (alpha / alpha.norm()), standardized(y) @ (beta / beta.norm()))
 

@@ -159,9 +159,6 @@ class Settings:
         "horizontal", "model", "horizontal, or dihedral: all eight", _choice("horizontal", "dihedral")
     )
     crop: float = _setting(1.0, "model", "least side of a random crop, as a share of the image's", _UP_TO_ONE)
-    colour: float = _setting(
-        0.0, "model", "largest random change of brightness, and twice that of a channel", _BELOW_ONE
-    )
     test_flips: bool = _setting(False, "model", "average each prediction over four mirror images", _SWITCH)
     augment: list[Any] | None = _setting(None, "model", "albumentations transforms; YAML only", None)
 
@@ -219,7 +216,6 @@ SHARED_IF_SET: dict[str, Any] = {
     "gce_q": 0.0,
     "flips": "horizontal",
     "crop": 1.0,
-    "colour": 0.0,
     "test_flips": False,
 }
 

@@ -1,5 +1,6 @@
 import copy
 import doctest
+import functools
 import subprocess
 import sys
 
@@ -20,6 +21,12 @@ def batch(seed, rows=48, width=6, classes=3, dtype=torch.float64):
     return features.to(dtype).requires_grad_(), labels
 
 
+@pytest.fixture(params=[None, 5], ids=["paper", "many"])
+def make(request):
+    """Both forms give the same guarantees."""
+    return functools.partial(KacIMLoss, frequencies=request.param)
+
+
 def state(loss_fn):
     return copy.deepcopy(loss_fn.state_dict())
 
@@ -35,6 +42,29 @@ def test_follows_algorithm_1_in_value_gradient_and_frequencies(width, classes):
         assert_close(torch.autograd.grad(ours, x), torch.autograd.grad(theirs, x))
     assert_close(loss_fn.alpha, naive.alpha.detach())
     assert_close(loss_fn.beta, naive.beta.detach())
+
+
+@pytest.mark.parametrize("indices", [True, False])
+def test_many_frequencies_follow_their_formula(indices):
+    loss_fn = KacIMLoss(6, 3, frequencies=4, lr=0.02, weight_decay=0).double()
+    alpha, beta = (values.clone().requires_grad_() for values in (loss_fn.alpha, loss_fn.beta))
+    optimizer = torch.optim.AdamW([alpha, beta], lr=0.02, weight_decay=0, maximize=True)
+
+    def gaps(x, y):
+        u = alpha @ reference.standardized(x).T
+        if indices:
+            return torch.stack([reference.label_gap(row, y) for row in u])
+        return torch.stack(list(map(reference.gap, u, beta @ reference.standardized(y).T)))
+
+    for step in range(10):
+        x, labels = batch(step)
+        y = labels if indices else x.detach()[:, :3].sin()
+        optimizer.zero_grad()
+        gaps(x.detach(), y).sum().backward()
+        optimizer.step()
+        ours, theirs = loss_fn(x, y), -gaps(x, y).mean()
+        assert_close(ours, theirs)
+        assert_close(torch.autograd.grad(ours, x), torch.autograd.grad(theirs, x))
 
 
 def test_float32_stays_close_to_the_float64_formula():
@@ -74,14 +104,14 @@ def test_minimize_flips_the_sign_but_the_frequencies_still_climb():
     assert_close(minimizing.state_dict(), maximizing.state_dict())
 
 
-def test_gradcheck_in_eval_mode():
+def test_gradcheck_in_eval_mode(make):
     x, _ = batch(0, rows=12)
     y, _ = batch(1, rows=12, width=3)
-    assert torch.autograd.gradcheck(KacIMLoss(6, 3).eval(), (x, y))
+    assert torch.autograd.gradcheck(make(6, 3).eval(), (x, y))
 
 
-def test_two_calls_before_one_backward():
-    together, apart = KacIMLoss(6, 3), KacIMLoss(6, 3)
+def test_two_calls_before_one_backward(make):
+    together, apart = make(6, 3), make(6, 3)
     (x, a), (y, b) = batch(0), batch(1)
     expected = [torch.autograd.grad(apart(*pair), pair[0])[0] for pair in ((x, a), (y, b))]
     (together(x, a) + together(y, b)).backward()
@@ -98,8 +128,8 @@ def test_only_evaluates(mode):
     assert_close(-value, reference.kappa(x, one_hot(labels).double(), loss_fn.alpha.double(), loss_fn.beta.double()))
 
 
-def test_state_round_trips_and_is_no_parameter(tmp_path):
-    trained, restored = KacIMLoss(6, 3), KacIMLoss(6, 3, seed=9)
+def test_state_round_trips_and_is_no_parameter(make, tmp_path):
+    trained, restored = make(6, 3), make(6, 3, seed=9)
     for step in range(3):
         trained(*batch(step))
     torch.save(trained.state_dict(), tmp_path / "state.pt")
@@ -109,8 +139,8 @@ def test_state_round_trips_and_is_no_parameter(tmp_path):
 
 
 @pytest.mark.parametrize("cast", [lambda m: m.half(), lambda m: m.to(torch.bfloat16), lambda m: m.type(torch.half)])
-def test_state_survives_a_narrowing_cast(cast):
-    model = torch.nn.Sequential(KacIMLoss(6, 3))
+def test_state_survives_a_narrowing_cast(make, cast):
+    model = torch.nn.Sequential(make(6, 3))
     model[0](*batch(0))
     before = state(model)
     assert_close(cast(model).state_dict(), before, atol=0, rtol=0)
@@ -126,20 +156,20 @@ def test_seed_fixes_the_start_and_the_global_generator_is_untouched():
 
 
 @pytest.mark.parametrize("shape", [(8, 6), (8, 6, 40, 40)])
-def test_never_reads_a_value_on_the_host(shape):
+def test_never_reads_a_value_on_the_host(make, shape):
     # Meta tensors have no values, so `.item()`, `if tensor:` and boolean indexing all raise on them.
-    loss_fn = KacIMLoss(6, 3, balanced=True).to(device="meta", dtype=torch.half)
+    loss_fn = make(6, 3, balanced=True).to(device="meta", dtype=torch.half)
     features = torch.empty(shape, device="meta", requires_grad=True)
     loss_fn(features, torch.empty(8, *shape[2:], dtype=torch.long, device="meta")).backward()
     assert features.grad.shape == shape
     assert loss_fn.alpha.is_meta and loss_fn.alpha.dtype == torch.float32
 
 
-def test_autocast_changes_nothing():
+def test_autocast_changes_nothing(make):
     x, labels = batch(0, dtype=torch.bfloat16)
     with torch.autocast("cpu", torch.bfloat16):
-        inside = KacIMLoss(6, 3)(x, labels)
-    assert inside.dtype == torch.float32 and inside == KacIMLoss(6, 3)(x.float(), labels)
+        inside = make(6, 3)(x, labels)
+    assert inside.dtype == torch.float32 and inside == make(6, 3)(x.float(), labels)
 
 
 def awkward_batches():
@@ -160,22 +190,22 @@ def awkward_batches():
 
 @pytest.mark.parametrize("balanced", [False, True])
 @pytest.mark.parametrize(("x", "labels"), [pytest.param(x, y, id=name) for name, x, y in awkward_batches()])
-def test_awkward_batches_stay_finite(x, labels, balanced):
-    loss_fn, x = KacIMLoss(6, 3, balanced=balanced), x.clone().requires_grad_()
+def test_awkward_batches_stay_finite(make, x, labels, balanced):
+    loss_fn, x = make(6, 3, balanced=balanced), x.clone().requires_grad_()
     value = loss_fn(x, labels)
     value.backward()
     assert -1 <= value <= 0 and x.grad.isfinite().all()
     assert all(buffer.isfinite().all() for buffer in loss_fn.buffers())
 
 
-def test_huge_features_give_the_value_of_ordinary_ones():
+def test_huge_features_give_the_value_of_ordinary_ones(make):
     x, labels = batch(0, dtype=torch.float32)
-    assert_close(KacIMLoss(6, 3)(x * 1e36, labels), KacIMLoss(6, 3)(x, labels), atol=1e-4, rtol=0)
+    assert_close(make(6, 3)(x * 1e36, labels), make(6, 3)(x, labels), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("poison", [float("nan"), float("inf")])
-def test_a_batch_that_is_not_finite_is_visible_and_leaves_the_state_alone(poison):
-    loss_fn = KacIMLoss(6, 3)
+def test_a_batch_that_is_not_finite_is_visible_and_leaves_the_state_alone(make, poison):
+    loss_fn = make(6, 3)
     loss_fn(*batch(0))
     before, (x, labels) = state(loss_fn), batch(1)
     x.data[3, 2] = poison
@@ -191,8 +221,8 @@ def test_a_target_of_width_one_keeps_its_frequency():
     assert -value > 0.3
 
 
-def test_compiles_as_one_graph():
-    eager, module = KacIMLoss(6, 3), KacIMLoss(6, 3)
+def test_compiles_as_one_graph(make):
+    eager, module = make(6, 3), make(6, 3)
     compiled = torch.compile(module, fullgraph=True)
     (x, a), (y, b) = batch(0, dtype=torch.float32), batch(1, dtype=torch.float32)
     for _ in range(2):

@@ -13,6 +13,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from kacim import KacIMCallback, KacIMLoss
+from kacim.regularizers import rivals
 
 CASES = {
     "halves": (12, {}),
@@ -20,6 +21,12 @@ CASES = {
     "empty": (0, {}),
     "balanced": (3, {"balanced": True}),
     "mask": (7, {"max_pixels": 4}),
+    "many": (5, {"frequencies": 4, "balanced": True}),
+    "many, empty": (0, {"frequencies": 4}),
+    "hsic": (5, rivals.HSICLoss),
+    "dcor": (0, rivals.DistanceCorrelationLoss),
+    "mi": (12, rivals.MutualInformationLoss),
+    "supcon": (5, rivals.SupConLoss),
 }
 
 
@@ -37,7 +44,7 @@ def network():
 def train(case, rank=None):
     cut, options = CASES[case]
     rows = {None: slice(None), 0: slice(cut), 1: slice(cut, None)}[rank]
-    model = nn.ModuleList([network(), KacIMLoss(6, 3, **options)])
+    model = nn.ModuleList([network(), options(6, 3) if callable(options) else KacIMLoss(6, 3, **options)])
     forward = model[0] if rank is None else nn.parallel.DistributedDataParallel(model[0])
     seen = []
     for step in range(3):

@@ -23,12 +23,9 @@ def augmented(pixels: Tensor, dice: Tensor, settings: Settings) -> Tensor:
     if settings.flips == "dihedral":
         pixels = where(64, pixels.flip(1))
         pixels = where(32, pixels.transpose(1, 2)).contiguous()
-    shares = dice[:, 1:].float() / 255
     if settings.crop < 1:
+        shares = dice[:, 1:].float() / 255
         pixels = _cropped(pixels, 1 - (1 - settings.crop) * shares[:, :1], 2 * shares[:, 1:3] - 1)
-    if settings.colour:
-        swing = settings.colour * (2 * shares[:, None, None, 3:] - 1)
-        pixels = (pixels * ((1 + swing[..., :1]) * (1 + swing[..., 1:] / 2))).clamp(max=255)
     return pixels
 
 

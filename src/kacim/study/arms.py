@@ -14,7 +14,7 @@ from kacim.results import BASELINE, Arm
 # The rest decide the images, the split or the network, which all arms share.
 OWN_SETTINGS = (
     *("epochs", "lr", "weight_decay", "schedule", "prior_bias", "inner_lr", "inner_weight_decay"),
-    *("label_smoothing", "class_weights", "gce_q", "flips", "crop", "colour", "test_flips"),
+    *("label_smoothing", "class_weights", "gce_q", "flips", "crop", "test_flips"),
 )
 
 

@@ -1,0 +1,43 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pytest
+from samples import write_table
+
+from kacim import dependence
+from kacim.cli.main import main
+
+X = np.random.default_rng(0).normal(size=(80, 2)).round(2)
+ROWS = [["size 1", "size 2", "kind"], *([*row, "big" if abs(row[0]) > 0.7 else "small"] for row in X.tolist())]
+
+
+def measure(path, capsys, x="size*"):
+    code = main(["measure", str(path), "--x", x, "--y", "KIND", "--json"])
+    shown = capsys.readouterr()
+    return json.loads(shown.out) if code == 0 else (code, shown.err)
+
+
+def test_tables_as_people_save_them_give_the_librarys_result(capsys):
+    expected = dependence(X, [row[2] for row in ROWS[1:]])
+    commas = [[str(cell).replace(".", ",") for cell in row] for row in ROWS]
+    book = openpyxl.Workbook()
+    for row in [["Sizes, 2024"], [], *ROWS]:
+        book.active.append(row)
+    book.save("c.xlsx")
+    for path in (write_table(Path("a.csv"), ROWS), write_table(Path("b.csv"), [["Sizes"], *commas, []], ";"), "c.xlsx"):
+        found = measure(path, capsys)
+        assert (found["value"], found["pvalue"], found["n"]) == (expected.value, expected.pvalue, 80)
+    assert measure("a.csv", capsys, "*") == measure("a.csv", capsys, "size 1,size_2") == found
+
+
+@pytest.mark.parametrize(("cell", "problem"), [("", "a missing value"), ("NA", "a missing value"), ("tall", "text")])
+def test_a_bad_cell_is_named_by_row_and_column(capsys, cell, problem):
+    code, error = measure(write_table(Path("a.csv"), [*ROWS, [1, cell, "big"]]), capsys)
+    assert code == 2 and f"row 82, column 'size 2' has {problem}" in error
+
+
+def test_an_unknown_column_and_too_few_rows(capsys):
+    assert "Did you mean 'size" in measure(write_table(Path("a.csv"), ROWS), capsys, "sise 1")[1]
+    assert "5 rows are too few" in measure(write_table(Path("a.csv"), ROWS[:6]), capsys)[1]
