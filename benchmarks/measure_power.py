@@ -20,7 +20,7 @@ TESTS: dict[str, Test] = {
         dcor.independence.distance_covariance_test(x, y, num_resamples=PERMUTATIONS, random_state=0).pvalue
     ),
     "hyppo HSIC, χ²": lambda x, y: Hsic().test(x, y).pvalue,
-    # hyppo's statistic with permutations, which its own code makes too slow to repeat this often.
+    # hyppo's default p-value is conservative, so HSIC also gets an exact one, from this package's faster code.
     "HSIC, permuted": lambda x, y: (
         kacim.dependence(x, y, method="hsic", bias_corrected=True, permutations=PERMUTATIONS).pvalue
     ),

@@ -13,9 +13,8 @@ def gap(u, v):
 
 def label_gap(u, labels):
     waves = torch.exp(1j * u)
-    return sum(
-        (labels == c).double().mean() * (waves[labels == c].mean() - waves.mean()).abs() for c in labels.unique()
-    )
+    members = [labels == label for label in labels.unique()]
+    return sum(own.double().mean() * (waves[own].mean() - waves.mean()).abs() for own in members)
 
 
 def kappa(x, y, alpha, beta):

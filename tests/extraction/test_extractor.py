@@ -54,12 +54,10 @@ def test_more_columns_than_rows():
 def test_beats_pca_on_digits():
     x, y = load_digits(return_X_y=True)
     ours, theirs = (
-        make_pipeline(StandardScaler(), step, LogisticRegression(max_iter=500))
-        .fit(x[::2], y[::2])
-        .score(x[1::2], y[1::2])
+        make_pipeline(StandardScaler(), step, LogisticRegression(max_iter=500)).fit(x[::2], y[::2])
         for step in (KacIMExtractor(5, random_state=0), PCA(5))
     )
-    assert ours > theirs + 0.05
+    assert ours.score(x[1::2], y[1::2]) > theirs.score(x[1::2], y[1::2]) + 0.05
 
 
 def test_frames_names_scales_and_seeds():
