@@ -11,6 +11,7 @@ from kacim.errors import UserError
 MAX_CLASSES = 1000
 _ROWS_A_CLASS = 4
 _FEW_CLASSES = 20
+_VALUES_AT_ONCE = 2**17
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Columns:
 
     @property
     def varying(self) -> np.ndarray:
-        return self.values.any(axis=0)
+        return np.asarray(self.values.any(axis=0))
 
 
 def standardized_columns(data: Any, side: str, labels: bool | None = None, dtype: type = np.float32) -> Columns:
@@ -30,7 +31,13 @@ def standardized_columns(data: Any, side: str, labels: bool | None = None, dtype
     With `labels` None, text, booleans and categoricals are labels, as is a lone column of class indices.
     """
     frame = as_frame(data, side)
-    parts, names, classes = [], [], None
+    floats = not labels and all(isinstance(kind, np.dtype) and kind.kind == "f" for kind in set(frame.dtypes))
+    if floats and np.isfinite(values := frame.to_numpy()).all():  # nothing to encode: many columns at a time
+        blocks = np.array_split(values, min(values.shape[1], 1 + values.size // _VALUES_AT_ONCE), axis=1)
+        standard = [_standardized(block).astype(dtype) for block in blocks]
+        return Columns(np.concatenate(standard, axis=1), list(map(str, frame.columns)), None)
+    parts: list[np.ndarray] = []
+    names, classes = [], None
     for name, column in frame.items():
         where = f"{side}, column {name!r}"
         _refuse(column, column.isna(), f"{where} has no value", "Drop or fill such rows.")
@@ -103,8 +110,10 @@ def _floats(column: pd.Series, where: str) -> np.ndarray:
 
 
 def _standardized(values: np.ndarray) -> np.ndarray:
-    values = values / 2 - values[0] / 2  # halves can't overflow
-    if not values.any():
-        return values
-    values = values / np.abs(values).max()
-    return (values - values.mean()) / values.std()
+    """Along the first axis, in float64."""
+    values = np.multiply(values, 0.5, dtype=np.float64)  # differences of halves can't overflow
+    values -= values[0].copy()
+    largest = np.abs(values).max(axis=0)
+    values /= np.where(largest > 0, largest, 1)
+    values -= values.mean(axis=0)
+    return values / np.where(largest > 0, np.sqrt(np.square(values).mean(axis=0)), 1)

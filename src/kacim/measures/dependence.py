@@ -86,7 +86,7 @@ def dependence(
         raise UserError(f"There is no method {method!r}. {suggestion(method, METHODS)}")
     if y is None and method != "algorithm1":
         raise UserError("y is missing. Only method='algorithm1' takes a stream of (x, y) batches in place of both.")
-    estimator = estimators.algorithm1_on_stream if y is None else METHODS[method]
+    estimator: Callable[..., Estimate] = estimators.algorithm1_on_stream if y is None else METHODS[method]
     _check_options(estimator, method, options)
     generator = torch.Generator().manual_seed(int(seed) % 2**64)
     device = _device(device, x, y)
@@ -148,7 +148,8 @@ def _tensor(side: Columns, order: np.ndarray, method: str, device: torch.device)
 
 
 def _on_stream(batches: Iterable[Any], generator: torch.Generator, device: torch.device, options: Any) -> Dependence:
-    rows, last = 0, []
+    rows = 0
+    last: list[Columns] = []
 
     def tensors() -> Iterator[tuple[Tensor, Tensor]]:
         nonlocal rows
