@@ -45,7 +45,7 @@ def regularizers(
         if arm.regularizer in ("none", "kacim"):
             return KacIMLoss(*widths, **paper | arm.options), None
         if arm.regularizer == "kacim-multi":
-            multi: dict[str, Any] = {"frequencies": 64, "balanced": True, "seed": seed}
+            multi: dict[str, Any] = {"frequencies": 16, "balanced": True, "seed": seed}
             return KacIMLoss(*widths, **multi | arm.options), None
         kind = _RIVALS.get(arm.regularizer) or _users_class(arm.regularizer)
         with torch.random.fork_rng(devices=[]):
