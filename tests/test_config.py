@@ -5,6 +5,7 @@ import pytest
 
 from kacim.config import load_settings, presets
 from kacim.errors import UserError
+from kacim.study.arms import plan_arms
 
 
 def test_the_default_preset_shows_the_defaults():
@@ -53,3 +54,11 @@ def test_errors_name_the_cause(text, cause):
     Path("my.yaml").write_text(text)
     with pytest.raises(UserError, match=cause):
         load_settings("my.yaml")
+
+
+@pytest.mark.parametrize("preset", ["rivals", "wrong-labels"])
+def test_rivals_get_the_tuned_recipe(preset):
+    tuned, other = (load_settings(name, data="ham10000") for name in ("tuned", preset))
+    for key in ("epochs", "lr", "weight_decay", "batch_size", "schedule", "head", "flips", "crop"):
+        assert getattr(other, key) == getattr(tuned, key)
+    assert len(plan_arms(other)) == 10

@@ -16,6 +16,9 @@ _BLOCK = 10_000
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 # Columns are standardised, so a unit changes nothing.
 _NOISE = str.maketrans("−", "-", " \u00a0\u202f\u2009'’%$€£")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+# The year comes first, or the month has its name. 01/02/2024 could be either of two days.
+_CLEAR_DATE = re.compile(rf"\d{{4}}[-/]\d\d?[-/]\d|(\d\d?\W+{_MONTH}|{_MONTH}\W+\d\d?)\W+\d{{2}}", re.IGNORECASE)
 _NUMBER = {
     mark: re.compile(rf"[-+]?(([1-9]\d{{0,2}}(\{group}\d{{3}})+|\d+)(\{mark}\d*)?|\{mark}\d+)([eE][-+]?\d+)?")
     for mark, group in (".,", ",.")
@@ -74,7 +77,7 @@ class TableColumns:
 
     def _labels(self, block: Table, name: str) -> np.ndarray:
         cells = block.column(name)
-        spellings = {cell: re.sub(r"^(-?\d+)[.,]0+$", r"\1", text_key(cell)) for cell in set(cells)}
+        spellings = {cell: re.sub(r"^(-?\d+)[.,]0+$", r"\1", text_key(cell)).rstrip(".") for cell in set(cells)}
         for cell in _MISSING & set(spellings.values()):
             raise self._error(block, name, [spellings[each] for each in cells].index(cell), "a missing value")
         return np.array([spellings[cell] for cell in cells], dtype=object)
@@ -83,8 +86,8 @@ class TableColumns:
         cells = block.column(name)
         if (self._given or self._mark) != "," and (plain := _parsed(cells)) is not None:
             return plain
-        if all(re.match(r"\d{4}-\d\d-\d\d", cell) for cell in cells):
-            times = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
+        if all(map(_CLEAR_DATE.match, cells)):
+            times = pd.to_datetime(cells, format="mixed", utc=True, errors="coerce")
             if not times.hasnans:
                 return np.asarray(times.as_unit("us").asi8)
         cleaned = [cell.translate(_NOISE) for cell in cells]
@@ -130,8 +133,9 @@ def _parsed(cells: list[str]) -> np.ndarray | None:
 
 def _is_text(cells: list[str]) -> bool:
     """Dates and times do not count as text: as labels they would give a wrong answer without a word."""
-    filled = [cell.translate(_NOISE) for cell in cells if text_key(cell) not in _MISSING]
-    return 2 * sum(bool(re.fullmatch(r"[-+(.,]?\d[-+\d.,:/)eETZ]*", cell)) for cell in filled) < len(filled)
+    filled = [cell for cell in cells if text_key(cell) not in _MISSING]
+    figures = re.compile(r"[-+(.,]?\d[-+\d.,:/)eETZ]*")
+    return 2 * sum(bool(_CLEAR_DATE.match(c) or figures.fullmatch(c.translate(_NOISE))) for c in filled) < len(filled)
 
 
 def _decimal_mark(cells: Iterable[str]) -> str | None:

@@ -1,4 +1,5 @@
 import json
+from datetime import date, timedelta
 from pathlib import Path
 
 import numpy as np
@@ -41,3 +42,13 @@ def test_a_bad_cell_is_named_by_row_and_column(capsys, cell, problem):
 def test_an_unknown_column_and_too_few_rows(capsys):
     assert "Did you mean 'size" in measure(write_table(Path("a.csv"), ROWS), capsys, "sise 1")[1]
     assert "5 rows are too few" in measure(write_table(Path("a.csv"), ROWS[:6]), capsys)[1]
+
+
+def test_dates_are_numbers_unless_they_are_ambiguous(capsys):
+    def with_dates(spelling):
+        days = [date(2024, 1, 1) + timedelta(int(50 * abs(row[0]))) for row in ROWS[1:]]
+        rows = [[day.strftime(spelling), row[2]] for day, row in zip(days, ROWS[1:], strict=True)]
+        return measure(write_table(Path("a.csv"), [["day", "kind"], *rows]), capsys, "day")
+
+    assert with_dates("%Y-%m-%d") == with_dates("%Y/%m/%d") == with_dates("%d %b %Y") == with_dates("%B %d, %Y")
+    assert "write dates as" in with_dates("%d/%m/%Y")[1]

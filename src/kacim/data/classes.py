@@ -22,8 +22,8 @@ class Classes:
 
 
 def label_key(label: str) -> str:
-    """Equal for spellings of one label: `Benign` and `benign`, `1` and `1.0`."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", text_key(label).strip())
+    """Equal for spellings of one label: `Benign` and `benign.`, `1` and `1.0`."""
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text_key(label).strip().removesuffix("."))
 
 
 def spellings(labels: Iterable[str]) -> dict[str, str]:
