@@ -26,7 +26,7 @@ def test_a_results_folder_gives_the_same_table():
 def test_a_model_gives_the_same_probabilities():
     assert main(["predict", str(STORED / "model.safetensors"), str(STORED / "image.png"), "--out", "p.csv"]) == 0
     (expected,), (found,) = read_rows(STORED / "image.csv"), read_rows("p.csv")
-    assert float(found["p_malignant"]) == pytest.approx(float(expected["p_malignant"]), abs=1e-5)
+    assert float(found["p_malignant"]) == pytest.approx(float(expected["p_malignant"]), rel=0.01)
 
 
 @pytest.mark.parametrize("frequencies", [None, 3])

@@ -27,7 +27,8 @@ class KacIMLoss(nn.Module):
         frequencies: None is the paper's form: one α and one β of length 1. A number gives that many pairs of
             free length, and κ is their mean; for class indices, each α has the best β in closed form.
         length: With `frequencies`, the length that each α starts with.
-        lr: The inner AdamW's learning rate: the paper's 0.07, 0.3 with `minimize`, or 0.002 with `frequencies`.
+        lr: The inner AdamW's learning rate: the paper's 0.07, or 0.002 with `frequencies`; with `minimize`,
+            0.3 or 0.05.
         weight_decay: The inner AdamW's weight decay: the paper's 0.01, or 1 with `minimize` in the paper's form.
         seed: Fixes the starting frequencies. The global random state is left alone.
         balanced: Give every class in the batch the same total weight.
@@ -80,7 +81,7 @@ class KacIMLoss(nn.Module):
             if not (frequencies >= 1 and length > 0):
                 raise ValueError(f"frequencies must be at least 1 and length above 0, not {frequencies} and {length}.")
             self.form = FreePairs(feature_width, target_width, frequencies, length)
-            default_lr, default_decay = 0.002, 0.01
+            default_lr, default_decay = 0.05 if minimize else 0.002, 0.01
         lr = default_lr if lr is None else lr
         weight_decay = default_decay if weight_decay is None else weight_decay
         if not (lr >= 0 and weight_decay >= 0):
