@@ -10,7 +10,9 @@ import argparse
 import io
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import machine
@@ -165,6 +167,17 @@ def compare(args: argparse.Namespace, work: Path) -> None:
     machine.header("pipeline", "seconds a run", "× (c)")
     for name, taken in times.items():
         machine.row([name, f"{taken:.2f}", f"{taken / floor:.3f}"])
+    print_profile(lambda: run_study(replace(settings, runs=1, lambdas=(0.2,))))  # its baseline is done
+
+
+def print_profile(work: Callable[[], object]) -> None:
+    with torch.profiler.profile() as profiler:
+        work()
+    own = "self_device_time_total" if DEVICE == "cuda" else "self_cpu_time_total"
+    times = Counter({event.key: getattr(event, own) for event in profiler.key_averages()})
+    machine.header("in one run of kacim", "% of the time")
+    for name, taken in times.most_common(7):
+        machine.row([name, f"{100 * taken / times.total():.1f}"])
 
 
 def main() -> None:
