@@ -56,9 +56,9 @@ def test_errors_name_the_cause(text, cause):
         load_settings("my.yaml")
 
 
-@pytest.mark.parametrize("preset", ["rivals", "wrong-labels"])
-def test_rivals_get_the_tuned_recipe(preset):
+@pytest.mark.parametrize(("preset", "arms"), [("rivals", 10), ("wrong-labels", 10), ("few-labels", 4)])
+def test_rivals_get_the_tuned_recipe(preset, arms):
     tuned, other = (load_settings(name, data="ham10000") for name in ("tuned", preset))
     for key in ("epochs", "lr", "weight_decay", "batch_size", "schedule", "head", "flips", "crop"):
         assert getattr(other, key) == getattr(tuned, key)
-    assert len(plan_arms(other)) == 10
+    assert len(plan_arms(other)) == arms
