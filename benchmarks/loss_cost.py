@@ -1,7 +1,6 @@
 """Time and memory of the regulariser's forward and backward passes, and its share of a ResNet18 step at 224 px."""
 
 import runpy
-import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -28,15 +27,15 @@ def plain_hsic(x: Tensor, y: Tensor) -> Tensor:
     return -(kernel * (same - same.mean(0) - same.mean(1, keepdim=True) + same.mean())).mean()
 
 
-def medians(steps: dict[str, Callable[[], None]], rounds: int) -> dict[str, float]:
-    """In turns, so that a drift in the machine's speed hits all alike."""
+def fastest(steps: dict[str, Callable[[], None]], rounds: int) -> dict[str, float]:
+    """In turns, so that a drift in the machine's speed hits all alike. Other load only ever adds time."""
     times: dict[str, list[float]] = {name: [] for name in steps}
     for _ in range(rounds + 1):
         for name, step in steps.items():
             start = time.perf_counter()
             step()
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(own[1:]) for name, own in times.items()}
+    return {name: min(own[1:]) for name, own in times.items()}
 
 
 def peak_bytes(step: Callable[[], None]) -> int:
@@ -60,9 +59,9 @@ def main() -> None:
         "plain HSIC": plain_hsic,
     }
     machine.header("rows of 512", *losses)
-    for rows, rounds in ((128, 300), (1280, 20), (12800, 2)):
+    for rows, rounds in ((128, 300), (1280, 20), (12800, 4)):
         steps = {name: one_call(loss, rows) for name, loss in losses.items()}
-        times = medians(steps, rounds)
+        times = fastest(steps, rounds)
         machine.row([rows, *(f"{1e3 * times[n]:.2f} ms, {peak_bytes(step) / 1e6:.1f} MB" for n, step in steps.items())])
 
     network = timm.create_model("resnet18", num_classes=2).to(memory_format=torch.channels_last)
@@ -76,7 +75,7 @@ def main() -> None:
         (0.9 * loss + 0.1 * term(features, labels) if term else loss).backward()
         optimizer.step()
 
-    times = medians({"without": lambda: step(None), "with": lambda: step(losses["KacIMLoss"])}, 4)
+    times = fastest({"without": lambda: step(None), "with": lambda: step(losses["KacIMLoss"])}, 5)
     print(
         f"\nA step on 128 images at 224 px: {times['without']:.2f} s without the term, {times['with']:.2f} s with it."
     )

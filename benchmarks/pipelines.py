@@ -16,6 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import machine
+import numpy as np
 import pytorch_lightning as pl
 import timm
 import torch
@@ -39,10 +40,15 @@ Batch = tuple[Tensor, Tensor]
 def write_jpegs(originals: Path, folder: Path, count: int) -> float:
     """600 × 450 files of about 270 KB, each with a corner of its own so that none is a duplicate. Returns mean KB."""
     photos = [Image.open(path).convert("RGB").resize((600, 450)) for path in sorted(originals.glob("*.jp*g"))]
+    # Copies that were compressed hard stay small at any quality, so they get a sensor's grain back.
+    grain = np.random.default_rng(0).normal(0, 3, (450, 600, 3))
+    photos = [Image.fromarray((np.asarray(photo) + grain).clip(0, 255).astype(np.uint8)) for photo in photos]
 
-    def size(quality: int) -> int:
-        photos[0].save(encoded := io.BytesIO(), "JPEG", quality=quality, subsampling=0)
-        return encoded.tell()
+    def size(quality: int) -> float:
+        encoded = io.BytesIO()
+        for photo in photos:
+            photo.save(encoded, "JPEG", quality=quality, subsampling=0)
+        return encoded.tell() / len(photos)
 
     quality = min(range(80, 101), key=lambda quality: abs(size(quality) - 270_000))
     for number in range(count):
