@@ -27,7 +27,7 @@ def main() -> None:
         seconds = time.monotonic() - begun
         for _ in range(20):
             process, number = start(folder, "killed"), rng.choice([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM])
-            time.sleep(rng.uniform(0, seconds / 12))
+            time.sleep(rng.uniform(0, seconds / 16))
             process.send_signal(number)
             process.communicate()
             done = len(list(Path(folder).glob("killed/runs/*/run.json")))

@@ -4,10 +4,11 @@ import argparse
 import time
 from collections.abc import Callable
 
-import dcor
 import machine
 import numpy as np
+import torch
 from hyppo.independence import Hsic
+from peer_dcor import dcor_p
 from shapes import SHAPES, Shape
 
 import kacim
@@ -16,9 +17,7 @@ PERMUTATIONS = 199
 Test = Callable[[np.ndarray, np.ndarray], float]
 TESTS: dict[str, Test] = {
     "KacIM": lambda x, y: kacim.dependence(x, y, permutations=PERMUTATIONS).pvalue,
-    "dcor": lambda x, y: (
-        dcor.independence.distance_covariance_test(x, y, num_resamples=PERMUTATIONS, random_state=0).pvalue
-    ),
+    "dcor": lambda x, y: dcor_p(x, y, PERMUTATIONS),
     "hyppo HSIC, χ²": lambda x, y: Hsic().test(x, y).pvalue,
     # hyppo's default p-value is conservative, so HSIC also gets an exact one, from this package's faster code.
     "HSIC, permuted": lambda x, y: (
@@ -51,6 +50,7 @@ def main() -> None:
     parser.add_argument("--samples", type=int, default=100)
     parser.add_argument("--seconds", type=float, default=0.15)
     args = parser.parse_args()
+    torch.set_num_threads(1)  # Numba, which the peers load, resets it
     print(machine.describe())
     machine.header("% rejected, 200 rows", *TESTS)
     for name, shape in SHAPES.items():

@@ -24,12 +24,12 @@ def main() -> None:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print(f"A million rows of 16 and 16 columns: {taken:.1f} s; the process peaks at {peak:.2f} GB with the data.")
 
-    from dcor.independence import distance_covariance_test
+    from peer_dcor import dcor_p  # only now, so that it adds nothing to the peak
 
     x, y = x[:20_000].copy(), y[:20_000].copy()
     ours = seconds(lambda: kacim.dependence(x, y, permutations=999))
-    distance_covariance_test(x[:50], y[:50], num_resamples=2)  # compiles
-    one, three = (seconds(lambda count=count: distance_covariance_test(x, y, num_resamples=count)) for count in (1, 3))
+    dcor_p(x[:50], y[:50], 2)  # compiles
+    one, three = (seconds(lambda count=count: dcor_p(x, y, count)) for count in (1, 3))
     theirs = one + 998 * (three - one) / 2
     print(f"20,000 rows, 999 permutations: {ours:.2f} s. dcor: {one:.1f} s for 1 and {three:.1f} s for 3,")
     print(f"so {theirs:.0f} s for 999: {theirs / ours:.0f} times as long.")

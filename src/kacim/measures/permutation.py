@@ -19,11 +19,11 @@ def permutation_p(
 
     `statistics` maps orders (b, rows) to (b, statistics), with about `floats` of memory an order.
     """
-    found, block = [statistics(torch.arange(rows)[None])], max(1, _FLOATS_AT_ONCE // floats)
-    for start in range(0, permutations, block):
-        orders = [torch.randperm(rows, generator=generator) for _ in range(min(block, permutations - start))]
-        found.append(statistics(torch.stack(orders)))
-    values = torch.cat(found).T.contiguous().cpu()
+    # One table for all: a small result kept from each block would split the heap, and memory would grow with them.
+    found = statistics(torch.arange(rows)[None]).repeat(1 + permutations, 1)
+    for block in found[1:].split(max(1, _FLOATS_AT_ONCE // floats)):
+        block[:] = statistics(torch.stack([torch.randperm(rows, generator=generator) for _ in range(len(block))]))
+    values = found.T.contiguous().cpu()
     # Discrete data gives ties, which rounding must not break.
     slack = 1e-4 * values.std(1, keepdim=True) + 1e-5 * values.abs()
     ranks = values.shape[1] - torch.searchsorted(values.sort().values, values - slack)
