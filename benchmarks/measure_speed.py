@@ -24,14 +24,15 @@ def main() -> None:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print(f"A million rows of 16 and 16 columns: {taken:.1f} s; the process peaks at {peak:.2f} GB with the data.")
 
-    from peer_dcor import dcor_p  # only now, so that it adds nothing to the peak
-
     x, y = x[:20_000].copy(), y[:20_000].copy()
     ours = seconds(lambda: kacim.dependence(x, y, permutations=999))
-    dcor_p(x[:50], y[:50], 2)  # compiles
-    one, three = (seconds(lambda count=count: dcor_p(x, y, count)) for count in (1, 3))
-    theirs = one + 998 * (three - one) / 2
-    print(f"20,000 rows, 999 permutations: {ours:.2f} s. dcor: {one:.1f} s for 1 and {three:.1f} s for 3,")
+
+    from peer_dcor import dcor_p  # only now: it would add to the peak, and Numba resets the number of threads
+
+    dcor_p(x, y, 1)  # compiles, and touches its memory for the first time
+    one, six = (seconds(lambda count=count: dcor_p(x, y, count)) for count in (1, 6))
+    theirs = one + 998 * (six - one) / 5
+    print(f"20,000 rows, 999 permutations: {ours:.2f} s. dcor: {one:.1f} s for 1 and {six:.1f} s for 6,")
     print(f"so {theirs:.0f} s for 999: {theirs / ours:.0f} times as long.")
 
 
