@@ -34,7 +34,7 @@ def standardized_columns(data: Any, side: str, labels: bool | None = None, dtype
     floats = not labels and all(isinstance(kind, np.dtype) and kind.kind == "f" for kind in set(frame.dtypes))
     if floats and np.isfinite(values := frame.to_numpy()).all():  # nothing to encode: many columns at a time
         blocks = np.array_split(values, min(values.shape[1], 1 + values.size // _VALUES_AT_ONCE), axis=1)
-        standard = [_standardized(block).astype(dtype) for block in blocks]
+        standard: list[np.ndarray] = [_standardized(block).astype(dtype) for block in blocks]
         return Columns(np.concatenate(standard, axis=1), list(map(str, frame.columns)), None)
     parts: list[np.ndarray] = []
     names, classes = [], None
