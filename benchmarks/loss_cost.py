@@ -75,10 +75,11 @@ def main() -> None:
         (0.9 * loss + 0.1 * term(features, labels) if term else loss).backward()
         optimizer.step()
 
-    times = fastest({"without": lambda: step(None), "with": lambda: step(losses["KacIMLoss"])}, 5)
-    print(
-        f"\nA step on 128 images at 224 px: {times['without']:.2f} s without the term, {times['with']:.2f} s with it."
-    )
+    term = losses["KacIMLoss"]
+    times = fastest({"with": lambda: step(term), "without": lambda: step(None)}, 7)
+    alone = fastest({"term": one_call(term, 128)}, 300)["term"] / times["without"]
+    print(f"\nA step on 128 images at 224 px: {times['without']:.2f} s without the term, {times['with']:.2f} s with.")
+    print(f"Timed alone, the term is {alone:.3%} of that step.")
 
 
 if __name__ == "__main__":

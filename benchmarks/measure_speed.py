@@ -30,9 +30,9 @@ def main() -> None:
     from peer_dcor import dcor_p  # only now: it would add to the peak, and Numba resets the number of threads
 
     dcor_p(x, y, 1)  # compiles, and touches its memory for the first time
-    one, six = (seconds(lambda count=count: dcor_p(x, y, count)) for count in (1, 6))
-    theirs = one + 998 * (six - one) / 5
-    print(f"20,000 rows, 999 permutations: {ours:.2f} s. dcor: {one:.1f} s for 1 and {six:.1f} s for 6,")
+    one, more = (seconds(lambda count=count: dcor_p(x, y, count)) for count in (1, 11))
+    theirs = one + 998 * (more - one) / 10
+    print(f"20,000 rows, 999 permutations: {ours:.2f} s. dcor: {one:.1f} s for 1 and {more:.1f} s for 11,")
     print(f"so {theirs:.0f} s for 999: {theirs / ours:.0f} times as long.")
 
 
