@@ -122,3 +122,25 @@ def test_ddp_predicts_each_of_an_odd_number_of_images_once(tmp_path):
     for one, two in zip(alone.records(), shared.records(), strict=True):
         assert (two.status, two.steps, two.n_test, two.environment["ranks"]) == ("finished", one.steps, one.n_test, 2)
         assert shared.predictions(two.run).paths == alone.predictions(one.run).paths
+
+
+THREAD_COUNTER = """
+import torch
+
+class Term(torch.nn.Module):
+    def __init__(self, *widths):
+        super().__init__()
+
+    def forward(self, features, labels):
+        with open("threads.txt", "a") as log:
+            print(torch.get_num_threads(), file=log)
+        return features.mean()
+"""
+
+
+def test_ddp_keeps_the_thread_count_that_was_asked_for(lesions, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)  # as under srun
+    Path("thread_counter.py").write_text(THREAD_COUNTER)
+    run_study(tiny_settings(lesions, runs=1, lambdas=[0]))  # so that the counted run is the ranks' first
+    run_study(tiny_settings(lesions, runs=1, regularizer="thread_counter.Term", strategy="ddp", devices=2, threads=3))
+    assert set(Path("threads.txt").read_text().split()) == {"3"}

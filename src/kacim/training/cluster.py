@@ -56,6 +56,8 @@ def process_group(cluster: ClusterEnvironment | None, accelerator: str) -> Itera
         yield
         return
     os.environ.update(MASTER_ADDR=cluster.main_address, MASTER_PORT=str(cluster.main_port))
+    # Where this is unset, Lightning's launcher picks a thread count of its own for the first run.
+    os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))
     if accelerator == "cuda":
         torch.cuda.set_device(cluster.local_rank())
     backend = "nccl" if accelerator == "cuda" else "gloo"
