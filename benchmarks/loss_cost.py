@@ -1,7 +1,6 @@
 """Time and memory of the regulariser's forward and backward passes, and its share of a ResNet18 step at 224 px."""
 
 import runpy
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -32,9 +31,7 @@ def fastest(steps: dict[str, Callable[[], None]], rounds: int) -> dict[str, floa
     times: dict[str, list[float]] = {name: [] for name in steps}
     for _ in range(rounds + 1):
         for name, step in steps.items():
-            start = time.perf_counter()
-            step()
-            times[name].append(time.perf_counter() - start)
+            times[name].append(machine.seconds(step))
     return {name: min(own[1:]) for name, own in times.items()}
 
 

@@ -1,7 +1,8 @@
-"""What the benchmarks print beside their figures, and how they print them."""
+"""What the benchmarks share: the machine's description, a stopwatch, and the rows of a table."""
 
 import platform
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import torch
@@ -13,6 +14,14 @@ def describe() -> str:
     cpu = next((line.partition(":")[2].strip() for line in lines if "model name" in line), platform.processor())
     gpu = f", {torch.cuda.get_device_name()}" if torch.cuda.is_available() else ""
     return f"{cpu}, {torch.get_num_threads()} threads{gpu}, torch {torch.__version__}"
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
 
 
 def header(*titles: str) -> None:

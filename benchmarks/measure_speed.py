@@ -1,20 +1,13 @@
 """A million rows' peak memory, and the time of a test on 20,000 rows beside dcor's. dcor needs about 16 GB."""
 
 import resource
-import time
-from collections.abc import Callable
 
 import machine
 import numpy as np
+from machine import seconds
 from shapes import gaussians
 
 import kacim
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
 
 
 def main() -> None:

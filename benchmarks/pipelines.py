@@ -9,7 +9,6 @@ A run is 3 epochs of half the images and one pass over the other half. Weights a
 import argparse
 import io
 import tempfile
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -20,6 +19,7 @@ import numpy as np
 import pytorch_lightning as pl
 import timm
 import torch
+from machine import seconds
 from PIL import Image
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Subset
@@ -120,14 +120,6 @@ def bare_loop(train: Resident, test: Resident, precision: str) -> Callable[[], N
                 model.eval().network(ready[0][: len(rows)])
 
     return run
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    if DEVICE == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter() - start
 
 
 def compare(args: argparse.Namespace, work: Path) -> None:
