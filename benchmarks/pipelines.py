@@ -26,7 +26,7 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms
 
 from kacim.config import load_settings
-from kacim.data.cache import cores
+from kacim.parallel import cores
 from kacim.report.build import build_report
 from kacim.study.runner import run_study
 from kacim.training.network import make_head

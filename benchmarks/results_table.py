@@ -6,7 +6,7 @@ import machine
 
 from kacim.report import formats
 from kacim.report.summary import summarize
-from kacim.results import ResultsFolder
+from kacim.results.folder import ResultsFolder
 
 
 def main() -> None:

@@ -1,10 +1,6 @@
 # wrong-labels.yaml with right labels and three arms: kacim-multi, and the two rivals that did best there.
-epochs: 12
-lr: 0.002
-schedule: one-cycle
-head: linear
-flips: dihedral
-crop: 0.7
+extends: tuned
+test_flips: false
 
 train_fraction: 0.105
 regularizer: kacim-multi

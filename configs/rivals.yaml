@@ -1,11 +1,5 @@
 # Every regulariser and robust loss on the recipe of tuned.yaml. Each arm picks one of three values, run by run.
-epochs: 12
-lr: 0.002
-schedule: one-cycle
-head: linear
-flips: dihedral
-crop: 0.7
-test_flips: true
+extends: tuned
 
 tune: true
 lambda: [0.1, 0.5, 0.9]

@@ -1,11 +1,7 @@
 # About 500 of HAM10000's images, a fifth of them with wrong labels, on the recipe of tuned.yaml.
 # To keep it affordable on a CPU, each arm has one fixed value and there are no flips at test time.
-epochs: 12
-lr: 0.002
-schedule: one-cycle
-head: linear
-flips: dihedral
-crop: 0.7
+extends: tuned
+test_flips: false
 
 train_fraction: 0.105
 label_noise: 0.2

@@ -62,3 +62,13 @@ def test_rivals_get_the_tuned_recipe(preset, arms):
     for key in ("epochs", "lr", "weight_decay", "batch_size", "schedule", "head", "flips", "crop"):
         assert getattr(other, key) == getattr(tuned, key)
     assert len(plan_arms(other)) == arms
+
+
+def test_a_file_extends_a_preset_or_a_file_beside_it():
+    Path("mine").mkdir()
+    Path("mine/base.yaml").write_text("extends: tuned\nepochs: 5\nlr: 0.1\n")
+    Path("mine/top.yaml").write_text("lr: 0.3\nextends: base.yaml\n")
+    assert load_settings("mine/top.yaml") == load_settings("tuned", epochs=5, lr=0.3)
+    Path("mine/base.yaml").write_text("extends: top.yaml\n")
+    with pytest.raises(UserError, match="extends itself"):
+        load_settings("mine/top.yaml")

@@ -1,11 +1,14 @@
 """What format 1 stored opens whole. Its files are never made again: a new format gets a folder of its own."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
+from first_step import first_steps
 from samples import read_rows
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from kacim import KacIMLoss
 from kacim.cli.main import main
@@ -37,3 +40,29 @@ def test_the_regulariser_goes_on_from_its_state(frequencies):
     assert loss_fn(torch.arange(48.0).view(12, 4).sin(), torch.arange(12) % 2).item() == pytest.approx(
         expected, abs=1e-5
     )
+
+
+@pytest.mark.parametrize("preset", ["default", "tuned"])
+def test_the_first_step_has_the_same_loss_and_gradients(preset):
+    """So split, start, order and augmentation are the same. Later steps would magnify another machine's rounding."""
+    found = first_steps(STORED / "lesions.tar.gz", preset)
+    for arm, expected in json.loads((STORED / "first-steps.json").read_bytes())[preset].items():
+        for name, values in expected.items():
+            rounding = 1e-4 * max(expected["norms"]) if name in ("norms", "products") else 0
+            assert found[arm][name] == pytest.approx(values, rel=1e-4, abs=rounding), (arm, name)
+
+
+def test_an_interrupted_study_resumes_and_takes_a_further_seed(capsys):
+    """To keep the stored checkpoint small, its large tensors are zeros."""
+    shutil.unpack_archive(STORED / "interrupted.tar.gz")
+    finished = Path("interrupted/runs/baseline-seed0/run.json").read_bytes()
+    flags = "--encoder test_efficientnet --weights none --image-size 32 --batch-size 8 --epochs 2 --head linear"
+    flags += " --schedule one-cycle --regularizer hsic --runs 2 --out interrupted"
+    rates = []
+    with register_optimizer_step_post_hook(lambda optimizer, *_: rates.append(optimizer.param_groups[0]["lr"])):
+        assert main(["train", "--data", str(STORED / "lesions.tar.gz"), *flags.split()]) == 0
+    assert "Resuming hsic-0.1-seed0 after epoch 1" in capsys.readouterr().err
+    assert len(rates) == 2 + 4 + 4 and rates[:2] == rates[-2:]
+    assert float(read_rows("interrupted/runs/hsic-0.1-seed0/curves.csv")[0]["loss"]) == 0.5615485310554504
+    assert [row["status"] for row in read_rows("interrupted/runs.csv")] == ["finished"] * 4
+    assert Path("interrupted/runs/baseline-seed0/run.json").read_bytes() == finished

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,13 @@ from torchvision.transforms import functional
 
 from kacim.config import load_settings
 from kacim.data import cache
-from kacim.data.batches import Batches, Step, TrainingSteps
+from kacim.data.batches import Step, Steps
 from kacim.data.datamodule import IMAGENET_MEAN, IMAGENET_STD, ImageDataModule
 from kacim.errors import UserError
 
 
-def normalised(data, loader):
-    return torch.cat([data.on_after_batch_transfer(batch, 0)[0] for batch in loader])
+def normalised(loader):
+    return torch.cat([images for images, _ in loader])
 
 
 def test_batches_equal_torchvisions_preprocessing_with_about_half_mirrored(lesions):
@@ -27,9 +28,9 @@ def test_batches_equal_torchvisions_preprocessing_with_about_half_mirrored(lesio
         resized = [functional.resize(Image.open(lesions.parent / data.catalog.paths[row]), [16, 16]) for row in rows]
         return functional.normalize(torch.stack(list(map(functional.to_tensor, resized))), IMAGENET_MEAN, IMAGENET_STD)
 
-    assert_close(normalised(data, data.test_dataloader()), expected(data.split.test))
+    assert_close(normalised(data.test_dataloader()), expected(data.split.test))
     loader = data.train_dataloader()
-    trained, plain = normalised(data, loader), expected(np.concatenate([step.rows for step in loader.sampler]))
+    trained, plain = normalised(loader), expected(np.concatenate([step.rows for step in loader.sampler]))
     mirrored = (trained - plain).abs().amax((1, 2, 3)) > 1e-4
     assert_close(trained[mirrored], plain[mirrored].flip(3))
     assert 0.2 < mirrored.float().mean() < 0.8
@@ -37,14 +38,14 @@ def test_batches_equal_torchvisions_preprocessing_with_about_half_mirrored(lesio
 
 def test_resident_images_equal_mapped_ones(lesions):
     data = ImageDataModule(tiny_settings(lesions))
-    mapped = normalised(data, data.train_dataloader())
-    data.make_resident()
-    assert torch.equal(normalised(data, data.train_dataloader()), mapped)
+    mapped = normalised(data.train_dataloader())
+    data.store.resident = data.store._copied_to
+    assert torch.equal(normalised(data.train_dataloader()), mapped)
 
 
 def test_order_depends_on_seed_and_epoch_alone_and_ranks_share_each_batch():
     def order(seed=0, epoch=0, images=21, **rank):
-        return [step.rows.tolist() for step in TrainingSteps(np.arange(images), 5, seed, lambda: epoch, **rank)]
+        return [step.rows.tolist() for step in Steps(np.arange(images), 5, seed, lambda: epoch, **rank)]
 
     assert order() == order() and order() != order(seed=1) and order() != order(epoch=1)
     assert list(map(len, order())) == [5] * 4 and list(map(len, order(images=3))) == [3]
@@ -56,7 +57,7 @@ def test_augmentation_is_a_function_of_seed_epoch_and_image(lesions):
     data = ImageDataModule(tiny_settings(lesions, augment=load_settings("albumentations").augment))
 
     def pixels(steps, seed=0, workers=0):
-        batches = Batches(data.cache, data.slots, data.split.labels, seed, augment=data.augment)
+        batches = replace(data.train_dataloader().dataset, seed=seed)
         loader = DataLoader(batches, None, sampler=steps, num_workers=workers)
         return torch.cat([batch.pixels for batch in loader])
 
@@ -77,9 +78,9 @@ def test_a_wrong_pipeline_is_refused_at_once(lesions, augment, cause):
 
 
 def test_images_are_decoded_once_and_a_damaged_cache_is_noticed(lesions, monkeypatch):
-    first = ImageDataModule(tiny_settings(lesions))
+    first = ImageDataModule(tiny_settings(lesions)).cache
     monkeypatch.setattr(cache, "read_image", None)
-    np.testing.assert_array_equal(ImageDataModule(tiny_settings(lesions, seed=4)).cache.pixels, first.cache.pixels)
-    Path(first.cache.file).unlink()
+    np.testing.assert_array_equal(ImageDataModule(tiny_settings(lesions, seed=4)).cache.pixels, first.pixels)
+    Path(first.file).unlink()
     with pytest.raises(UserError, match="damaged"):
-        ImageDataModule(tiny_settings(lesions))
+        ImageDataModule(tiny_settings(lesions)).train_dataloader()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kacim.report.verdict import verdicts
-from kacim.statistics import paired_difference
+from kacim.results.statistics import paired_difference
 
 SPREAD = np.linspace(-0.01, 0.01, 20)
 

@@ -8,11 +8,12 @@ import pytest
 from samples import read_rows, tiny_flags, tiny_settings
 
 from kacim.cli.main import main
-from kacim.config import REGULARIZERS, load_settings
+from kacim.config import load_settings
 from kacim.errors import UserError
+from kacim.regularizers.registry import NAMES
+from kacim.study import executor
 from kacim.study.arms import plan_arms
 from kacim.study.runner import run_study
-from kacim.training.experiment import Experiment
 
 OWN = """
 import torch
@@ -37,18 +38,18 @@ arms:
 def test_every_kind_of_arm_trains_differently_and_is_reported(lesions):
     Path("own_term.py").write_text(OWN)
     Path("arms.yaml").write_text(ARMS)
-    assert main(["train", *tiny_flags(lesions, config="arms.yaml"), "--regularizer", *REGULARIZERS]) == 0
+    assert main(["train", *tiny_flags(lesions, config="arms.yaml"), "--regularizer", *NAMES]) == 0
     rows = [row for row in read_rows("out/runs.csv") if row["seed"] == "0"]
     outputs = {row["arm"]: Path("out", row["folder"], "predictions.csv").read_text() for row in rows}
-    assert outputs.keys() == {"baseline", "own", "short", "gce", "same", *(f"{name}-0.1" for name in REGULARIZERS)}
+    assert outputs.keys() == {"baseline", "own", "short", "gce", "same", *(f"{name}-0.1" for name in NAMES)}
     assert outputs.pop("same") == outputs["baseline"] and len(set(outputs.values())) == len(outputs)
     assert len(json.loads(Path("out/summary.json").read_text())["comparisons"]) == len(outputs)
     assert Path("out/figures/lambda.png").exists()
 
 
 def test_tuning_sees_no_test_image_and_ends_as_the_chosen_arm(lesions, monkeypatch):
-    splits, fit = [], Experiment._fit
-    monkeypatch.setattr(Experiment, "_fit", lambda self, *rest: splits.append(self.data.split) or fit(self, *rest))
+    splits, fit = [], executor.fit
+    monkeypatch.setattr(executor, "fit", lambda spec, *rest: splits.append(spec.split) or fit(spec, *rest))
     results = run_study(tiny_settings(lesions, runs=1, tune=True, lambdas=[0.2, 0.9], validation_fraction=0.3))
     whole, *trials, last = splits
     tuned = results.records()[1]

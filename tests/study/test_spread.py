@@ -15,7 +15,7 @@ from samples import read_rows, tiny_flags, tiny_settings
 from kacim import atomic
 from kacim.cli.main import main
 from kacim.config import Settings
-from kacim.results import ResultsFolder
+from kacim.results.folder import ResultsFolder
 from kacim.study.display import StudyDisplay
 from kacim.study.plan import plan_runs, shard_of
 from kacim.study.runner import run_study

@@ -3,22 +3,21 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from kacim.config import Settings
 from kacim.errors import UserError
 from kacim.training.encoder import EncoderSource
 
 
 def test_a_bare_name_is_recorded_with_its_tag():
-    assert EncoderSource(Settings(encoder="resnet18")).name == "resnet18.a1_in1k"
+    assert EncoderSource("resnet18", None, 224).name == "resnet18.a1_in1k"
 
 
 def test_weights_come_from_a_file_in_half_precision_too():
     state = {name: values.half() for name, values in timm.create_model("test_resnet").state_dict().items()}
     save_file(state, "weights.safetensors")
-    loaded = EncoderSource(Settings(encoder="test_resnet", weights="weights.safetensors")).load()
+    loaded = EncoderSource("test_resnet", "weights.safetensors", 224).load()
     assert all(torch.equal(values.half(), state[name]) for name, values in loaded.state_dict().items())
     with pytest.raises(UserError, match="does not load into resnet18"):
-        EncoderSource(Settings(weights="weights.safetensors")).load()
+        EncoderSource("resnet18", "weights.safetensors", 224).load()
 
 
 def test_weights_that_cannot_be_had_are_an_error(monkeypatch):
@@ -27,4 +26,4 @@ def test_weights_that_cannot_be_had_are_an_error(monkeypatch):
 
     monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", offline)
     with pytest.raises(UserError, match=r"can't be had \(no network\).*--weights FILE"):
-        EncoderSource(Settings(encoder="test_resnet")).load()
+        EncoderSource("test_resnet", None, 224).load()

@@ -37,6 +37,6 @@ def test_a_launch_that_does_not_fit_is_refused_with_the_right_command(monkeypatc
 def test_a_task_of_srun_is_a_rank_only_under_ddp(monkeypatch):
     variables = STEP | {"SLURM_NTASKS": "4", "SLURM_NTASKS_PER_NODE": "2"}
     rank = choose(monkeypatch, variables, devices=2, num_nodes=2)
-    assert (rank.ranks, rank.index, rank.leads) == (4, 1, False)
+    assert (rank.ranks, rank.index, rank.is_global_zero) == (4, 1, False)
     lone = choose(monkeypatch, variables, devices=2)
-    assert (lone.ranks, lone.leads, lone.precision) == (1, True, "32-true")
+    assert (lone.ranks, lone.is_global_zero, lone.precision) == (1, True, "32-true")

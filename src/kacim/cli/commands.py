@@ -6,18 +6,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kacim.config import FIELDS, Settings, load_settings
+from kacim.config import Settings, load_settings
+from kacim.config.settings import SPECS
 from kacim.errors import UserError
 from kacim.progress import DownloadBar, bars, printable, say
 
 if TYPE_CHECKING:
-    from kacim.results import ResultsFolder
+    from kacim.results.folder import ResultsFolder
 
 
 def _settings(args: Namespace) -> Settings:
-    return load_settings(
-        getattr(args, "config", None), **{item.name: getattr(args, item.name, None) for item in FIELDS.values()}
-    )
+    return load_settings(getattr(args, "config", None), **{name: getattr(args, name, None) for name in SPECS})
 
 
 def train(args: Namespace) -> int:
@@ -26,7 +25,7 @@ def train(args: Namespace) -> int:
     from kacim.training.hardware import Hardware
 
     results = run_study(settings, prepare_only=args.prepare)
-    if args.prepare or not Hardware.choose(settings).leads:
+    if args.prepare or not Hardware.choose(settings).is_global_zero:
         return 0
     _report(results)
     records = results.records()  # none, if a shard had nothing to do
@@ -34,7 +33,7 @@ def train(args: Namespace) -> int:
 
 
 def report(args: Namespace) -> int:
-    from kacim.results import ResultsFolder
+    from kacim.results.folder import ResultsFolder
 
     _report(ResultsFolder.open(args.folder))
     return 0
@@ -86,7 +85,7 @@ def data(args: Namespace) -> int:
 
 
 def measure(args: Namespace) -> int:
-    from kacim.table_columns import TableColumns
+    from kacim.tables.frames import TableColumns
 
     x, y = TableColumns(Path(args.table), [*args.x, *args.y], args.decimal).sides(args.x, args.y, args.labels)
     from kacim.measures.dependence import dependence

@@ -5,8 +5,10 @@ from collections.abc import Collection
 from typing import Any, NoReturn
 
 import kacim
-from kacim.config import FIELDS, flag, presets
+from kacim.config import presets
+from kacim.config.settings import SECTIONS, SPECS
 from kacim.errors import UserError
+from kacim.regularizers.registry import NAMES
 
 _COLUMNS: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "COLS"}
 
@@ -32,7 +34,7 @@ def build_parser() -> argparse.ArgumentParser:
     train = command("train", "train the baseline and each λ on every seed's split, then report")
     train.add_argument("--config", metavar="FILE", help=config_help)
     train.add_argument("--prepare", action="store_true", help="fetch the weights, build the cache, print the plan")
-    _add_settings(train, ("study", "data", "split", "model", "hardware"))
+    _add_settings(train, SECTIONS)
 
     data = command("data", "show what a source holds, decoding every image")
     data.add_argument("source", nargs="?", metavar="SOURCE", help="as --data")
@@ -96,18 +98,17 @@ def _add_table_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help=". or , (default: as the numbers show)")
 
 
-def _add_settings(parser: argparse.ArgumentParser, sections: Collection[str], only: Collection[str] = FIELDS) -> None:
+def _add_settings(parser: argparse.ArgumentParser, sections: Collection[str], only: Collection[str] = SPECS) -> None:
     groups = {section: parser.add_argument_group(section) for section in sections}
-    for key, item in FIELDS.items():
-        about = item.metadata["about"]
-        default: Any = item.default
-        if item.metadata["section"] not in groups or item.metadata["parse"] is None or key not in only:
+    for spec in SPECS.values():
+        if spec.section not in groups or spec.parse is None or spec.name not in only:
             continue
-        if default not in (None, ()):
-            about += f" (default: {default[0] if item.metadata['many'] else default})"
-        options: dict[str, Any] = {"metavar": key.split("_")[-1].upper()}
-        if isinstance(default, bool):
+        about = spec.about.format(regularizers=", ".join(NAMES))
+        if spec.default not in (None, ()):
+            about += f" (default: {spec.default[0] if spec.many else spec.default})"
+        options: dict[str, Any] = {"metavar": spec.key.split("_")[-1].upper()}
+        if isinstance(spec.default, bool):
             options = {"action": argparse.BooleanOptionalAction}
-        elif item.metadata["many"]:
+        elif spec.many:
             options |= {"nargs": "+", "action": "extend"}
-        groups[item.metadata["section"]].add_argument(flag(key), dest=item.name, help=about, **options)
+        groups[spec.section].add_argument(spec.flag, dest=spec.name, help=about, **options)

@@ -1,27 +1,40 @@
 """Which images each step sees, and how they are augmented: a pure function of (seed, epoch, image)."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset, Sampler
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from kacim.data.cache import PixelCache
+from kacim.config.settings import BatchSettings
 from kacim.data.draws import draws, shuffled
+from kacim.data.store import ImageStore
+from kacim.data.transforms import augmented, normalized
+
+
+@dataclass
+class Batch:
+    """Unpacks and indexes as (images, labels)."""
+
+    images: Tensor  # (n, 3, size, size), normalised
+    labels: Tensor  # (n,) class indices
+    columns: dict[str, Tensor] = field(default_factory=dict)  # further values, (n,) each
+    weight: float = 1.0  # n over the ranks' mean n: DDP averages the ranks' losses as if they were equal
+
+    def __getitem__(self, index: Any) -> Any:
+        return (self.images, self.labels)[index]
+
+    def __len__(self) -> int:
+        return 2
 
 
 class Step(NamedTuple):
     rows: np.ndarray  # of the catalog
-    epoch: int | None  # None in a test
-
-
-class RawBatch(NamedTuple):
-    pixels: Tensor  # (n, size, size, 3) uint8
-    labels: Tensor
-    dice: Tensor | None  # (n, 8) random bytes, for the augmentation that is still to be done
+    epoch: int | None = None  # None outside training
+    weight: float = 1.0
 
 
 def steps_per_epoch(images: int, batch_size: int) -> int:
@@ -30,49 +43,81 @@ def steps_per_epoch(images: int, batch_size: int) -> int:
 
 
 @dataclass
-class TrainingSteps(Sampler[Step]):
-    """The current epoch's batches. Each rank takes every `ranks`-th image of the global batch."""
+class Steps(DistributedSampler[Step]):
+    """Each rank takes every `ranks`-th image of the global batch. None is padded in, so each counts once."""
 
     rows: np.ndarray
     batch_size: int
     seed: int
-    current_epoch: Callable[[], int]
+    next_epoch: Callable[[], int] | None  # None outside training
     rank: int = 0
     ranks: int = 1
 
     def __len__(self) -> int:
-        return steps_per_epoch(len(self.rows), self.batch_size)
+        images = len(self.rows)
+        return steps_per_epoch(images, self.batch_size) if self.next_epoch else -(-images // self.batch_size)
 
     def __iter__(self) -> Iterator[Step]:
-        epoch = self.current_epoch()
-        order = shuffled("order", self.seed, self.rows, epoch)
+        epoch = self.next_epoch() if self.next_epoch else None
+        order = self.rows if epoch is None else shuffled("order", self.seed, self.rows, epoch)
         for start in range(0, len(self) * self.batch_size, self.batch_size):
-            yield Step(order[start : start + self.batch_size][self.rank :: self.ranks], epoch)
+            whole = order[start : start + self.batch_size]
+            own = whole[(self.rank - start * (epoch is None)) % self.ranks :: self.ranks]
+            yield Step(own, epoch, len(own) * self.ranks / len(whole))
+
+
+class _Unfinished(NamedTuple):
+    pixels: Tensor  # (n, size, size, 3) uint8
+    columns: dict[str, Tensor]
+    random_bytes: Tensor | None  # (n, 8), for the augmentation that is still to be done
+    weight: float
 
 
 @dataclass
-class Batches(Dataset[RawBatch]):
-    """Reads a step's images from the device if they are resident there, and else from the mapped cache."""
+class Batches(Dataset[_Unfinished]):
+    """Reads a step's images, perhaps in a worker, and finishes them on the device."""
 
-    cache: PixelCache
-    slots: np.ndarray  # catalog row → its place in the cache
-    labels: np.ndarray
+    store: ImageStore
+    rows: np.ndarray
+    columns: dict[str, np.ndarray]  # by catalog row; the labels are under ""
     seed: int
-    resident: Tensor | None = None
-    augment: Callable[[np.ndarray, int], np.ndarray] | None = None
+    settings: BatchSettings
+    augment: Callable[[np.ndarray, int], np.ndarray] | None
+    mean: Tensor  # as for `normalized`, on the device
+    std: Tensor
 
-    def __getitem__(self, step: Step) -> RawBatch:
-        slots, labels = self.slots[step.rows], torch.from_numpy(self.labels[step.rows])
-        if step.epoch is None:
-            return RawBatch(self._pixels(slots), labels, None)
-        seeds = draws("augment", self.seed, step.rows, step.epoch)
-        if self.augment is None:
-            dice = seeds.astype(">u8").view(np.uint8).reshape(-1, 8)
-            return RawBatch(self._pixels(slots), labels, torch.from_numpy(dice))
-        images = list(map(self.augment, self.cache.pixels[slots], seeds.tolist()))
-        return RawBatch(torch.from_numpy(np.stack(images)), labels, None)
+    def __post_init__(self) -> None:
+        self.resident = None if self.augment else self.store.resident(self.mean.device)
 
-    def _pixels(self, slots: np.ndarray) -> Tensor:
-        if self.resident is None:
-            return torch.from_numpy(self.cache.pixels[slots])
-        return self.resident[torch.from_numpy(slots).to(self.resident.device, non_blocking=True)]
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, step: Step) -> _Unfinished:
+        slots, random_bytes = self.store.slots[step.rows], None
+        pixels = self.store.cache.pixels[slots] if self.resident is None else slots
+        if step.epoch is not None:
+            seeds = draws("augment", self.seed, step.rows, step.epoch)
+            if self.augment:
+                pixels = np.stack(list(map(self.augment, pixels, seeds.tolist())))
+            else:
+                random_bytes = torch.from_numpy(seeds.astype(">u8").view(np.uint8).reshape(-1, 8))
+        columns = {name: torch.from_numpy(values[step.rows]) for name, values in self.columns.items()}
+        return _Unfinished(torch.from_numpy(pixels), columns, random_bytes, step.weight)
+
+    def finish(self, read: _Unfinished) -> Batch:
+        def moved(values: Tensor) -> Tensor:
+            return values.to(self.mean.device, non_blocking=self.mean.is_cuda)
+
+        pixels = moved(read.pixels) if self.resident is None else self.resident[moved(read.pixels)]
+        if read.random_bytes is not None:
+            pixels = augmented(pixels, moved(read.random_bytes), self.settings.flips, self.settings.crop)
+        columns = {name: moved(values) for name, values in read.columns.items()}
+        return Batch(normalized(pixels, self.mean, self.std), columns.pop(""), columns, read.weight)
+
+
+class Loader(DataLoader[Any]):
+    dataset: Batches
+
+    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
+        # A generator, so that workers start only once a resumed Trainer knows its epoch.
+        yield from map(self.dataset.finish, super().__iter__())

@@ -4,40 +4,20 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from kacim import atomic
 from kacim.data.images import BadImage, read_image
 from kacim.errors import UserError
-from kacim.progress import bar
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from kacim.parallel import in_parallel
 
 # Part of the cache's name: raise it when `read_image` gives other pixels.
 _DECODER = 1
-
-
-def cores() -> int:
-    """The cores that this process may use, which under SLURM is fewer than the machine has."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(allowed, int(os.environ.get("SLURM_CPUS_PER_TASK") or allowed))
-
-
-def in_parallel(function: Callable[[Item], Result], items: Sequence[Item], title: str | None) -> Iterator[Result]:
-    """`map` on every core. Threads do, since Pillow and hashlib release the interpreter's lock."""
-    block = 32 * cores()  # bounds the memory of waiting results, and the wait after Ctrl-C
-    with ThreadPoolExecutor(cores()) as pool, bar(title, len(items)) as advance:
-        for start in range(0, len(items), block):
-            for result in pool.map(function, items[start : start + block]):
-                yield result
-                advance()
 
 
 def decode_all(files: Sequence[Path], size: int, title: str | None = "Decoding images") -> Iterator[np.ndarray | str]:

@@ -10,14 +10,16 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from kacim.config import Settings
+from kacim.config.settings import DataSettings
 from kacim.data import ham10000
-from kacim.data.cache import PixelCache, decode_all, in_parallel
-from kacim.data.classes import Classes, choose_classes, label_key, spellings
+from kacim.data.cache import PixelCache, decode_all
+from kacim.data.classes import Classes, choose_classes
 from kacim.data.listing import Entry, Listing
 from kacim.data.sources import list_source, source_name
 from kacim.errors import UserError, listing
-from kacim.results import DataDescription
+from kacim.parallel import in_parallel
+from kacim.results.records import DataDescription
+from kacim.tables.spelling import label_key, spellings
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class _Image:
     fixed_test: bool
 
 
-def inspect_data(settings: Settings) -> Catalog:
+def inspect_data(settings: DataSettings) -> Catalog:
     """The catalog, with every image decoded to check it and none kept."""
     source, images = _read(settings)
     files = {image.digest: image.entry.file for image in images}
@@ -56,14 +58,14 @@ def inspect_data(settings: Settings) -> Catalog:
     return _catalog(source, images, {digest: why for digest, why in decoded if isinstance(why, str)}, settings)
 
 
-def load_data(settings: Settings) -> tuple[Catalog, PixelCache]:
+def load_data(settings: DataSettings) -> tuple[Catalog, PixelCache]:
     source, images = _read(settings)
     files = {image.digest: image.entry.file for image in images}
     cache = PixelCache(files, settings.image_size, Path(settings.cache_dir))
     return _catalog(source, images, cache.problems, settings), cache
 
 
-def _read(settings: Settings) -> tuple[Listing, list[_Image]]:
+def _read(settings: DataSettings) -> tuple[Listing, list[_Image]]:
     source = list_source(settings.data or "demo", settings)
     entries = [(entry, False) for entry in source.entries]
     if settings.test_data:
@@ -92,12 +94,12 @@ def _digest(file: Path) -> str | OSError:
         return error
 
 
-def _classes(source: Listing, entries: Iterable[Entry], settings: Settings) -> Classes:
+def _classes(source: Listing, entries: Iterable[Entry], settings: DataSettings) -> Classes:
     labels = spellings(entry.label for entry in entries)
     return choose_classes(labels, settings.task, settings.positive, source.is_ham10000)
 
 
-def _catalog(source: Listing, images: list[_Image], undecodable: dict[str, str], settings: Settings) -> Catalog:
+def _catalog(source: Listing, images: list[_Image], undecodable: dict[str, str], settings: DataSettings) -> Catalog:
     problems = source.problems | {i.entry.name: undecodable[i.digest] for i in images if i.digest in undecodable}
     images = [image for image in images if image.digest not in undecodable]
     if problems and not (settings.skip_bad and images):

@@ -1,13 +1,11 @@
 """From a source's labels to the classes of the task."""
 
-import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kacim.data import ham10000
 from kacim.errors import UserError, listing, suggestion
-from kacim.tables import text_key
+from kacim.tables.spelling import label_key
 
 MAX_CLASSES = 1000
 _POSITIVE = {"1", "true", "yes", "positive", "pos", "malignant", "abnormal"}
@@ -19,19 +17,6 @@ class Classes:
     names: list[str]  # the positive class, if there is one, comes last
     positive: str | None
     index: dict[str, int]  # by `label_key`
-
-
-def label_key(label: str) -> str:
-    """Equal for spellings of one label: `Benign` and `benign.`, `1` and `1.0`."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", text_key(label).strip().removesuffix("."))
-
-
-def spellings(labels: Iterable[str]) -> dict[str, str]:
-    """Each label's key → its most common spelling."""
-    chosen: dict[str, str] = {}
-    for label, _ in Counter(sorted(labels, reverse=True)).most_common():
-        chosen.setdefault(label_key(label), label)
-    return dict(sorted(chosen.items()))
 
 
 def choose_classes(labels: dict[str, str], task: str | None, positive: Sequence[str], is_ham10000: bool) -> Classes:

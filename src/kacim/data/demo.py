@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from kacim import atomic
-from kacim.tables import csv_text
+from kacim.tables.writing import csv_text
 
 _LESIONS = 420
 _MALIGNANT_SHARE = 0.3

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from kacim.errors import UserError
-from kacim.tables import TABLE_SUFFIXES, read_table
+from kacim.tables.reading import TABLE_SUFFIXES, read_table
 
 IMAGES = 10015
 COLUMNS = ("lesion_id", "image_id", "dx")

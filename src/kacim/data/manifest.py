@@ -5,13 +5,14 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from kacim.config import Settings
+from kacim.config.settings import SourceSettings
 from kacim.data import ham10000
 from kacim.data.images import IMAGE_SUFFIXES
 from kacim.data.listing import Entry, Listing
 from kacim.data.tree import Tree, files_inside, files_under, is_archive, unpacked
 from kacim.errors import UserError, listing
-from kacim.tables import Table, column_key, read_table, text_key
+from kacim.tables.reading import Table, read_table
+from kacim.tables.spelling import column_key, text_key
 
 # In order of preference.
 PATH_COLUMNS = (
@@ -34,7 +35,7 @@ _FLAGS = {
 }
 
 
-def list_table(path: Path, settings: Settings) -> Listing:
+def list_table(path: Path, settings: SourceSettings) -> Listing:
     named = filter(None, (settings.path_column, settings.label_column, settings.group_column))
     table = read_table(path, (*named, *PATH_COLUMNS, *LABEL_COLUMNS, *GROUP_COLUMNS))
     path_column = _path_column(table, settings)
@@ -65,7 +66,7 @@ def list_table(path: Path, settings: Settings) -> Listing:
     return result
 
 
-def images_in_table(path: Path, settings: Settings) -> list[tuple[str, Path]]:
+def images_in_table(path: Path, settings: SourceSettings) -> list[tuple[str, Path]]:
     """Each cell of the table's column of images, and its file or the place where that is missing."""
     table = read_table(path, (settings.path_column or "path", *PATH_COLUMNS))
     references = list(filter(None, table.column(_path_column(table, settings)))) or [""]
@@ -73,7 +74,7 @@ def images_in_table(path: Path, settings: Settings) -> list[tuple[str, Path]]:
     return [(cell, image[1] if image else root / cell) for cell, image in zip(references, found, strict=True)]
 
 
-def _path_column(table: Table, settings: Settings) -> str:
+def _path_column(table: Table, settings: SourceSettings) -> str:
     column = settings.path_column or next(filter(table.find, PATH_COLUMNS), None)
     if column is None:
         raise UserError(f"{table.path} has no column of images that is known by name. {_offer('--path-column', table)}")
@@ -81,7 +82,7 @@ def _path_column(table: Table, settings: Settings) -> str:
 
 
 def _find(
-    references: list[str], table: Path, settings: Settings, is_ham10000: bool
+    references: list[str], table: Path, settings: SourceSettings, is_ham10000: bool
 ) -> tuple[Path, list[tuple[str, Path] | None]]:
     root = Path(settings.image_root).expanduser() if settings.image_root else table.parent
     if not (root.is_dir() or (root.is_file() and is_archive(root.name))):

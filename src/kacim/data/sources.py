@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from kacim.config import Settings, ham10000_in_data_folder
+from kacim.config.settings import SourceSettings
 from kacim.data import ham10000
 from kacim.data.demo import demo_table
 from kacim.data.folders import list_class_folders
@@ -13,16 +13,17 @@ from kacim.data.listing import Listing
 from kacim.data.manifest import list_table
 from kacim.data.tree import files_inside, files_under, is_archive, unpacked
 from kacim.errors import UserError
-from kacim.tables import TABLE_SUFFIXES
+from kacim.named_sources import find_ham10000
+from kacim.tables.reading import TABLE_SUFFIXES
 
 
-def list_source(source: str, settings: Settings) -> Listing:
+def list_source(source: str, settings: SourceSettings) -> Listing:
     cache_dir = Path(settings.cache_dir)
     if source == "demo":
-        return list_table(demo_table(cache_dir), Settings(cache_dir=settings.cache_dir))
+        return list_table(demo_table(cache_dir), SourceSettings(cache_dir=settings.cache_dir))
     path = Path(source).expanduser()
     if source.lower() == "ham10000" and not path.exists():
-        if (found := ham10000_in_data_folder()) is None:
+        if (found := find_ham10000()) is None:
             raise UserError("HAM10000 is not in data/. Run `kacim fetch ham10000`, or give --data its folder.")
         path = found
     if not path.exists():
@@ -40,7 +41,7 @@ def source_name(source: str) -> str:
     return re.sub(r"[^\w-]+", "_", name.split(".")[0]).strip("_-")[:40] or "data"
 
 
-def _list_folder(source: Path, settings: Settings) -> Listing:
+def _list_folder(source: Path, settings: SourceSettings) -> Listing:
     cache_dir = Path(settings.cache_dir)
     tree = files_under(unpacked(source, cache_dir))
     if metadata := [file for name, file in tree.items() if ham10000.is_metadata(name)]:

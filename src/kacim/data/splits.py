@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kacim.config import Settings
+from kacim.config.settings import SplitSettings
 from kacim.data.catalog import Catalog
 from kacim.data.draws import draws, shuffled
 from kacim.errors import UserError
@@ -17,7 +17,7 @@ class Split:
     labels: np.ndarray  # for every row of the catalog; --label-noise changes training rows only
 
 
-def make_split(catalog: Catalog, settings: Settings, seed: int) -> Split:
+def make_split(catalog: Catalog, settings: SplitSettings, seed: int) -> Split:
     labels = catalog.labels
     groups = catalog.groups if settings.split == "group" else np.arange(len(labels))
     if catalog.fixed_test.any():

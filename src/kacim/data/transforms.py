@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from kacim.config import Settings
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 def normalized(pixels: Tensor, mean: Tensor, std: Tensor) -> Tensor:
@@ -13,19 +14,19 @@ def normalized(pixels: Tensor, mean: Tensor, std: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2).float().sub_(mean).div_(std)
 
 
-def augmented(pixels: Tensor, dice: Tensor, settings: Settings) -> Tensor:
-    """`pixels` (n, size, size, 3), each changed by its row of `dice`, (n, 8) random bytes."""
+def augmented(pixels: Tensor, random_bytes: Tensor, flips: str, crop: float) -> Tensor:
+    """`pixels` (n, size, size, 3), each changed by its row of `random_bytes` (n, 8)."""
 
     def where(bit: int, changed: Tensor) -> Tensor:
-        return torch.where((dice[:, 0] & bit).bool().view(-1, 1, 1, 1), changed, pixels)
+        return torch.where((random_bytes[:, 0] & bit).bool().view(-1, 1, 1, 1), changed, pixels)
 
     pixels = where(128, pixels.flip(2))
-    if settings.flips == "dihedral":
+    if flips == "dihedral":
         pixels = where(64, pixels.flip(1))
         pixels = where(32, pixels.transpose(1, 2)).contiguous()
-    if settings.crop < 1:
-        shares = dice[:, 1:].float() / 255
-        pixels = _cropped(pixels, 1 - (1 - settings.crop) * shares[:, :1], 2 * shares[:, 1:3] - 1)
+    if crop < 1:
+        shares = random_bytes[:, 1:].float() / 255
+        pixels = _cropped(pixels, 1 - (1 - crop) * shares[:, :1], 2 * shares[:, 1:3] - 1)
     return pixels
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from kacim.config import Settings
+from kacim.config.settings import SourceSettings
 from kacim.data.images import IMAGE_SUFFIXES
 from kacim.data.manifest import images_in_table
 from kacim.data.tree import is_archive, unpacked, walk
 from kacim.progress import say
-from kacim.tables import TABLE_SUFFIXES
+from kacim.tables.reading import TABLE_SUFFIXES
 
 
-def named_images(sources: Sequence[str], settings: Settings) -> Iterator[tuple[str, Path]]:
+def named_images(sources: Sequence[str], settings: SourceSettings) -> Iterator[tuple[str, Path]]:
     """(name, file) for each image. A missing one is named too, and fails when it is read."""
     for source in sources:
         path = Path(source).expanduser()

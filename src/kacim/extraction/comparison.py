@@ -18,7 +18,7 @@ from sklearn.neighbors import NeighborhoodComponentsAnalysis
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from kacim import atomic
-from kacim.config import MAX_RUNS
+from kacim.config.settings import MAX_RUNS
 from kacim.errors import UserError, suggestion
 from kacim.extraction.datasets import Dataset
 from kacim.extraction.extractor import KacIMExtractor

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import fetch_openml
 
-from kacim.columns import standardized_columns
 from kacim.errors import UserError
-from kacim.table_columns import TableColumns
-from kacim.tables import TABLE_SUFFIXES
+from kacim.tables.encoding import standardized_columns
+from kacim.tables.frames import TableColumns
+from kacim.tables.reading import TABLE_SUFFIXES
 
 MIN_CLASS_ROWS = 3  # one to train on, one to validate and one to test
 

@@ -16,7 +16,7 @@ from kacim import atomic
 from kacim.extraction.comparison import FORMAT, METHODS, Fit, Protocol
 from kacim.progress import printable
 from kacim.report.palette import COLOURS, FIGURE_STYLE
-from kacim.tables import csv_text
+from kacim.tables.writing import csv_text
 
 LEVEL = 0.01
 _RUNS_TO_REJECT = 7  # the least one-sided p is 2^−runs

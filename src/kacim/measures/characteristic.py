@@ -66,8 +66,8 @@ def label_gap_slopes(u: Tensor, shares: Tensor, across_ranks: bool = False) -> T
     waves = torch.stack([u.cos(), u.sin()])
     gaps, sizes = _class_gaps(waves, shares, across_ranks)
     units = gaps / _modulus(*gaps)
-    pulls = (units - (units @ sizes)[..., None]) @ shares.T
-    return waves[0] * pulls[1] - waves[1] * pulls[0]
+    by_waves = (units - (units @ sizes)[..., None]) @ shares.T
+    return waves[0] * by_waves[1] - waves[1] * by_waves[0]
 
 
 def _class_gaps(waves: Tensor, shares: Tensor, across_ranks: bool) -> tuple[Tensor, Tensor]:

@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kacim.columns import Columns, standardized_columns
 from kacim.errors import UserError, listing, suggestion
 from kacim.measures import estimators, peers
 from kacim.measures.estimators import Estimate
 from kacim.measures.held_out import held_out
+from kacim.tables.encoding import Columns, standardized_columns
 
 MIN_ROWS = 8
 MAX_COLUMNS = 10_000

@@ -58,8 +58,8 @@ def grid_p(x: Tensor, y: Tensor, permutations: int, generator: torch.Generator) 
     weights = torch.stack([torch.outer(*lengths) ** -1.5, torch.outer(*(torch.exp(-each / 8) for each in lengths))])
 
     def statistics(orders: Tensor) -> Tensor:
-        level, swing = squared_gaps(products(y_waves, x_waves[orders.T]))  # (β, orders, α)
-        largest = ((level + swing.abs()) * by_noise).amax((0, 2))
-        return torch.cat([largest[:, None], torch.einsum("lbk,wlk->bw", level, weights)], dim=1)
+        even, odd = squared_gaps(products(y_waves, x_waves[orders.T]))  # (β, orders, α)
+        largest = ((even + odd.abs()) * by_noise).amax((0, 2))
+        return torch.cat([largest[:, None], torch.einsum("lbk,wlk->bw", even, weights)], dim=1)
 
     return permutation_p(statistics, rows, x_waves.numel() + 4 * by_noise.numel(), permutations, generator)

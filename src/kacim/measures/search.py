@@ -13,7 +13,7 @@ from kacim.measures.grid import centred_waves, frequency_grid, products, squared
 _GRID_STARTS, _RANDOM_STARTS = 3, 2
 _MOST_ON_GRID = 2048
 # In the gradient only. One far outlier's wave turns so fast that its slope would drown all the others.
-_LARGEST_PULL = 6.0
+_CLIP = 6.0
 
 
 class Starts(NamedTuple):
@@ -33,7 +33,7 @@ def project(frequencies: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 def starts(x: Tensor, y: Tensor, generator: torch.Generator) -> Starts:
     """The best linear pair, the grid's best pairs at several lengths, and random ones."""
     widths = x.shape[1] + y.shape[1]
-    linear = _canonical_pair(x.clamp(-_LARGEST_PULL, _LARGEST_PULL), y.clamp(-_LARGEST_PULL, _LARGEST_PULL))
+    linear = _canonical_pair(x.clamp(-_CLIP, _CLIP), y.clamp(-_CLIP, _CLIP))
     gridded, pairs = _best_on_grid(x, y, generator)
     drawn = [torch.randn(_RANDOM_STARTS, side.shape[1], generator=generator) / side.shape[1] ** 0.5 for side in (x, y)]
     frequencies = torch.cat([torch.stack([0.3 * linear, linear, 1.6 * linear]), gridded, torch.cat(drawn, 1).to(x)])
@@ -58,13 +58,13 @@ def _canonical_pair(x: Tensor, y: Tensor) -> Tensor:
 def _best_on_grid(x: Tensor, y: Tensor, generator: torch.Generator) -> tuple[Tensor, int]:
     alphas, betas = (frequency_grid(side.shape[1], generator)[-_MOST_ON_GRID:].to(side) for side in (x, y))
     (x_waves, x_noise), (y_waves, y_noise) = centred_waves(x @ alphas.T), centred_waves(y @ betas.T)
-    level, swing = squared_gaps(products(x_waves, y_waves))
-    gaps = (level + swing.abs()).sqrt()
+    even, odd = squared_gaps(products(x_waves, y_waves))
+    gaps = (even + odd.abs()).sqrt()
     # The largest gaps, and the one that stands furthest above the noise.
     clear = gaps - torch.outer(x_noise, y_noise) * math.sqrt(math.log(2 * gaps.numel()) / len(x))
     best = torch.cat([clear.flatten().argmax()[None], gaps.flatten().topk(_GRID_STARTS - 1).indices])
     rows, columns = best // len(betas), best % len(betas)
-    signs = torch.where(swing[rows, columns] > 0, -1, 1)
+    signs = torch.where(odd[rows, columns] > 0, -1, 1)
     return torch.cat([alphas[rows], signs[:, None] * betas[columns]], dim=1), gaps.numel()
 
 
@@ -94,8 +94,8 @@ def ascend(
         u, v = project(frequencies, x_rows, y_rows)
         weights = even_weights(x_rows)
         value, slopes = gap(u, v, weights), gap_slopes(u, v, weights)
-        pulls = (side.clamp(-_LARGEST_PULL, _LARGEST_PULL) for side in (x_rows, y_rows))
-        gradient = torch.cat([slope @ pull for slope, pull in zip(slopes, pulls, strict=True)], dim=1)
+        clipped = (side.clamp(-_CLIP, _CLIP) for side in (x_rows, y_rows))
+        gradient = torch.cat([slope @ side for slope, side in zip(slopes, clipped, strict=True)], dim=1)
         gradient = gradient - smoothing**2 * value[:, None] * frequencies
         trace.append(value * damping(frequencies, smoothing))
         state = adamw_ascent(state[0], state[1:], gradient, x.new_tensor(step + 1), 1 - step / steps, 0)

@@ -143,7 +143,9 @@ class KacIMCallback(_Callback):
         if self.targets:
             targets = self.targets(batch)
         else:
-            targets = batch[1] if isinstance(batch, list | tuple) and len(batch) > 1 else batch
+            targets = (
+                batch[1] if isinstance(batch, list | tuple) and len(batch) > 1 else getattr(batch, "labels", batch)
+            )
         if not isinstance(targets, Tensor) or (targets is batch and not self.targets):
             raise TypeError(
                 f"Found {describe(targets)} where the targets should be. Pass targets=, a function from the "

@@ -10,16 +10,18 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from kacim import atomic
+from kacim.named_sources import DEMO_NOTICE
 from kacim.report import grids
 from kacim.report.confusion_figure import confusion_figure
 from kacim.report.curve_figures import calibration_figure, roc_figure, training_figure
-from kacim.report.diagnostics import DIAGNOSTICS, diagnostics
 from kacim.report.gain_figures import differences_figure, lambda_figure, with_lambda
 from kacim.report.latex import latex_tables
 from kacim.report.palette import FIGURE_STYLE
 from kacim.report.summary import Summary, summarize
-from kacim.results import DEMO_NOTICE, FORMAT, METRICS, ResultsFolder, RunRecord
-from kacim.tables import csv_text
+from kacim.results.folder import FORMAT, ResultsFolder
+from kacim.results.metrics import METRICS, scores
+from kacim.results.records import RunRecord
+from kacim.tables.writing import csv_text
 
 _FIGURES = ("confusion", "roc", "differences", "training", "calibration", "lambda")
 
@@ -42,14 +44,12 @@ def build_report(results: ResultsFolder) -> Summary:
 def _with_diagnostics(record: RunRecord, results: ResultsFolder) -> RunRecord:
     if not record.scored:
         return record
-    added = diagnostics(results.predictions(record.run), results.study.data.positive is not None)
-    return replace(record, metrics=record.metrics | added)
+    found = scores(results.predictions(record.run), results.study.data.positive is not None)
+    return replace(record, metrics=found | record.metrics)
 
 
 def _runs_csv(results: ResultsFolder, records: Sequence[RunRecord]) -> str:
-    metrics = [
-        name for name in (*METRICS, *DIAGNOSTICS) if len(results.classes) == 2 or not name.startswith(("sens", "spec"))
-    ]
+    metrics = [name for name, metric in METRICS.items() if len(results.classes) == 2 or not metric.needs_positive]
     header = ["arm", "regularizer", "lambda", "seed", "status", "folder", "n_train", "n_test", *metrics]
     rows = (
         [r.run.arm.name, r.run.arm.regularizer, r.weight, r.run.seed, r.status, r.run.folder, r.n_train, r.n_test]

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from kacim.config.arms import BASELINE, Run
 from kacim.errors import listing
-from kacim.results import BASELINE, MODEL_FILE, Run, RunRecord, Study
-from kacim.statistics import pairs_needed
+from kacim.results.folder import MODEL_FILE
+from kacim.results.records import RunRecord, Study
+from kacim.results.statistics import pairs_needed
 
 FEW_STEPS = 100
 

@@ -7,12 +7,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from kacim.config.arms import Run
 from kacim.progress import printable
-from kacim.report.diagnostics import reliability, roc_points
 from kacim.report.formats import percent
 from kacim.report.palette import arm_colour
 from kacim.report.summary import Summary
-from kacim.results import Predictions, ResultsFolder, Run
+from kacim.results.folder import ResultsFolder
+from kacim.results.metrics import Predictions, reliability
 
 _FALSE_POSITIVE_RATES = np.linspace(0, 1, 401)
 
@@ -32,11 +33,7 @@ def _band(axes: Axes, x: np.ndarray, runs: np.ndarray, colour: str, label: str) 
 
 def roc_curve(predictions: Predictions) -> np.ndarray:
     """True positive rates at the fixed false positive rates; for several classes, their mean, one against the rest."""
-    curves = []
-    for label in [1] if predictions.probabilities.shape[1] == 2 else np.unique(predictions.truth):
-        points = roc_points(predictions.probabilities[:, label], predictions.truth == label)
-        curves.append(np.interp(_FALSE_POSITIVE_RATES, *points))
-    return np.mean(curves, axis=0)
+    return np.mean([np.interp(_FALSE_POSITIVE_RATES, *roc) for roc in predictions.macro_rocs], axis=0)
 
 
 def roc_figure(summary: Summary, results: ResultsFolder) -> Figure:
@@ -45,7 +42,7 @@ def roc_figure(summary: Summary, results: ResultsFolder) -> Figure:
     axes.plot([0, 1], [0, 1], color="#999999", linestyle=":", linewidth=1)
     for arm in summary.arms:
         runs = [results.predictions(Run(arm.arm, seed)) for seed in arm.seeds]
-        if curves := [roc_curve(run) for run in runs if len(np.unique(run.truth)) > 1]:
+        if curves := [roc_curve(run) for run in runs if run.rocs]:
             label = f"{arm.arm.name}, AUROC {percent(arm.metrics['auroc'].mean)}"
             _band(axes, _FALSE_POSITIVE_RATES, np.array(curves), arm_colour(summary, arm.arm), label)
     axes.set(xlabel="false positive rate", ylabel="true positive rate", xlim=(0, 1), ylim=(0, 1), aspect="equal")

@@ -1,17 +1,6 @@
 """How numbers are written. Rates are shown in percent, and their differences in points."""
 
 NONE = "–"
-METRIC_TITLES = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "auroc": "AUROC",
-    "sensitivity": "Sensitivity",
-    "specificity": "Specificity",
-    "sensitivity_at_90": "Sensitivity at 90%",
-    "sensitivity_at_95": "Sensitivity at 95%",
-    "brier": "Brier score",
-    "calibration_error": "Calibration error",
-}
 
 
 def percent(mean: float | None, deviation: float | None = None) -> str:

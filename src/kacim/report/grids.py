@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from kacim.errors import listing
-from kacim.report.formats import METRIC_TITLES, NONE, interval, p_value, percent, points
+from kacim.report.formats import NONE, interval, p_value, percent, points
 from kacim.report.summary import Spread, Summary
+from kacim.results.metrics import METRICS
 
 MOST_CLASSES_SPELT_OUT = 10
 
@@ -26,7 +27,7 @@ def metrics_grid(summary: Summary) -> Grid:
     means = {name: Spread(spread.mean, None) for name, spread in summary.majority.items()}
     rows.append([f"always {summary.majority_class}", NONE, *_cells(means, summary.metrics)])
     caption = "Test scores in percent, mean ± deviation over runs. The last row always guesses the majority class."
-    return Grid(caption, ["Arm", "Runs", *(METRIC_TITLES[name] for name in summary.metrics)], rows)
+    return Grid(caption, ["Arm", "Runs", *(METRICS[name].title for name in summary.metrics)], rows)
 
 
 def diagnostics_grid(summary: Summary) -> Grid:
@@ -34,14 +35,14 @@ def diagnostics_grid(summary: Summary) -> Grid:
     caption = "Calibration, × 100: lower is better."
     if "sensitivity_at_90" in summary.diagnostics:
         caption = "Sensitivity at a fixed specificity, which no shift of threshold can flatter. " + caption
-    return Grid(caption, ["Arm", *(METRIC_TITLES[name] for name in summary.diagnostics)], rows)
+    return Grid(caption, ["Arm", *(METRICS[name].title for name in summary.diagnostics)], rows)
 
 
 def differences_grid(summary: Summary, whole: bool = False) -> Grid:
     """Unless `whole`, the main metrics for one or two arms, and AUROC alone for more."""
     fixed = bool(summary.settings["test_data"])
     several = len(summary.comparisons) > 1
-    shown = METRIC_TITLES if whole else summary.metrics if len(summary.comparisons) <= 2 else ["auroc"]
+    shown = METRICS if whole else summary.metrics if len(summary.comparisons) <= 2 else ["auroc"]
     rows = []
     for comparison in summary.comparisons:
         for name in sorted(filter(comparison.metrics.__contains__, shown), key=lambda name: name != "auroc"):
@@ -49,7 +50,7 @@ def differences_grid(summary: Summary, whole: bool = False) -> Grid:
             adjusted = [p_value(comparison.verdict.holm_wilcoxon_p if name == "auroc" else None)] * several
             bounds = interval(difference.plain_interval if fixed else difference.corrected_interval)
             numbers = [str(difference.pairs), points(difference.mean), p_value(difference.wilcoxon_p)]
-            rows.append([comparison.arm.name, METRIC_TITLES[name], *numbers, *adjusted, bounds])
+            rows.append([comparison.arm.name, METRICS[name].title, *numbers, *adjusted, bounds])
     kind = "Plain" if fixed else "Corrected"
     header = ["Arm", "Metric", "Pairs", "Difference", "Wilcoxon p", *["Holm p"] * several, f"{kind} 95% interval"]
     caption = "Paired differences from the baseline, in points. Verdicts rest on AUROC alone."

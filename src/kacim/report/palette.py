@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from kacim.config.arms import BASELINE, Arm
 from kacim.report.summary import Summary
-from kacim.results import BASELINE, Arm
 
 FIGURE_STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a class name with $ in it stays text

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kacim.config import SHARED_IF_SET
+from kacim.config.arms import BASELINE, Arm, Run
+from kacim.config.settings import UNSET
 from kacim.report.cautions import cautions
-from kacim.report.diagnostics import DIAGNOSTICS
 from kacim.report.verdict import Verdict, verdicts
-from kacim.results import BASELINE, METRICS, Arm, DataDescription, ResultsFolder, Run, RunRecord, Study
-from kacim.statistics import PairedDifference, paired_difference
+from kacim.results.folder import ResultsFolder
+from kacim.results.metrics import METRICS, Predictions, scores
+from kacim.results.records import DataDescription, RunRecord, Study
+from kacim.results.statistics import PairedDifference, paired_difference
 
 Matrix = list[list[float | None]]
 Pair = tuple[RunRecord, RunRecord]  # the baseline's run and an arm's, of one seed
@@ -71,11 +73,11 @@ class Summary:
 
     @property
     def metrics(self) -> list[str]:
-        return [name for name in METRICS if any(name in arm.metrics for arm in self.arms)]
+        return [name for name in METRICS if METRICS[name].main and any(name in arm.metrics for arm in self.arms)]
 
     @property
     def diagnostics(self) -> list[str]:
-        return [name for name in DIAGNOSTICS if any(name in arm.metrics for arm in self.arms)]
+        return [name for name in METRICS if not METRICS[name].main and any(name in arm.metrics for arm in self.arms)]
 
 
 def summarize(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
@@ -99,7 +101,7 @@ def summarize(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
     beaten = [arm.arm.name for arm in arms if arm.metrics["accuracy"].mean <= majority["accuracy"].mean]
     return Summary(
         data=study.data,
-        settings=study.settings | {key: unset for key, unset in SHARED_IF_SET.items() if key not in study.settings},
+        settings=study.settings | {key: unset for key, unset in UNSET.items() if key not in study.settings},
         arms=arms,
         majority_class=None if guess is None else results.classes[guess],
         majority=majority,
@@ -122,7 +124,7 @@ def _pairs(baseline: list[RunRecord], runs: list[RunRecord]) -> list[Pair]:
 
 def _spreads(rows: Sequence[dict[str, float | None]]) -> dict[str, Spread]:
     spreads = {}
-    for name in (*METRICS, *DIAGNOSTICS):
+    for name in METRICS:
         if values := [value for row in rows if (value := row.get(name)) is not None]:
             spreads[name] = Spread(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None)
     return spreads
@@ -152,15 +154,10 @@ def _arm_summary(arm: Arm, runs: list[RunRecord]) -> ArmSummary:
 
 
 def _majority(runs: list[RunRecord], guess: int, has_positive: bool) -> dict[str, Spread]:
-    rows: list[dict[str, float | None]] = []
-    for record in runs:
-        tested = np.sum(record.confusion, axis=1)
-        scores = {"accuracy": tested[guess] / tested.sum(), "auroc": 0.5}
-        scores["balanced_accuracy"] = (tested[guess] > 0) / np.count_nonzero(tested)
-        if has_positive:
-            scores |= {"sensitivity": guess, "specificity": 1 - guess}
-        rows.append({name: float(value) for name, value in scores.items() if record.metrics[name] is not None})
-    return _spreads(rows)
+    classes = np.arange(len(runs[0].confusion))
+    truths = (np.repeat(classes, np.sum(record.confusion, axis=1)) for record in runs)
+    guesses = (Predictions([], [], truth, np.tile(1.0 * (classes == guess), (len(truth), 1))) for truth in truths)
+    return _spreads([scores(each, has_positive, main_only=True) for each in guesses])
 
 
 def _by_seed(pairs: list[Pair], metric: str) -> dict[int, float]:
@@ -180,7 +177,7 @@ def _comparisons(pairs: dict[Arm, list[Pair]], images: float | None) -> list[Com
     for arm, own in pairs.items():
         n_test = float(np.mean([base.n_test or 0 for base, _ in own]))
         ratio = None if images is None else n_test / (images - n_test)
-        by_metric = {name: list(_by_seed(own, name).values()) for name in (*METRICS, *DIAGNOSTICS)}
+        by_metric = {name: list(_by_seed(own, name).values()) for name in METRICS}
         differences[arm] = {name: paired_difference(values, ratio) for name, values in by_metric.items() if values}
     judged = verdicts({arm.name: metrics.get("auroc") for arm, metrics in differences.items()})
     return [

@@ -4,10 +4,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from kacim.named_sources import DEMO_NOTICE
 from kacim.progress import printable
 from kacim.report.grids import main_grids
 from kacim.report.summary import Summary
-from kacim.results import DEMO_NOTICE
 
 
 def print_summary(summary: Summary) -> None:

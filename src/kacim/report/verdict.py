@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from kacim.report.formats import interval, p_value, points
-from kacim.statistics import LEVEL, PairedDifference, holm, pairs_needed
+from kacim.results.statistics import LEVEL, PairedDifference, holm, pairs_needed
 
 
 @dataclass(frozen=True)

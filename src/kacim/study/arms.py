@@ -7,18 +7,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from kacim.config import Settings, checked
+from kacim.config.arms import BASELINE, Arm
+from kacim.config.settings import SPECS, StudySettings, checked
 from kacim.errors import UserError, listing
-from kacim.results import BASELINE, Arm
+from kacim.regularizers.registry import find_regularizer
 
 # The rest decide the images, the split or the network, which all arms share.
-OWN_SETTINGS = (
-    *("epochs", "lr", "weight_decay", "schedule", "prior_bias", "inner_lr", "inner_weight_decay"),
-    *("label_smoothing", "class_weights", "gce_q", "flips", "crop", "test_flips"),
-)
+_OWN = [spec.key for spec in SPECS.values() if spec.arm]
 
 
-def plan_arms(settings: Settings) -> list[Arm]:
+def plan_arms(settings: StudySettings) -> list[Arm]:
     if not isinstance(settings.arms, list | None):
         raise UserError("arms must be a list, with entries such as `- {name: smooth, label_smoothing: 0.1}`.")
     entries = [{"regularizer": name} for name in settings.regularizers] + (settings.arms or [])
@@ -33,7 +31,7 @@ def plan_arms(settings: Settings) -> list[Arm]:
     return arms
 
 
-def _arms_of(entry: Any, settings: Settings) -> Iterator[Arm]:
+def _arms_of(entry: Any, settings: StudySettings) -> Iterator[Arm]:
     """An entry's one setting with several values gives an arm a value, or with --tune one arm that chooses."""
     if not isinstance(entry, dict):
         raise UserError(f"Write each arm like `- {{regularizer: hsic, lambda: 0.5}}`, not {entry!r}.")
@@ -46,6 +44,7 @@ def _arms_of(entry: Any, settings: Settings) -> Iterator[Arm]:
             raise UserError(f"The arm {name} has a lambda or options, but no regularizer.")
     else:
         (regularizer,) = checked({"regularizer": regularizer})["regularizers"]
+        find_regularizer(regularizer)
         entry.setdefault("lambda", list(settings.lambdas))
     if name is None and regularizer == "none":
         raise UserError(f"An arm with no regularizer needs a name: {entry}.")
@@ -81,10 +80,8 @@ def _values(key: str, given: Any) -> list[Any]:
     values = [
         next(iter(checked({key: value}).values()), None) for value in (given if isinstance(given, list) else [given])
     ]
-    if key not in ("lambda", *OWN_SETTINGS) or None in values:
-        raise UserError(
-            f"An arm can't set {key} to {given}. It may set regularizer, lambda, options, {listing(OWN_SETTINGS, 20)}."
-        )
+    if key not in _OWN or None in values:
+        raise UserError(f"An arm can't set {key} to {given}. It may set regularizer, options, {listing(_OWN, 30)}.")
     return list(dict.fromkeys(value[0] if key == "lambda" else value for value in values))  # type: ignore[index]
 
 

@@ -5,8 +5,9 @@ from datetime import timedelta
 
 from rich.progress import Progress, TaskID
 
+from kacim.config.arms import Run
 from kacim.progress import say
-from kacim.results import Run, RunRecord
+from kacim.results.records import RunRecord
 
 
 class StudyDisplay:

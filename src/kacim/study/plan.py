@@ -1,12 +1,13 @@
 """Which runs a study has."""
 
-from kacim.config import Settings
+from kacim.config.arms import Run
+from kacim.config.settings import StudySettings
 from kacim.errors import UserError
-from kacim.results import MODEL_FILE, ResultsFolder, Run
+from kacim.results.folder import MODEL_FILE, ResultsFolder
 from kacim.study.arms import plan_arms
 
 
-def plan_runs(settings: Settings) -> list[Run]:
+def plan_runs(settings: StudySettings) -> list[Run]:
     """Seed by seed, so that a study that is cut short still has complete pairs."""
     arms = plan_arms(settings)
     return [Run(arm, seed) for seed in range(settings.seed, settings.seed + settings.runs) for arm in arms]

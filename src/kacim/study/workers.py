@@ -7,20 +7,21 @@ import signal
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from kacim.config.arms import Run
 from kacim.errors import UserError
-from kacim.results import ResultsFolder, Run, RunRecord
+from kacim.results.records import RunRecord
 from kacim.study.display import StudyDisplay
 from kacim.study.signals import Stopped
 
 if TYPE_CHECKING:
-    from kacim.training.experiment import Experiment
+    from kacim.study.executor import Executor
 
 log = logging.getLogger("kacim")
 
@@ -46,13 +47,11 @@ class _Worker:
         raise ChildProcessError(f"The process for {self.run} ended with {self.process.exitcode}{hint}")
 
 
-def run_on_devices(
-    experiment: "Experiment", results: ResultsFolder, runs: Sequence[Run], display: StudyDisplay
-) -> None:
+def run_on_devices(executor: "Executor", runs: Sequence[Run], display: StudyDisplay) -> None:
     """Whoever is free takes the next run: a single worker, or under DDP all of them together."""
     from lightning_fabric.plugins.environments.lightning import find_free_network_port
 
-    hardware, context, queue = experiment.hardware, multiprocessing.get_context("spawn"), iter(runs)
+    hardware, context, queue = executor.workspace.hardware, multiprocessing.get_context("spawn"), iter(runs)
     port = find_free_network_port() if hardware.ddp else None
     workers: list[_Worker] = []
 
@@ -72,7 +71,7 @@ def run_on_devices(
         for index, worker in enumerate(workers):
             worker.send((index, port))
         for worker in workers:
-            worker.send((experiment, results))
+            worker.send(executor)
         teams = [workers] if hardware.ddp else [[worker] for worker in workers]
         for team in teams:
             hand_out(team)
@@ -107,11 +106,12 @@ def _work(connection: Connection) -> None:
 
     try:
         index, port = connection.recv()
-        experiment, results = connection.recv()
-        experiment.hardware = hardware = experiment.hardware.for_worker(index, port)
+        executor = connection.recv()
+        hardware = executor.workspace.hardware.for_worker(index, port)
+        executor = replace(executor, workspace=replace(executor.workspace, hardware=hardware))
         with process_group(hardware.cluster, hardware.accelerator):
             while run := connection.recv():
-                connection.send(experiment.run(run, results, connection.send))
+                connection.send(executor(run, connection.send))
     except (UserError, OSError) as error:
         connection.send(error)
 

@@ -27,7 +27,7 @@ class AtomicCheckpointIO(TorchCheckpointIO):
 
 
 class EpochCheckpoint(pl.callbacks.Checkpoint):
-    """Saves to `path` after an epoch, once `interval` seconds of work would otherwise be lost."""
+    """Saves to `path` after an epoch, once `interval` seconds of work would otherwise be lost. Stops a diverged run."""
 
     def __init__(self, path: Path, interval: float) -> None:
         self.path = path
@@ -56,11 +56,24 @@ class EpochCheckpoint(pl.callbacks.Checkpoint):
         log.info("Resuming %s after epoch %d.", self.path.parent.name, epoch + 1)
         return True
 
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        """Format 1 has no scheduler's state, but that follows from the step."""
+        scheduler: Any = trainer.lr_scheduler_configs[0].scheduler
+        scheduler.last_epoch = step = trainer.global_step
+        scheduler.optimizer.param_groups[0]["lr"] = scheduler.base_lrs[0] * scheduler.lr_lambdas[0](step)
+
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        trainer.should_stop |= bool(first_bad_step(pl_module))
         due = time.monotonic() - self._saved >= self.interval and not trainer.should_stop
         if trainer.strategy.broadcast(due):
             trainer.save_checkpoint(self.path, weights_only=False)
             self._saved = time.monotonic()
+
+
+def first_bad_step(model: Any) -> int | None:
+    """The first step, counted from 1, whose loss was not finite."""
+    bad = torch.nonzero(~model.history[:, 0].isfinite())
+    return int(bad[0]) + 1 if len(bad) else None
 
 
 def remove_checkpoints(folder: Path) -> None:

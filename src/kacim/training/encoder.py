@@ -1,7 +1,9 @@
 """The timm encoder and its starting weights."""
 
+import copy
 import hashlib
 import logging
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,39 +12,35 @@ import torch
 from huggingface_hub import try_to_load_from_cache
 from torch import nn
 
-from kacim.config import Settings
-from kacim.data.datamodule import IMAGENET_MEAN, IMAGENET_STD
+from kacim.data.transforms import IMAGENET_MEAN, IMAGENET_STD
 from kacim.errors import UserError, listing, suggestion
 
 _HUB_FILE = "model.safetensors"
 
 
 class EncoderSource:
-    """Makes the encoder that the settings name. Pretrained weights are fetched only when first needed."""
+    """Makes the encoder that a name and `weights` stand for. Pretrained weights are fetched only when first needed."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.image_size = settings.image_size
-        self.random_start = (settings.weights or "").lower() == "none"
-        self.file = Path(settings.weights).expanduser() if settings.weights and not self.random_start else None
+    def __init__(self, encoder: str, weights: str | None, image_size: int) -> None:
+        self.image_size = image_size
+        self.random_start = (weights or "").lower() == "none"
+        self.file = Path(weights).expanduser() if weights and not self.random_start else None
         if self.file and not self.file.is_file():
             raise UserError(f"--weights {self.file} is not a file. Give a file, or none for a random start.")
-        if not timm.is_model(settings.encoder):
-            raise UserError(
-                f"timm has no model {settings.encoder!r}. {suggestion(settings.encoder, timm.list_models())}"
-            )
+        if not timm.is_model(encoder):
+            raise UserError(f"timm has no model {encoder!r}. {suggestion(encoder, timm.list_models())}")
         try:
-            config = timm.models.get_pretrained_cfg(settings.encoder)
+            config = timm.models.get_pretrained_cfg(encoder)
         except RuntimeError:
-            tagged = timm.list_pretrained(settings.encoder.split(".")[0] + ".*")
-            raise UserError(
-                f"timm has no weights {settings.encoder!r}. {suggestion(settings.encoder, tagged)}"
-            ) from None
+            tagged = timm.list_pretrained(encoder.split(".")[0] + ".*")
+            raise UserError(f"timm has no weights {encoder!r}. {suggestion(encoder, tagged)}") from None
         # A bare name stands for timm's default weights, which may change: record the full tag.
-        self.name = f"{config.architecture}.{config.tag}" if config and config.tag else settings.encoder
+        self.name = f"{config.architecture}.{config.tag}" if config and config.tag else encoder
         self.mean = config.mean if config else IMAGENET_MEAN
         self.std = config.std if config else IMAGENET_STD
         self._hub_id = config.hf_hub_id if config else None
         self.options: dict[str, Any] = {"img_size": self.image_size} if config and config.fixed_input_size else {}
+        self._start: nn.Module | None = None
 
     def weights_identity(self) -> str:
         if self.file:
@@ -58,12 +56,20 @@ class EncoderSource:
             options["pretrained_cfg_overlay"] = {"file": file}
         return timm.create_model(self.name, pretrained=pretrained, num_classes=0, **options)
 
-    def load(self) -> nn.Module:
-        """The encoder with its starting weights."""
-        if self.file:
-            return self._from_file(self.file)
-        if self.random_start:
+    def load(self, seed: int | None = None) -> nn.Module:
+        """A new encoder with its starting weights. `seed` fixes a random start."""
+        with torch.random.fork_rng(devices=[], enabled=seed is not None or not self.random_start):
+            if not self.random_start:
+                self._start = self._start or (self._from_file(self.file) if self.file else self._pretrained())
+                return copy.deepcopy(self._start)
+            if seed is not None:
+                torch.default_generator.manual_seed(seed + 2**32)  # apart from the head's draws
             return self.create()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_start": None}  # a worker loads weights of its own
+
+    def _pretrained(self) -> nn.Module:
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
         try:
             return self.create(pretrained=True)
@@ -84,14 +90,13 @@ class EncoderSource:
             raise UserError(f"--weights {file} lacks {listing(missing, 3)}. Give the --encoder that it is for.")
         return encoder
 
-    def feature_width(self, encoder: nn.Module) -> int:
+    @cached_property
+    def feature_width(self) -> int:
         try:
             with torch.no_grad():
-                return int(encoder.eval()(torch.zeros(1, 3, self.image_size, self.image_size)).shape[1])
+                return int(self.load(0).eval()(torch.zeros(1, 3, self.image_size, self.image_size)).shape[1])
         except (RuntimeError, AssertionError) as error:
             raise UserError(f"{self.name} can't take --image-size {self.image_size}: {_first_line(error)}") from None
-        finally:
-            encoder.train()
 
 
 def _first_line(error: Exception) -> str:

@@ -12,9 +12,9 @@ import torch
 from pytorch_lightning.plugins.environments import ClusterEnvironment
 
 import kacim
-from kacim.config import Settings
-from kacim.data.cache import cores
+from kacim.config.settings import HardwareSettings
 from kacim.errors import UserError
+from kacim.parallel import cores
 from kacim.training.cluster import launcher, local_rank_variables
 from kacim.training.devices import choose_accelerator, choose_precision
 
@@ -31,9 +31,10 @@ class Hardware:
     ddp: bool = False  # all devices share each run
     cluster: ClusterEnvironment | None = None  # set in a process that is one of DDP's ranks
     index: int = 0  # of this process's device
+    checkpoint_seconds: float = 0.0
 
     @classmethod
-    def choose(cls, settings: Settings) -> Self:
+    def choose(cls, settings: HardwareSettings) -> Self:
         devices, nodes = settings.devices, settings.num_nodes
         accelerator = choose_accelerator(settings.accelerator, devices)
         if nodes > 1 and settings.strategy == "parallel":
@@ -42,7 +43,7 @@ class Hardware:
         cluster = launcher(devices, nodes) if ddp else None
         threads = settings.threads or max(1, min(cores(), torch.get_num_threads()) // (1 if cluster else devices))
         precision, index = choose_precision(settings.precision, accelerator), cluster.local_rank() if cluster else 0
-        return cls(accelerator, precision, threads, devices, nodes, ddp, cluster, index)
+        return cls(accelerator, precision, threads, devices, nodes, ddp, cluster, index, settings.checkpoint_seconds)
 
     def for_worker(self, index: int, port: int | None) -> Self:
         """For a process that we started on device `index`. Under DDP, the ranks meet at `port`."""
@@ -61,7 +62,7 @@ class Hardware:
         return self.devices * self.nodes if self.ddp else 1
 
     @property
-    def leads(self) -> bool:
+    def is_global_zero(self) -> bool:
         """Whether this process writes the results."""
         return self.cluster is None or self.cluster.global_rank() == 0
 

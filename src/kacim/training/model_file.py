@@ -14,7 +14,7 @@ from torch import nn
 
 from kacim import atomic
 from kacim.errors import UserError
-from kacim.results import MODEL_FILE
+from kacim.results.folder import MODEL_FILE
 from kacim.training.network import make_head
 
 FORMAT = 1

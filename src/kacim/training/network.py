@@ -6,13 +6,19 @@ import torch
 from torch import Tensor, nn
 
 
-def make_head(kind: str, feature_width: int, classes: int) -> nn.Sequential:
+def make_head(kind: str, feature_width: int, classes: int, generator: torch.Generator | None = None) -> nn.Sequential:
+    def linear(inputs: int, outputs: int) -> nn.Module:
+        layer = nn.utils.skip_init(nn.Linear, inputs, outputs)
+        for values in layer.parameters():  # nn.Linear's own bounds
+            nn.init.uniform_(values, -(inputs**-0.5), inputs**-0.5, generator)
+        return layer
+
     if kind == "linear":
-        return nn.Sequential(nn.Linear(feature_width, classes))
+        return nn.Sequential(linear(feature_width, classes))
     return nn.Sequential(
-        *(nn.Linear(feature_width, 128), nn.ReLU(), nn.BatchNorm1d(128)),
-        *(nn.Linear(128, 32), nn.ReLU(), nn.BatchNorm1d(32)),
-        nn.Linear(32, classes),
+        *(linear(feature_width, 128), nn.ReLU(), nn.BatchNorm1d(128)),
+        *(linear(128, 32), nn.ReLU(), nn.BatchNorm1d(32)),
+        linear(32, classes),
     )
 
 

@@ -13,7 +13,7 @@ from kacim.data.cache import decode_all
 from kacim.data.transforms import normalized
 from kacim.errors import UserError
 from kacim.progress import bar, say
-from kacim.tables import spreadsheet_text
+from kacim.tables.writing import spreadsheet_text
 from kacim.training.devices import choose_accelerator
 from kacim.training.model_file import load_model
 from kacim.training.network import probabilities

@@ -4,22 +4,21 @@ import logging
 import signal
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import pytorch_lightning as pl
+import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
 
 from kacim.training.checkpoints import AtomicCheckpointIO, EpochCheckpoint
 from kacim.training.hardware import Hardware
 
-# A test batch takes about a third of a training step; progress is counted in training steps.
-_TEST_COST = 1 / 3
 
-
-def make_trainer(hardware: Hardware, epochs: int, checkpoint: EpochCheckpoint, progress: "Progress") -> pl.Trainer:
+def make_trainer(
+    hardware: Hardware, epochs: int, checkpoint: EpochCheckpoint, callbacks: list[pl.Callback]
+) -> pl.Trainer:
     ddp = hardware.cluster is not None
     return pl.Trainer(
         accelerator=hardware.accelerator,
@@ -31,7 +30,7 @@ def make_trainer(hardware: Hardware, epochs: int, checkpoint: EpochCheckpoint, p
         plugins=[hardware.cluster or LightningEnvironment(), AtomicCheckpointIO()],
         default_root_dir=checkpoint.path.parent,  # in the working folder, a stale hpc_ckpt would take over the fit
         max_epochs=epochs,
-        callbacks=[progress, _KeepSigterm(), checkpoint],
+        callbacks=[*callbacks, _KeepSigterm(), checkpoint],
         benchmark=hardware.accelerator == "cuda",
         use_distributed_sampler=False,
         logger=False,
@@ -41,33 +40,10 @@ def make_trainer(hardware: Hardware, epochs: int, checkpoint: EpochCheckpoint, p
 
 
 class StayOnDevice(SingleDeviceStrategy):
-    """Leaves the module, the optimiser and the allocator's memory on the device, for the next run."""
+    """Leaves the module on the device for the test, and the allocator's memory for the next run."""
 
     def teardown(self) -> None:
         self.precision_plugin.teardown()
-
-
-class Progress(pl.Callback):
-    """Calls `report` with the share of a run that is done."""
-
-    def __init__(self, report: Callable[[float], None], steps: int, test_batches: int) -> None:
-        self.report = report
-        self.steps = steps
-        self.work = steps + _TEST_COST * test_batches
-
-    def on_train_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
-        self.report(trainer.global_step / self.work)
-
-    def on_test_batch_end(
-        self,
-        trainer: pl.Trainer,
-        pl_module: pl.LightningModule,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
-        dataloader_idx: int = 0,
-    ) -> None:
-        self.report((self.steps + _TEST_COST * (batch_idx + 1)) / self.work)
 
 
 class _KeepSigterm(pl.Callback):
@@ -98,3 +74,15 @@ def quiet_lightning() -> Iterator[None]:
         finally:
             for logger, level in zip(loggers, levels, strict=True):
                 logger.setLevel(level)
+
+
+@contextmanager
+def isolated(hardware: Hardware) -> Iterator[None]:
+    """The run's threads and random numbers, with the caller's put back afterwards."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(hardware.threads)
+    try:
+        with torch.random.fork_rng(devices=[]), quiet_lightning():
+            yield
+    finally:
+        torch.set_num_threads(before)

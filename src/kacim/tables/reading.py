@@ -1,4 +1,4 @@
-"""Users' tables (CSV, TSV, xlsx) as people save them, and CSV that is safe to open in a spreadsheet."""
+"""Users' tables (CSV, TSV, xlsx) as people save them."""
 
 import csv
 import io
@@ -6,13 +6,14 @@ import re
 import unicodedata
 import zipfile
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from kacim.errors import UserError, suggestion
+from kacim.tables.spelling import column_key
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".xlsx"}
 _SEPARATORS = ",\t;|"
@@ -42,15 +43,6 @@ class Table:
             raise UserError(f"{self.path} has several columns called {found!r}. Rename all but one.")
         index = self.header.index(found)
         return [row[index] for row in self.rows]
-
-
-def text_key(text: str) -> str:
-    """Equal for texts that differ only in letter case or in how Unicode spells them."""
-    return unicodedata.normalize("NFKC", text).casefold()
-
-
-def column_key(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", text_key(name))
 
 
 def read_table(path: Path, expected: Collection[str] = ()) -> Table:
@@ -135,17 +127,3 @@ def _cell_text(cell: Any) -> str:
     if type(cell.value) is int and re.fullmatch("0+", cell.number_format):
         return str(cell.value).zfill(len(cell.number_format))
     return str(cell.value)
-
-
-def spreadsheet_text(text: str) -> str:
-    """`text` with a leading apostrophe where a spreadsheet would run it. Distinct texts stay distinct."""
-    return "'" + text if re.match(r"'*(\s*[=+\-@]|[\t\r])", text) else text
-
-
-def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
-    """CSV with None as an empty cell, floats in full and every text safe in a spreadsheet."""
-    buffer = io.StringIO()
-    csv.writer(buffer).writerows(
-        [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in (header, *rows)
-    )
-    return buffer.getvalue()

@@ -3,9 +3,8 @@ import torch
 from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
-from kacim.config import Settings
 from kacim.training.classifier import one_cycle
-from kacim.training.terms import main_loss
+from kacim.training.losses import main_loss
 
 LOGITS, LABELS = torch.randn(9, 3, generator=torch.Generator().manual_seed(0)), torch.arange(9) % 3
 
@@ -13,12 +12,12 @@ LOGITS, LABELS = torch.randn(9, 3, generator=torch.Generator().manual_seed(0)), 
 def test_generalised_cross_entropy_lies_between_the_plain_one_and_the_absolute_error():
     own = LOGITS.softmax(1)[range(9), LABELS]
     for q, expected in ((1e-6, -own.log()), (0.7, (1 - own**0.7) / 0.7), (1, 1 - own)):
-        assert_close(main_loss(LOGITS, LABELS, Settings(gce_q=q), torch.ones(3)), expected.mean())
+        assert_close(main_loss(LOGITS, LABELS, 0, q, None), expected.mean())
 
 
 def test_class_weights_with_smoothing():
     weights, rows = torch.tensor([0.5, 1, 3]), cross_entropy(LOGITS, LABELS, reduction="none", label_smoothing=0.2)
-    found = main_loss(LOGITS, LABELS, Settings(class_weights=True, label_smoothing=0.2), weights)
+    found = main_loss(LOGITS, LABELS, 0.2, 0, weights)
     assert_close(found, (weights[LABELS] * rows).mean())
 
 

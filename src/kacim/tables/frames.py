@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from kacim.errors import UserError, suggestion
-from kacim.tables import Table, table_blocks, text_key
+from kacim.tables.reading import Table, table_blocks
+from kacim.tables.spelling import label_key, text_key
 
 _BLOCK = 10_000
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
@@ -77,7 +78,7 @@ class TableColumns:
 
     def _labels(self, block: Table, name: str) -> np.ndarray:
         cells = block.column(name)
-        spellings = {cell: re.sub(r"^(-?\d+)[.,]0+$", r"\1", text_key(cell)).rstrip(".") for cell in set(cells)}
+        spellings = {cell: label_key(cell) for cell in set(cells)}
         for cell in _MISSING & set(spellings.values()):
             raise self._error(block, name, [spellings[each] for each in cells].index(cell), "a missing value")
         return np.array([spellings[cell] for cell in cells], dtype=object)
@@ -118,17 +119,14 @@ class TableColumns:
 
 def _parsed(cells: list[str]) -> np.ndarray | None:
     """Integers where all are whole, so that none loses a digit. None unless all are finite numbers."""
-    try:
-        floats = np.array(cells, dtype=float)
-    except ValueError:
+    numbers = pd.to_numeric(cells, errors="coerce")
+    if not np.isfinite(numbers).all():
         return None
-    if not np.isfinite(floats).all():
-        return None
-    if (floats != floats.round()).any():
-        return floats
-    if np.abs(floats).max() < 2**53:
-        return floats.astype(np.int64)
-    return np.array([int(cell) for cell in cells]) if all(cell.lstrip("+-").isdigit() for cell in cells) else floats
+    if numbers.dtype.kind != "f" or (numbers != numbers.round()).any():
+        return np.asarray(numbers)
+    if np.abs(numbers).max() < 2**53:
+        return np.asarray(numbers, np.int64)
+    return np.array([int(cell) for cell in cells]) if all(cell.lstrip("+-").isdigit() for cell in cells) else numbers
 
 
 def _is_text(cells: list[str]) -> bool:

@@ -4,144 +4,25 @@ A run's own subfolder is the truth and each file appears atomically, so processe
 """
 
 import csv
-import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from kacim import atomic
-from kacim.config import SHARED_IF_SET
+from kacim.config.arms import Run
+from kacim.config.settings import UNSET
 from kacim.errors import UserError
-from kacim.tables import csv_text, spreadsheet_text
+from kacim.results.metrics import Predictions
+from kacim.results.records import DataDescription, RunRecord, Study, short_hash
+from kacim.tables.writing import csv_text, spreadsheet_text
 
 FORMAT = 1
-FINISHED = "finished"
 MODEL_FILE = "model.safetensors"
-METRICS = ("accuracy", "balanced_accuracy", "auroc", "sensitivity", "specificity")
 CURVES = ("loss", "cross_entropy", "kappa")
-DEMO_NOTICE = (
-    "This study is on generated demo images, not on HAM10000, and says nothing about skin lesions. "
-    "For the real set, run `kacim fetch ham10000`, then train again."
-)
-
-
-@dataclass(frozen=True)
-class Arm:
-    """One of the things that a study compares."""
-
-    name: str
-    regularizer: str
-    weight: float  # λ; where it is tuned, the first of its values
-    overrides: dict[str, Any] = field(default_factory=dict, hash=False)  # of the shared settings
-    options: dict[str, Any] = field(default_factory=dict, hash=False)  # the regulariser's keywords
-    grid: dict[str, list[Any]] = field(default_factory=dict, hash=False)  # one setting → the values to tune among
-
-    def choosing(self, choice: Mapping[str, Any]) -> "Arm":
-        """The arm with its tuned setting fixed."""
-        overrides = self.overrides | dict(choice)
-        return Arm(self.name, self.regularizer, overrides.pop("lambda", self.weight), overrides, self.options)
-
-    @property
-    def order(self) -> tuple[bool, bool, str, float, str]:
-        """The baseline, then each regulariser by λ, then arms with none."""
-        return self != BASELINE, self.regularizer == "none", self.regularizer, self.weight, self.name
-
-
-BASELINE = Arm("baseline", "none", 0.0)
-_ARM_EXTRAS = ("overrides", "options", "grid")
-
-
-@dataclass(frozen=True)
-class Run:
-    arm: Arm
-    seed: int
-
-    @property
-    def folder(self) -> str:
-        return f"runs/{self.arm.name}-seed{self.seed}"
-
-    def __str__(self) -> str:
-        return f"{self.arm.name}, seed {self.seed}"
-
-    def as_json(self) -> dict[str, Any]:
-        arm = self.arm
-        own = {key: value for key in _ARM_EXTRAS if (value := getattr(arm, key))}
-        return {"arm": arm.name, "regularizer": arm.regularizer, "lambda": arm.weight, "seed": self.seed, **own}
-
-    @classmethod
-    def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        own = {key: stored[key] for key in _ARM_EXTRAS if key in stored}
-        return cls(Arm(stored["arm"], stored["regularizer"], stored["lambda"], **own), stored["seed"])
-
-
-@dataclass(frozen=True)
-class DataDescription:
-    """What a report says about a study's images."""
-
-    name: str
-    images: int
-    groups: int
-    classes: dict[str, int]  # name → count, in the order of the class indices
-    positive: str | None
-    root: str  # the paths in predictions.csv start here
-    notes: list[str] = field(default_factory=list)
-    skipped: dict[str, str] = field(default_factory=dict)  # image → why it was left out
-    demo: bool = False
-
-
-@dataclass(frozen=True)
-class Study:
-    settings: dict[str, Any]  # what all runs share; `data` and `test_data` are fingerprints of content
-    data: DataDescription
-
-    @property
-    def default_folder(self) -> Path:
-        return Path("results", f"{self.data.name}-{short_hash(self.settings)}")
-
-
-@dataclass(frozen=True)
-class RunRecord:
-    """The content of a run's `run.json`."""
-
-    run: Run
-    status: str  # FINISHED, or why not
-    settings: dict[str, Any] = field(default_factory=dict)
-    n_train: int | None = None
-    n_test: int | None = None
-    steps: int = 0
-    seconds: float = 0.0
-    metrics: dict[str, float | None] = field(default_factory=dict)
-    confusion: list[list[int]] = field(default_factory=list)  # counts; a row a true class
-    train_counts: list[int] = field(default_factory=list)
-    environment: dict[str, Any] = field(default_factory=dict)
-    validation: list[float | None] = field(default_factory=list)  # the AUROC of each value of the arm's grid
-    choice: dict[str, Any] = field(default_factory=dict)  # the tuned setting → its value
-
-    @property
-    def finished(self) -> bool:
-        return self.status == FINISHED
-
-    @property
-    def scored(self) -> bool:
-        """Finished, and not a final model, which has no test images."""
-        return self.finished and bool(self.n_test)
-
-    @property
-    def weight(self) -> float:
-        """The λ that it trained with."""
-        return float(self.choice.get("lambda", self.run.arm.weight))
-
-
-@dataclass(frozen=True)
-class Predictions:
-    paths: Sequence[str]
-    groups: Sequence[str]
-    truth: np.ndarray  # (n,) class indices
-    probabilities: np.ndarray  # (n, classes)
 
 
 class ResultsFolder:
@@ -251,7 +132,7 @@ class ResultsFolder:
 
 def _changes(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
     described = {"data": "the images, labels, groups or positive class", "test_data": "the fixed test set"}
-    stored, wanted = {**SHARED_IF_SET, **stored}, {**SHARED_IF_SET, **wanted}
+    stored, wanted = {**UNSET, **stored}, {**UNSET, **wanted}
     return "; ".join(
         f"{key} differs ({described[key]})"
         if key in described
@@ -272,7 +153,3 @@ def _read_json(path: Path) -> Any:
 def _read_columns(path: Path) -> list[tuple[str, ...]]:
     with path.open(encoding="utf-8", newline="") as file:
         return list(zip(*list(csv.reader(file))[1:], strict=True))
-
-
-def short_hash(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]

@@ -5,7 +5,9 @@ import openpyxl
 import pytest
 
 from kacim.errors import UserError
-from kacim.tables import csv_text, read_table
+from kacim.tables.reading import read_table
+from kacim.tables.spelling import label_key
+from kacim.tables.writing import csv_text
 
 EXPECTED = {"image": ["007", "é 2"], "label": ["a,b", "c"], "age": ["1", ""]}
 
@@ -62,3 +64,9 @@ def test_written_text_is_never_a_formula_and_numbers_stay_numbers():
     header, row = csv.reader(io.StringIO(csv_text(["=h"], [[*texts, "plain", -0.5, None]])))
     assert header == ["'=h"]
     assert row == [*("'" + text for text in texts), "plain", "-0.5", ""]
+
+
+def test_spellings_of_a_label():
+    assert len({label_key(text) for text in ("Benign", "benign.", " BENIGN")}) == 1
+    assert {label_key(text) for text in ("1", "1.0", "1.000", "1,0", "1,00")} == {"1"}
+    assert len({label_key(text) for text in ("1", "01", "10", "1,000", "1.5")}) == 5

@@ -1,0 +1,63 @@
+"""Settings from defaults, YAML files, presets and keywords."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from kacim.config.settings import TUNING_LAMBDAS, Settings, checked, find_spec
+from kacim.errors import UserError, suggestion
+from kacim.named_sources import source_defaults
+
+
+def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
+    """Defaults, then the YAML file or preset `config`, then `overrides`. For λ the keyword is `lambdas`."""
+    given = (_read_yaml(_find_config(config)) if config else {}) | checked(overrides)
+    defaults = source_defaults(given.pop("data", None))
+    if given.get("tune") and len(given.get("lambdas", ())) < 2:
+        given["lambdas"] = tuple(sorted({*TUNING_LAMBDAS, *given.get("lambdas", ())}))
+    if given.get("test_fraction") == 0 and not given.get("test_data"):
+        defaults |= {"runs": 1, "save_models": True}
+    if given.get("arms") is not None:
+        defaults |= {"regularizers": ()}
+    return Settings(**defaults | given)
+
+
+def presets() -> dict[str, Path]:
+    packaged = Path(__file__).parents[1] / "presets"
+    folder = packaged if packaged.is_dir() else Path(__file__).parents[3] / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def _find_config(config: str | Path, folder: Path = Path()) -> Path:
+    if (folder / config).is_file():
+        return folder / config
+    name = str(config).removeprefix("configs/").removesuffix(".yaml")
+    if name not in presets():
+        raise UserError(f"--config {config} is neither a file nor a preset. {suggestion(name, presets())}")
+    return presets()[name]
+
+
+def _read_yaml(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """The file's settings, over those of the file or preset that it `extends`."""
+    if path.resolve() in children:
+        raise UserError(f"{path} extends itself. Remove one `extends`.")
+    try:
+        typed = yaml.safe_load(path.read_bytes()) or {}
+        # Read as text too, or YAML would turn the class 007 into 7 and the class "no" into False.
+        as_text = yaml.load(path.read_bytes(), yaml.BaseLoader)
+    except (yaml.YAMLError, ValueError) as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(typed, dict):
+        raise UserError(f"{path} must hold lines of `key: value`, such as `epochs: 3`.")
+    try:
+        parent = typed.pop("extends", None)
+        inherited = _read_yaml(_find_config(str(parent), path.parent), (*children, path.resolve())) if parent else {}
+        return inherited | checked(
+            {
+                str(key): value if value is None or not find_spec(str(key)).parse else as_text.get(key)
+                for key, value in typed.items()
+            }
+        )
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None

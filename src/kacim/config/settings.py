@@ -1,0 +1,188 @@
+"""Every setting: a field here is a flag of `kacim train`, a YAML key and a keyword.
+
+Its class says where it belongs. Code below the plan gets one of these parts, never the whole `Settings`.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+from kacim.config import fields as kinds
+from kacim.config.fields import BELOW_ONE, NOT_NEGATIVE, POSITIVE, SWITCH, Spec, choice, option, setting, whole
+from kacim.errors import UserError, listing, suggestion
+
+MAX_RUNS = 10_000
+TUNING_LAMBDAS = (0.1, 0.5, 0.9)
+
+Kind = TypeVar("Kind", bound="Part")
+
+
+@dataclass(frozen=True)
+class Part:
+    def keywords(self, kind: type["Part"]) -> dict[str, Any]:
+        return {item.name: getattr(self, item.name) for item in fields(kind)}
+
+    def part(self, kind: type[Kind]) -> Kind:
+        return kind(**self.keywords(kind))
+
+
+@dataclass(frozen=True)
+class StudySettings(Part):
+    lambdas: tuple[float, ...] = option(
+        (0.1,), "λ in (1 − λ)·CE − λ·κ; each value is an arm", BELOW_ONE, many=True, alias="lambda", arm=True
+    )
+    regularizers: tuple[str, ...] = option(
+        ("kacim",), "{regularizers}, or module.Class", kinds.name_or_class, many=True, alias="regularizer"
+    )
+    arms: list[Any] | None = option(None, "arms with settings of their own", None)
+    tune: bool = option(
+        False, f"pick each run's λ on validation images, from --lambda or {listing(TUNING_LAMBDAS)}", SWITCH
+    )
+    save_models: bool = option(False, "leave model.safetensors in each run's folder", SWITCH)
+    runs: int = option(20, "seeds, each with a split of its own", whole(1, MAX_RUNS))
+    seed: int = option(0, "the first seed", whole(0, 2**32 - 1))
+    shard: tuple[int, int] | None = option(None, "I/N: do part I of N, from 0; parts share --out", kinds.part_of_parts)
+    out: str | None = option(None, "results folder (default: results/<data>-<settings hash>)")
+
+
+@dataclass(frozen=True)
+class SourceSettings(Part):
+    """A folder's identity holds a fingerprint of what these find, and not their values."""
+
+    data: str | None = option(
+        None, "demo, ham10000, or a folder, archive or table (default: ham10000 if in data/, else demo)"
+    )
+    path_column: str | None = option(None, "the table's column of image paths or ids")
+    label_column: str | None = option(None, "the table's column of labels")
+    group_column: str | None = option(None, "the table's column of groups, such as lesions")
+    image_root: str | None = option(None, "folder or archive that holds a table's images")
+    task: str | None = option(
+        None, "binary or multiclass (default: binary for HAM10000, else as found)", choice("binary", "multiclass")
+    )
+    positive: tuple[str, ...] = option((), "the classes that count as positive", many=True)
+    skip_bad: bool = option(False, "leave out broken and missing images, and record it", SWITCH)
+    cache_dir: str = option("data/.cache", "where decoded images and unpacked archives go")
+
+
+@dataclass(frozen=True)
+class SplitSettings(Part):
+    split: str = setting(
+        "group", "group keeps a lesion on one side; image does not", choice("group", "image"), identity="always"
+    )
+    test_fraction: float = setting(
+        0.5, "share of each class that is tested; 0 trains a final model on all", BELOW_ONE, identity="always"
+    )
+    train_fraction: float = setting(1.0, "share of the training side that is used", kinds.UP_TO_ONE, identity="always")
+    label_noise: float = setting(0.0, "share of training labels made wrong", BELOW_ONE, identity="always")
+    test_data: str | None = option(None, "a fixed test set, in place of random splits")
+    validation_fraction: float = setting(0.2, "share of the training side that validates", kinds.INSIDE_UNIT)
+    explore: bool = setting(False, "score on validation images, and leave the test side unseen", SWITCH)
+
+
+@dataclass(frozen=True)
+class BatchSettings(Part):
+    image_size: int = setting(224, "side of the resized images", whole(8, 2048), identity="always")
+    batch_size: int = setting(128, "images a step, over all ranks", whole(2), identity="always")
+    flips: str = setting("horizontal", "horizontal, or dihedral: all eight", choice("horizontal", "dihedral"), arm=True)
+    crop: float = setting(1.0, "least side of a random crop, as a share of the image's", kinds.UP_TO_ONE, arm=True)
+    augment: list[Any] | None = setting(None, "albumentations transforms", None, identity="always")
+
+
+@dataclass(frozen=True)
+class ModelSettings(Part):
+    """Each is an argument of `KacIMClassifier`."""
+
+    encoder: str = setting("resnet18.a1_in1k", "a timm model name", identity="always")
+    weights: str | None = setting(
+        None, "a weights file, or none for a random start (default: the pretrained ones)", identity="always"
+    )
+    head: str = setting("paper", "paper, with two hidden layers, or linear", choice("paper", "linear"))
+    lr: float = setting(0.0002, "the network's AdamW learning rate", POSITIVE, arm=True, identity="always")
+    weight_decay: float = setting(0.00001, "the network's weight decay", NOT_NEGATIVE, arm=True, identity="always")
+    schedule: str = setting(
+        "constant", "constant, or one-cycle: up to --lr, then down to 0", choice("constant", "one-cycle"), arm=True
+    )
+    label_smoothing: float = setting(0.0, "share of each target spread over all classes", BELOW_ONE, arm=True)
+    class_weights: bool = setting(False, "give each class the same total weight in the main loss", SWITCH, arm=True)
+    gce_q: float = setting(0.0, "q of the generalised cross-entropy; 0 is the plain one", kinds.ZERO_TO_ONE, arm=True)
+    prior_bias: bool = setting(True, "start the last bias at the log class shares", SWITCH, arm=True, identity="always")
+    inner_lr: float = setting(0.07, "the frequencies' AdamW learning rate", POSITIVE, arm=True, identity="always")
+    inner_weight_decay: float = setting(0.01, "the frequencies' decay", NOT_NEGATIVE, arm=True, identity="always")
+    test_flips: bool = setting(False, "average each prediction over four mirror images", SWITCH, arm=True)
+
+
+@dataclass(frozen=True)
+class Recipe(BatchSettings, ModelSettings):
+    epochs: int = setting(3, "passes over the training images", whole(1), arm=True, identity="always")
+
+
+@dataclass(frozen=True)
+class HardwareSettings(Part):
+    accelerator: str = option(
+        "auto", "auto, cpu, cuda or mps", choice("auto", "cpu", "cuda", "mps", aliases={"gpu": "cuda"})
+    )
+    devices: int = option(1, "GPUs, or CPU processes, on each node", whole(1, 64))
+    num_nodes: int = option(1, "nodes that share each run, under srun or torchrun", whole(1, 4096))
+    strategy: str = option(
+        "auto",
+        "parallel: a run a device; ddp: each run across all devices; auto: ddp on several nodes",
+        choice("auto", "parallel", "ddp"),
+    )
+    precision: str = option(
+        "auto",
+        "32-true, bf16-mixed or 16-mixed; auto is bf16 on GPUs that have it",
+        choice(
+            *("auto", "32-true", "bf16-mixed", "16-mixed"),
+            aliases={"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"},
+        ),
+    )
+    threads: int | None = option(None, "CPU threads a process (default: its cores)", whole(1, 4096))
+    checkpoint_seconds: float = option(
+        30.0, "save a checkpoint after an epoch once this much work is unsaved", NOT_NEGATIVE
+    )
+
+
+@dataclass(frozen=True)
+class DataSettings(BatchSettings, SplitSettings, SourceSettings):
+    """Each is a keyword of `ImageDataModule`."""
+
+
+@dataclass(frozen=True)
+class Settings(HardwareSettings, Recipe, DataSettings, StudySettings):
+    """Everything that `kacim train` can be told. `load_settings` builds one from YAML and keywords."""
+
+    def identity(self) -> dict[str, Any]:
+        """What all runs in a results folder share, beside the data's content, as study.json has it."""
+        values = self.keywords(Settings)
+        kept = [name for name, spec in SPECS.items() if spec.identity == "always"]
+        kept += [name for name, unset in UNSET.items() if values[name] != unset]
+        return dict(json.loads(json.dumps({name: values[name] for name in kept})))
+
+
+SECTIONS: dict[str, type[Part]] = {
+    "study": StudySettings,
+    "data": SourceSettings,
+    "split": SplitSettings,
+    "recipe": Recipe,
+    "hardware": HardwareSettings,
+}
+SPECS = {
+    item.name: Spec(item.name, section, item.default, **item.metadata)
+    for section, kind in SECTIONS.items()
+    for item in fields(kind)
+}
+UNSET = {name: spec.default for name, spec in SPECS.items() if spec.identity == "if set"}  # what an absent key means
+
+
+def find_spec(spelling: str) -> Spec:
+    key, by_key = spelling.lower().replace("-", "_"), {spec.key: spec for spec in SPECS.values()}
+    if key not in SPECS | by_key:
+        raise UserError(f"There is no setting {spelling!r}. {suggestion(key, by_key)}")
+    return (SPECS | by_key)[key]
+
+
+def checked(values: Mapping[str, Any]) -> dict[str, Any]:
+    """`values` parsed, by field name. A value of None means the default."""
+    specs = {find_spec(key).name: value for key, value in values.items()}
+    return {name: SPECS[name].parsed(value) for name, value in specs.items() if value is not None}

@@ -1,0 +1,32 @@
+"""The two sources that `--data` takes by name: where HAM10000 lies, and the settings that the demo brings."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+DEMO_NOTICE = (
+    "This study is on generated demo images, not on HAM10000, and says nothing about skin lesions. "
+    "For the real set, run `kacim fetch ham10000`, then train again."
+)
+# So that the demo ends in about a minute on a laptop.
+DEMO_DEFAULTS: dict[str, Any] = {"runs": 6, "image_size": 32, "batch_size": 32, "lr": 0.001}
+
+
+def source_defaults(data: str | None) -> dict[str, Any]:
+    """The source that a study uses, and the defaults that it changes."""
+    data = data or ("ham10000" if find_ham10000() else "demo")
+    return {"data": data} | (DEMO_DEFAULTS if data == "demo" else {})
+
+
+def find_ham10000(folder: Path = Path("data")) -> Path | None:
+    """Where `folder` holds HAM10000: in a folder or archive named after it, or as loose files."""
+    entries = sorted(folder.glob("[!.]*"))
+    if any(entry.name.lower().startswith("ham10000_metadata") for entry in entries):
+        return folder
+    for entry in entries:
+        # An interrupted download has no metadata yet; it still counts, so that it is reported.
+        if re.search(r"ham.?10000|^dataverse_files", entry.name, re.IGNORECASE) and (
+            entry.is_file() or any(entry.iterdir())
+        ):
+            return entry
+    return None

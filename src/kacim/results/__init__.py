@@ -1,0 +1,1 @@
+"""The results folder, the metrics of predictions, and paired statistics. Nothing here loads torch."""

@@ -1,0 +1,110 @@
+"""From a planned run to its files: tune it, fit it and save it."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kacim import atomic
+from kacim.config.arms import Run
+from kacim.config.settings import Recipe
+from kacim.data.splits import validation_split
+from kacim.results.folder import CURVES, MODEL_FILE, ResultsFolder
+from kacim.results.metrics import METRICS, scores
+from kacim.results.records import RunRecord, short_hash
+from kacim.training.checkpoints import remove_checkpoints
+from kacim.training.cluster import from_first_rank
+from kacim.training.fit import RunResult, RunSpec, fit
+from kacim.training.model_file import ModelCard, save_model
+from kacim.training.workspace import Workspace
+
+OnProgress = Callable[[float], None]
+
+
+@dataclass(frozen=True)
+class Executor:
+    """All that a process needs to do any run of a study."""
+
+    workspace: Workspace
+    recipe: Recipe
+    results: ResultsFolder
+    save_models: bool
+
+    def spec(self, run: Run, choice: dict[str, Any]) -> RunSpec:
+        arm = run.arm.choosing(choice)
+        recipe = replace(self.recipe, **arm.overrides)
+        return RunSpec(run.seed, self.workspace.split(run.seed), recipe, arm.regularizer, arm.weight, arm.options)
+
+    def __call__(self, run: Run, on_progress: OnProgress) -> RunRecord:
+        hardware, study, folder = self.workspace.hardware, self.results.study, self.results.path / run.folder
+        # No other run may resume from its files.
+        stem = folder / f"checkpoint-{short_hash([study.settings, run.as_json(), hardware.precision, hardware.ranks])}"
+        choices = [{key: value} for key, values in run.arm.grid.items() for value in values]
+
+        def fit_part(spec: RunSpec, part: int) -> RunResult:
+            path = stem.with_name(f"{stem.name}-{part}.ckpt")
+            return fit(spec, self.workspace, path, lambda share: on_progress((part + share) / (len(choices) + 1)))
+
+        trials = self._trials([self.spec(run, choice) for choice in choices], fit_part, stem.with_suffix(".json"))
+        choice = choices[int(np.argmax([auroc or 0 for auroc, _ in trials]))] if choices else {}
+        spec = self.spec(run, choice)
+        result = fit_part(spec, len(choices))
+        model, tested = result.model, result.predictions
+        record = RunRecord(
+            run,
+            result.status,
+            settings=study.settings,
+            n_train=len(spec.split.train),
+            n_test=len(spec.split.test),
+            steps=len(model.history),
+            seconds=round(result.seconds + sum(seconds for _, seconds in trials), 3),
+            metrics=scores(tested, study.data.positive is not None, main_only=True) if tested else {},
+            confusion=tested.confusion.tolist() if tested else [],
+            train_counts=model.hparams["class_counts"],
+            environment=hardware.environment(),
+            validation=[auroc for auroc, _ in trials],
+            choice=choice,
+        )
+        if hardware.is_global_zero:
+            if self.save_models and record.finished:
+                save_model(folder / MODEL_FILE, model.encoder, model.head, self._card(spec.recipe, record))
+            self.results.save(record, dict(zip(CURVES, model.history.T.tolist(), strict=True)), tested)
+            remove_checkpoints(folder)
+        return record
+
+    def _trials(
+        self, specs: list[RunSpec], fit_part: Callable[[RunSpec, int], RunResult], notes: Path
+    ) -> list[tuple[float | None, float]]:
+        """Each spec's AUROC on a validation part of the training side, and its seconds. `notes` outlives a kill."""
+        workspace, hardware = self.workspace, self.workspace.hardware
+        noted = json.loads(notes.read_bytes()) if hardware.is_global_zero and notes.exists() else []
+        trials = from_first_rank(noted, hardware.cluster)
+        for part, spec in list(enumerate(specs))[len(trials) :]:
+            groups, share = workspace.store.catalog.groups, workspace.data.validation_fraction
+            result = fit_part(replace(spec, split=validation_split(spec.split, groups, share, spec.seed)), part)
+            trials.append(
+                (METRICS["auroc"].compute(result.predictions) if result.predictions else None, result.seconds)
+            )
+            if hardware.is_global_zero:
+                atomic.write_json(notes, trials)
+        return trials
+
+    def _card(self, recipe: Recipe, record: RunRecord) -> ModelCard:
+        encoder, hardware = self.workspace.encoder, self.workspace.hardware
+        return ModelCard(
+            encoder=encoder.name,
+            encoder_options=encoder.options,
+            head=recipe.head,
+            feature_width=encoder.feature_width,
+            classes=self.results.classes,
+            image_size=recipe.image_size,
+            mean=list(encoder.mean),
+            std=list(encoder.std),
+            test_flips=recipe.test_flips,
+            accelerator=hardware.accelerator,
+            precision=hardware.precision,
+            origin=record.run.as_json() | {"choice": record.choice, "settings": record.settings},
+        )

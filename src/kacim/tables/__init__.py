@@ -1,0 +1,1 @@
+"""Users' tables: reading and writing them, typing their columns, and the spellings of a label."""

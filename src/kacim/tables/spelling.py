@@ -1,0 +1,28 @@
+"""When two texts mean the same column or the same label."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
+
+
+def text_key(text: str) -> str:
+    """Equal for texts that differ only in letter case or in how Unicode spells them."""
+    return unicodedata.normalize("NFKC", text).casefold()
+
+
+def column_key(name: str) -> str:
+    return re.sub(r"[\s_-]+", "", text_key(name))
+
+
+def label_key(label: str) -> str:
+    """Equal for spellings of one label: `Benign` and `benign.`; `1`, `1.0` and `1,00`, but not `1,000`."""
+    return re.sub(r"^(-?\d+)(\.0+|,00?)$", r"\1", text_key(label).strip().rstrip("."))
+
+
+def spellings(labels: Iterable[str]) -> dict[str, str]:
+    """Each label's key → its most common spelling."""
+    chosen: dict[str, str] = {}
+    for label, _ in Counter(sorted(labels, reverse=True)).most_common():
+        chosen.setdefault(label_key(label), label)
+    return dict(sorted(chosen.items()))
