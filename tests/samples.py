@@ -50,6 +50,15 @@ def lesions(root, count=46):
     return write_table(root / "lesions.csv", rows)
 
 
+def with_columns(table, path="more.csv", **columns):
+    """A copy of a table of `lesions` elsewhere, with further columns: each a function of the lesion's number."""
+    rows = [["path", "label", "group", *columns]]
+    for row in read_rows(table):
+        lesion = int(row["group"].removeprefix("lesion"))
+        rows.append([table.parent / row["path"], row["label"], row["group"], *(f(lesion) for f in columns.values())])
+    return write_table(Path(path), rows)
+
+
 def tiny_settings(data, **overrides):
     return load_settings(**TINY | {"data": str(data), "runs": 2, "out": "out"} | overrides)
 

@@ -6,12 +6,14 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
+import torch
+from sklearn.metrics import roc_auc_score
 
 ROOT = Path(__file__).parents[1]
 
 
 def example(name):
-    return runpy.run_path(ROOT / "examples" / f"{name}.py")
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 
 
 @pytest.mark.parametrize(
@@ -39,3 +41,12 @@ def test_the_nuisance_gets_harder_to_predict_and_the_class_does_not():
 def test_a_notebook_runs_and_draws(path):
     notebook = nbclient.execute(nbformat.read(path, 4), cwd=Path.cwd(), timeout=600)
     assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
+
+
+def test_fifteen_lines_train_stop_early_reload_test_and_predict():
+    done = example("own_trainer")
+    data, probabilities = done["data"], torch.cat(done["probabilities"])
+    assert len((ROOT / "examples/own_trainer.py").read_text().splitlines()) <= 15
+    assert done["trainer"].early_stopping_callback.stopped_epoch > 0
+    auroc = roc_auc_score(data.catalog.labels[data.split.test], probabilities[:, 1])
+    assert done["scores"]["test/auroc"] == pytest.approx(auroc) and auroc > 0.8

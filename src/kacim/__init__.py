@@ -7,21 +7,32 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from kacim.extraction.extractor import KacIMExtractor
-    from kacim.measures.dependence import Dependence, dependence
-    from kacim.regularizers.callback import KacIMCallback
-    from kacim.regularizers.loss import KacIMLoss
+    from kacim.data.datamodule import HAM10000DataModule as HAM10000DataModule
+    from kacim.data.datamodule import ImageDataModule as ImageDataModule
+    from kacim.extraction.extractor import KacIMExtractor as KacIMExtractor
+    from kacim.measures.dependence import Dependence as Dependence
+    from kacim.measures.dependence import dependence as dependence
+    from kacim.regularizers.callback import KacIMCallback as KacIMCallback
+    from kacim.regularizers.loss import KacIMLoss as KacIMLoss
+    from kacim.study.api import StudyResults as StudyResults
+    from kacim.study.api import run_study as run_study
+    from kacim.training.classifier import KacIMClassifier as KacIMClassifier
 
-__version__ = "0.1.0"
-__all__ = ["Dependence", "KacIMCallback", "KacIMExtractor", "KacIMLoss", "dependence"]
+__version__ = "0.2.0"
 
 _HOMES = {
-    "Dependence": "kacim.measures.dependence",
-    "KacIMCallback": "kacim.regularizers.callback",
-    "KacIMExtractor": "kacim.extraction.extractor",
+    "KacIMClassifier": "kacim.training.classifier",
+    "ImageDataModule": "kacim.data.datamodule",
+    "HAM10000DataModule": "kacim.data.datamodule",
+    "run_study": "kacim.study.api",
+    "StudyResults": "kacim.study.api",
     "KacIMLoss": "kacim.regularizers.loss",
+    "KacIMCallback": "kacim.regularizers.callback",
     "dependence": "kacim.measures.dependence",
+    "Dependence": "kacim.measures.dependence",
+    "KacIMExtractor": "kacim.extraction.extractor",
 }
+__all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

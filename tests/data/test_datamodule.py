@@ -1,3 +1,4 @@
+import inspect
 from dataclasses import replace
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from samples import tiny_settings
+from samples import tiny_settings, with_columns, write_image, write_table
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 from torchvision.transforms import functional
@@ -13,7 +14,7 @@ from torchvision.transforms import functional
 from kacim.config import load_settings
 from kacim.data import cache
 from kacim.data.batches import Step, Steps
-from kacim.data.datamodule import IMAGENET_MEAN, IMAGENET_STD, ImageDataModule
+from kacim.data.datamodule import IMAGENET_MEAN, IMAGENET_STD, HAM10000DataModule, ImageDataModule
 from kacim.errors import UserError
 
 
@@ -30,7 +31,8 @@ def test_batches_equal_torchvisions_preprocessing_with_about_half_mirrored(lesio
 
     assert_close(normalised(data.test_dataloader()), expected(data.split.test))
     loader = data.train_dataloader()
-    trained, plain = normalised(loader), expected(np.concatenate([step.rows for step in loader.sampler]))
+    steps = Steps(data.split.train, 8, 0, lambda: 0)
+    trained, plain = normalised(loader), expected(np.concatenate([step.rows for step in steps]))
     mirrored = (trained - plain).abs().amax((1, 2, 3)) > 1e-4
     assert_close(trained[mirrored], plain[mirrored].flip(3))
     assert 0.2 < mirrored.float().mean() < 0.8
@@ -38,7 +40,7 @@ def test_batches_equal_torchvisions_preprocessing_with_about_half_mirrored(lesio
 
 def test_resident_images_equal_mapped_ones(lesions):
     data = ImageDataModule(tiny_settings(lesions))
-    mapped = normalised(data.train_dataloader())
+    mapped = normalised(ImageDataModule(tiny_settings(lesions)).train_dataloader())
     data.store.resident = data.store._copied_to
     assert torch.equal(normalised(data.train_dataloader()), mapped)
 
@@ -84,3 +86,35 @@ def test_images_are_decoded_once_and_a_damaged_cache_is_noticed(lesions, monkeyp
     Path(first.file).unlink()
     with pytest.raises(UserError, match="damaged"):
         ImageDataModule(tiny_settings(lesions)).train_dataloader()
+
+
+def test_on_its_own_it_validates_and_each_pass_is_a_new_epoch(lesions):
+    table = with_columns(lesions, age=lambda n: n or "NA", site=lambda n: ["Vienna", "graz", "Graz"][n % 3])
+    data = ImageDataModule(table, image_size=16, batch_size=8, attributes=["age", "site"])
+    data.setup("fit")
+    sides = [set(data.catalog.groups[rows]) for rows in (data.split.train, data.split.validation, data.split.test)]
+    assert all(sides) and sum(map(len, sides)) == len(set.union(*sides)) == 46
+    images, labels = next(iter(data.val_dataloader()))
+    assert images.view(len(labels), -1).shape[1] == 3 * 16 * 16 and images.mean().abs() < 1
+    assert not torch.equal(normalised(data.train_dataloader()), normalised(data.train_dataloader()))
+
+    numbers = np.array([int(data.catalog.group_names[row].removeprefix("lesion")) for row in data.split.test])
+    age, site = (torch.cat([batch.columns[name] for batch in data.test_dataloader()]) for name in ("age", "site"))
+    np.testing.assert_array_equal(age, np.where(numbers, numbers, np.nan))
+    np.testing.assert_array_equal(site, numbers % 3 == 0)
+
+
+def test_its_keywords_are_the_flags_and_none_is_ignored(lesions):
+    assert {"image_size", "label_column", "leave_out"} <= inspect.signature(ImageDataModule).parameters.keys()
+    with pytest.raises(TypeError, match="'lr'"):
+        ImageDataModule(lesions, lr=0.1)
+    with pytest.raises(UserError, match="augment replaces --crop"):
+        ImageDataModule(lesions, augment=["D4"], crop=0.5)
+
+
+def test_ham10000_is_found_in_its_folder():
+    with pytest.raises(UserError, match="kacim fetch"):
+        HAM10000DataModule("data/")
+    rows = [[f"HAM_{n}", write_image(Path(f"data/HAM10000/{n}.jpg"), n).stem, ["nv", "mel"][n % 2]] for n in range(12)]
+    write_table(Path("data/HAM10000/HAM10000_metadata.csv"), [["lesion_id", "image_id", "dx"], *rows])
+    assert HAM10000DataModule("data/", image_size=8).classes == ["benign", "malignant"]

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kacim.config import Settings
-from kacim.data.splits import make_split
+from kacim.data.splits import make_split, stratified_folds
 
 
 def catalog(seed, shares=(0.8, 0.17, 0.03)):
@@ -53,3 +53,31 @@ def test_training_drops_images_that_share_a_group_with_a_fixed_test_set():
     split = make_split(data, Settings(), 0)
     np.testing.assert_array_equal(split.test, np.flatnonzero(data.fixed_test))
     assert not set(data.groups[split.train]) & set(data.groups[split.test])
+
+
+@pytest.mark.parametrize("folds", [2, 5])
+def test_folds_test_each_image_once_by_group_and_class(folds):
+    data = catalog(folds)
+    tests = [make_split(data, Settings(folds=folds), seed).test for seed in range(2 * folds)]
+    for repeat in (tests[:folds], tests[folds:]):
+        assert sorted(np.concatenate(repeat)) == list(range(len(data.labels)))
+        assert sum(len(set(data.groups[rows])) for rows in repeat) == 900
+        for rows in repeat:
+            np.testing.assert_allclose(np.bincount(data.labels[rows]), np.bincount(data.labels) / folds, atol=3)
+    assert not any(np.array_equal(tests[0], rows) for rows in tests[1:])
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_class_with_just_enough_groups_is_in_every_fold(seed):
+    groups = np.repeat(np.arange(9), [1, 1, 10, 2, 2, 2, 2, 2, 30])
+    assert set(stratified_folds(1 * (groups > 2), groups, 3, seed)[groups <= 2]) == {0, 1, 2}
+
+
+def test_validation_comes_from_the_training_side_by_group():
+    data = catalog(0)
+    whole, split = (make_split(data, Settings(validate=validate), 3) for validate in (False, True))
+    assert (
+        sorted([*split.train, *split.validation]) == whole.train.tolist() and split.test.tolist() == whole.test.tolist()
+    )
+    assert not set(data.groups[split.train]) & set(data.groups[split.validation])
+    assert len(split.validation) == pytest.approx(0.2 * len(whole.train), abs=5)

@@ -5,11 +5,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from samples import class_folders, read_rows, tiny_settings
 from sklearn import metrics
 
+from kacim.cli.main import main
+from kacim.config import load_settings
 from kacim.report.build import build_report
-from kacim.report.curve_figures import roc_curve
+from kacim.report.summary import summarize
+from kacim.results.gallery import worst_mistakes
 from kacim.study.runner import run_study
 
 
@@ -28,12 +32,12 @@ def test_the_numbers_follow_from_the_saved_predictions(lesions):
     np.testing.assert_allclose(summary.arms[1].confusion.mean, np.mean(matrices[1::2], 0))
     assert summary.comparisons[0].metrics["auroc"].mean == pytest.approx(np.mean(aurocs[1::2]) - np.mean(aurocs[::2]))
     assert summary.majority["accuracy"].mean == pytest.approx(2 / 3, abs=0.04)
-    assert roc_curve(results.predictions(results.records()[0].run)).mean() == pytest.approx(aurocs[0], abs=0.01)
+    assert results.evaluation(results.records()[0].run).roc.mean() == pytest.approx(aurocs[0], abs=0.01)
 
     page = Path("out/report.html").read_text(encoding="utf-8")
     assert "too few runs" in page and "too few steps" in page
-    assert [source[:10] for source in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image"] * 5
-    assert len(list(Path("out/figures").iterdir())) == 10
+    assert [source[:10] for source in re.findall(r'(?:src|href)="([^"]*)', page)] == ["data:image"] * 6
+    assert len(list(Path("out/figures").iterdir())) == 12
 
     shutil.rmtree("out/runs/kacim-0.1-seed1")
     summary = build_report(results)
@@ -50,3 +54,24 @@ def test_users_names_stay_text(tmp_path):
     rows = read_rows("out/runs/baseline-seed0/predictions.csv")
     assert {row["truth"] for row in rows} == {"<script>x", "'=1+1", r"$\bad{_%&"}
     assert not any(cell.startswith("=") for row in rows for cell in row.values())
+
+
+def test_the_gallery_has_the_worst_mistakes_and_can_be_left_out(lesions):
+    results = run_study(tiny_settings(lesions, image_size=12))
+    rows = [row for seed in (0, 1) for row in read_rows(f"out/runs/baseline-seed{seed}/predictions.csv")]
+    rows.sort(key=lambda row: float(row["p_" + row["truth"]]))
+    shown = worst_mistakes(results, results.records())
+    assert [each.path for each in shown.values()] == list(dict.fromkeys(row["path"] for row in rows))[:12]
+    for file, mistake in shown.items():
+        np.testing.assert_array_equal(Image.open(file), Image.open(lesions.parent / mistake.path))
+    assert main(["report", "out"]) == 0 and Path("out/figures/mistakes.png").exists()
+    assert main(["report", "out", "--no-gallery"]) == 0 and not list(Path("out").glob("*/mistake*"))
+    assert "confident mistakes" not in Path("out/report.html").read_text(encoding="utf-8")
+
+
+def test_the_bare_demo_does_not_warn_of_its_own_defaults():
+    def warnings(**settings):
+        results = run_study(load_settings(encoder="test_resnet", weights="none", runs=1, lambdas=0, **settings))
+        return " ".join(summarize(results, results.records()).warnings)
+
+    assert "too few steps" not in warnings() and "too few steps" in warnings(epochs=1)

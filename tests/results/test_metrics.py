@@ -4,7 +4,7 @@ import torch
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from kacim.results.metrics import Predictions, scores
+from kacim.results.metrics import Predictions, class_scores, scores
 
 
 @pytest.mark.parametrize("classes", [2, 7])
@@ -26,6 +26,11 @@ def test_agree_with_scikit_learn(seed, classes):
         }
     )
     assert (predictions.confusion == metrics.confusion_matrix(truth, guess)).all()
+    for label, found in enumerate(class_scores(predictions)):
+        own, guessed, score = truth == label, guess == label, probabilities[:, label]
+        expected = [each(own, guessed) for each in (metrics.recall_score, metrics.precision_score, metrics.f1_score)]
+        expected += [each(own, score) for each in (metrics.roc_auc_score, metrics.average_precision_score)]
+        assert list(found.values()) == pytest.approx(expected)
 
 
 def test_one_class_leaves_auroc_undefined():

@@ -16,6 +16,7 @@ from kacim import atomic
 from kacim.cli.main import main
 from kacim.config import Settings
 from kacim.results.folder import ResultsFolder
+from kacim.study.arms import plan_arms
 from kacim.study.display import StudyDisplay
 from kacim.study.plan import plan_runs, shard_of
 from kacim.study.runner import run_study
@@ -42,7 +43,7 @@ def start(lesions, *flags, env=None):
 
 @pytest.mark.parametrize("parts", [1, 2, 5, 7, 40])
 def test_shards_divide_the_runs(parts):
-    runs = plan_runs(Settings(runs=5, seed=3, lambdas=(0.1, 0.2)))
+    runs = plan_runs(plan_arms(Settings(lambdas=(0.1, 0.2))), 3, 5)
     shards = [shard_of(runs, (part, parts)) for part in range(parts)]
     assert sorted(map(str, runs)) == sorted(str(run) for shard in shards for run in shard)
     assert sum(map(bool, shards)) == min(parts, 15)
@@ -51,15 +52,17 @@ def test_shards_divide_the_runs(parts):
 def test_two_shards_at_once_inside_a_slurm_job(lesions, undisturbed):
     Path("hpc_ckpt_1.ckpt").write_text("stale")
     job = {"SLURM_NTASKS": "2", "SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "study", "SLURM_PROCID": "1"}
-    shards = [start(lesions, "--shard", f"{part}/2", env=job) for part in range(2)]
+    shards = [start(lesions, "--shard", f"{part}/2", "--logger", "csv", env=job) for part in range(2)]
     assert [shard.wait(300) for shard in shards] == [0, 0]
-    assert outputs() == undisturbed and len(read_rows("out/runs.csv")) == 6
+    assert (
+        outputs() == undisturbed and len(read_rows("out/runs.csv")) == len(list(Path().glob("out/logs/*/*.csv"))) == 6
+    )
     assert len(list(Path("data/.cache").iterdir())) == 1
 
 
 def test_two_devices(lesions, undisturbed):
-    run_study(tiny_settings(lesions, devices=2, **STUDY))
-    assert outputs() == undisturbed
+    run_study(tiny_settings(lesions, devices=2, **STUDY), callbacks=lambda run: Path(run.name).touch())
+    assert outputs() == undisturbed and Path("kacim-0.1-seed2").exists()
 
 
 def test_killed_and_started_again(lesions, undisturbed):
@@ -114,14 +117,19 @@ def test_a_full_disk_and_a_damaged_checkpoint_lose_nothing_for_good(lesions, und
     assert outputs() == undisturbed
 
 
-def test_ddp_predicts_each_of_an_odd_number_of_images_once(tmp_path):
+def test_two_ranks_give_one_ranks_probabilities_for_an_odd_number_of_images(tmp_path):
     table = samples.lesions(tmp_path / "images", 39)
-    alone = run_study(tiny_settings(table, out="alone", batch_size=7, lr=1e-9))
-    shared = run_study(tiny_settings(table, strategy="ddp", devices=2, batch_size=7, lr=1e-9, checkpoint_seconds=0))
+    study = {"encoder": "test_vit", "image_size": 32, "head": "linear", "batch_size": 7, "lambdas": 0.5, "patience": 2}
+    alone = run_study(tiny_settings(table, out="alone", **study))
+    shared = run_study(tiny_settings(table, strategy="ddp", devices=2, checkpoint_seconds=0, logger="csv", **study))
     assert len(shared.records()) == 4 and any(record.n_test % 2 for record in shared.records())
     for one, two in zip(alone.records(), shared.records(), strict=True):
         assert (two.status, two.steps, two.n_test, two.environment["ranks"]) == ("finished", one.steps, one.n_test, 2)
-        assert shared.predictions(two.run).paths == alone.predictions(one.run).paths
+        assert two.by_epoch[-1] == pytest.approx(one.by_epoch[-1], abs=1e-4)
+        ours, theirs = shared.predictions(two.run), alone.predictions(one.run)
+        assert ours.paths == theirs.paths and ours.probabilities == pytest.approx(theirs.probabilities, abs=1e-5)
+    baseline, arm = (shared.predictions(record.run).probabilities for record in shared.records()[:2])
+    assert abs(baseline - arm).max() > 1e-3
 
 
 THREAD_COUNTER = """

@@ -3,9 +3,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import read_rows, tiny_flags, write_table
+from samples import class_folders, read_rows, tiny_flags, tiny_settings, write_table
+from sklearn.metrics import roc_auc_score
 
 from kacim.cli.main import main
+from kacim.study.runner import run_study
 
 RECIPE = ["--head", "linear", "--test-flips", "--flips", "dihedral", "--crop", "0.7", "--schedule", "one-cycle"]
 RUN = Path("out/runs/baseline-seed0")
@@ -32,5 +34,35 @@ def test_a_final_model_trains_on_everything_and_bad_images_are_named(lesions, ca
     error = capsys.readouterr().err
     assert "Left out: broken.png" in error and "Left out: absent.png" in error
     (row,) = read_rows("p.csv")
-    assert row["path"] == "'=good.png" and list(row) == ["path", "label", "p_benign", "p_malignant"]
+    assert row["path"] == "'=good.png" and list(row) == ["path", "label", "p_benign", "p_malignant", "image"]
     assert main(["predict", "broken.png", "=good.png", "--out", "p.csv"]) == 2 and read_rows("p.csv") == [row]
+
+
+def test_a_tables_ids_and_labels_join_back_and_are_scored(lesions, capsys):
+    assert main(["train", *tiny_flags(lesions, runs=1), "--lambda", "0", "--save-models", "--no-gallery"]) == 0
+    rows = [[row["path"][:-4], "MEL" if row["label"] == "malignant" else "nv"] for row in read_rows(lesions)]
+    rows[0][1], rows[1][1] = "", "scar"
+    table = write_table(Path("ids.csv"), [["image_id", "dx"], *rows])
+    capsys.readouterr()
+    assert main(["predict", str(RUN), str(table), "--image-root", str(lesions.parent), "--out", "p.csv"]) == 0
+    found, shown = read_rows("p.csv"), capsys.readouterr()
+    assert [row["image_id"] for row in found] == [row[0] for row in rows] and "'scar'" in shown.err
+    assert [row["truth"] for row in found] == ["", "scar", *(row["label"] for row in read_rows(lesions)[2:])]
+    auroc = roc_auc_score([row["truth"] for row in found[2:]], [float(row["p_malignant"]) for row in found[2:]])
+    assert f" {100 * auroc:.1f} " in shown.out and "the 56 images with a label" in shown.out
+
+
+def test_an_ensemble_is_the_mean_of_models_of_one_task(lesions, tmp_path, capsys):
+    pets = class_folders(tmp_path / "pets", {"cat": 4, "dog": 4})
+    studies = {"a": (lesions, {}), "b": (lesions, {"image_size": 24}), "c": (pets, {"positive": "dog"})}
+    for out, (data, own) in studies.items():
+        run_study(tiny_settings(data, runs=1, lambdas=0, save_models=True, out=out, **own))
+    a, b, c = (f"{out}/runs/baseline-seed0" for out in studies)
+
+    def predicted(model, *more):
+        assert main(["predict", model, str(pets), "--out", "p.csv", *more]) == 0
+        return np.array([float(row["p_malignant"]) for row in read_rows("p.csv")])
+
+    assert predicted(a, "--ensemble", b) == pytest.approx((predicted(a) + predicted(b)) / 2)
+    assert main(["predict", a, str(pets), "--out", "p.csv", "--ensemble", c]) == 2
+    assert "models of one task" in capsys.readouterr().err

@@ -34,8 +34,12 @@ def train(args: Namespace) -> int:
 
 def report(args: Namespace) -> int:
     from kacim.results.folder import ResultsFolder
+    from kacim.results.gallery import delete_gallery
 
-    _report(ResultsFolder.open(args.folder))
+    results = ResultsFolder.open(args.folder)
+    if args.no_gallery:
+        delete_gallery(results)
+    _report(results)
     return 0
 
 
@@ -54,12 +58,19 @@ def predict(args: Namespace) -> int:
         raise UserError(f"--out must name a .csv file, not {out}.")
     if out.resolve() in [Path(source).resolve() for source in args.images]:
         raise UserError(f"--out {out} is also an input, and would be lost. Give another name.")
+    from kacim.data.classes import has_positive
     from kacim.data.unlabelled import named_images
-    from kacim.training.predict import predict
+    from kacim.report.grids import prediction_grids
+    from kacim.report.terminal import print_grids
+    from kacim.training.predict import Ensemble, predict
 
-    written, bad = predict(Path(args.model), named_images(args.images, settings), out, settings.accelerator)
-    say(f"Images written to {out}: {written}. Left out: {bad}. This is research software, not a medical device.")
-    return int(bad > 0)
+    models = Ensemble(list(map(Path, [args.model, *args.ensemble])), settings.accelerator)
+    done = predict(models, *named_images(args.images, settings), out)
+    if done.labelled:
+        print_grids(prediction_grids(done.labelled, models.classes, has_positive(models.classes)))
+    say(f"Images written to {out}: {done.written}. Left out: {done.left_out}.")
+    say("This is research software, not a medical device.")
+    return int(done.left_out > 0)
 
 
 def data(args: Namespace) -> int:

@@ -40,16 +40,21 @@ def build_parser() -> argparse.ArgumentParser:
     data.add_argument("source", nargs="?", metavar="SOURCE", help="as --data")
     data.add_argument("--config", metavar="FILE", help=config_help)
     data.add_argument("--json", action="store_true", help="print JSON")
-    _add_settings(data, ("data",))
+    _add_settings(data, ("data",), SPECS.keys() - {"test_image_root", "separate_groups"})
 
     report = command("report", "rebuild the report of a results folder, finished or not")
     report.add_argument("folder", metavar="OUT", help="the results folder")
+    report.add_argument("--no-gallery", action="store_true", help="delete the gallery, which shows patients' images")
 
     predict = command("predict", "classify images with a saved model; research software, not a medical device")
     predict.add_argument("model", metavar="MODEL", help="a run's model.safetensors, or its folder")
     predict.add_argument("images", nargs="+", metavar="IMAGES", help="files, folders, archives or tables")
     predict.add_argument("--out", dest="file", required=True, metavar="FILE.csv", help="gets a row an image")
-    _add_settings(predict, ("data", "hardware"), only=("path_column", "image_root", "cache_dir", "accelerator"))
+    predict.add_argument(
+        "--ensemble", nargs="+", action="extend", default=[], metavar="MODEL", help="further models to average in"
+    )
+    only = ("path_column", "label_column", "image_root", "cache_dir", "accelerator")
+    _add_settings(predict, ("data", "hardware"), only)
 
     measure = command("measure", "measure the dependence between columns of a table")
     measure.add_argument("table", metavar="TABLE", help="CSV, TSV or xlsx")

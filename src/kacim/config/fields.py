@@ -22,6 +22,7 @@ class Spec:
     many: bool = False
     alias: str = ""  # the flag and YAML key, where they differ from the name
     arm: bool = False  # an arm may override it
+    column: bool = False  # it names a column of the table, which the catalog and the batches then carry
     # Whether it is part of a results folder's identity. "if set" leaves the default out of study.json, so that
     # a new setting changes no older folder.
     identity: Literal["always", "if set", "never"] = "if set"

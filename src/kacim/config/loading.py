@@ -18,6 +18,8 @@ def load_settings(config: str | Path | None = None, **overrides: Any) -> Setting
         given["lambdas"] = tuple(sorted({*TUNING_LAMBDAS, *given.get("lambdas", ())}))
     if given.get("test_fraction") == 0 and not given.get("test_data"):
         defaults |= {"runs": 1, "save_models": True}
+    if given.get("folds") or given.get("leave_out"):
+        defaults |= {"runs": given.get("folds")}  # the plan counts the values to leave out
     if given.get("arms") is not None:
         defaults |= {"regularizers": ()}
     return Settings(**defaults | given)

@@ -23,6 +23,14 @@ class Part:
     def keywords(self, kind: type["Part"]) -> dict[str, Any]:
         return {item.name: getattr(self, item.name) for item in fields(kind)}
 
+    def columns(self) -> dict[str, str]:
+        """Each setting that names a column → that column."""
+        return {name: value for name, value in vars(self).items() if SPECS[name].column and value}
+
+    def changed(self, *names: str) -> list[str]:
+        """The flags of those settings that are not at their defaults."""
+        return [SPECS[name].flag for name in names if getattr(self, name) != SPECS[name].default]
+
     def part(self, kind: type[Kind]) -> Kind:
         return kind(**self.keywords(kind))
 
@@ -40,7 +48,11 @@ class StudySettings(Part):
         False, f"pick each run's λ on validation images, from --lambda or {listing(TUNING_LAMBDAS)}", SWITCH
     )
     save_models: bool = option(False, "leave model.safetensors in each run's folder", SWITCH)
-    runs: int = option(20, "seeds, each with a split of its own", whole(1, MAX_RUNS))
+    logger: tuple[str, ...] = option(
+        (), "csv, tensorboard or wandb: a log a run, under OUT/logs", choice("csv", "tensorboard", "wandb"), many=True
+    )
+    gallery: bool = option(True, "show the most confident mistakes, which are patients' images", SWITCH)
+    runs: int | None = option(20, "seeds; unless given, one a fold or left-out value", whole(1, MAX_RUNS))
     seed: int = option(0, "the first seed", whole(0, 2**32 - 1))
     shard: tuple[int, int] | None = option(None, "I/N: do part I of N, from 0; parts share --out", kinds.part_of_parts)
     out: str | None = option(None, "results folder (default: results/<data>-<settings hash>)")
@@ -57,6 +69,8 @@ class SourceSettings(Part):
     label_column: str | None = option(None, "the table's column of labels")
     group_column: str | None = option(None, "the table's column of groups, such as lesions")
     image_root: str | None = option(None, "folder or archive that holds a table's images")
+    test_image_root: str | None = option(None, "the same for the table of --test-data (default: beside it)")
+    separate_groups: bool = option(False, "each source, site or split numbers its groups on its own", SWITCH)
     task: str | None = option(
         None, "binary or multiclass (default: binary for HAM10000, else as found)", choice("binary", "multiclass")
     )
@@ -76,6 +90,10 @@ class SplitSettings(Part):
     train_fraction: float = setting(1.0, "share of the training side that is used", kinds.UP_TO_ONE, identity="always")
     label_noise: float = setting(0.0, "share of training labels made wrong", BELOW_ONE, identity="always")
     test_data: str | None = option(None, "a fixed test set, in place of random splits")
+    split_column: str | None = setting(None, "the table's column of train, val and test", column=True)
+    folds: int | None = setting(None, "cross-validate: this many seeds in a row test each image once", whole(2, 1000))
+    leave_out: str | None = setting(None, "a column, such as the site: each run tests one of its values", column=True)
+    validate: bool = setting(False, "hold out a part of the training side, and score it each epoch", SWITCH)
     validation_fraction: float = setting(0.2, "share of the training side that validates", kinds.INSIDE_UNIT)
     explore: bool = setting(False, "score on validation images, and leave the test side unseen", SWITCH)
 
@@ -95,7 +113,9 @@ class ModelSettings(Part):
 
     encoder: str = setting("resnet18.a1_in1k", "a timm model name", identity="always")
     weights: str | None = setting(
-        None, "a weights file, or none for a random start (default: the pretrained ones)", identity="always"
+        None,
+        "a file of weights, a saved model, or none: a random start (default: pretrained)",
+        identity="always",
     )
     head: str = setting("paper", "paper, with two hidden layers, or linear", choice("paper", "linear"))
     lr: float = setting(0.0002, "the network's AdamW learning rate", POSITIVE, arm=True, identity="always")
@@ -115,6 +135,9 @@ class ModelSettings(Part):
 @dataclass(frozen=True)
 class Recipe(BatchSettings, ModelSettings):
     epochs: int = setting(3, "passes over the training images", whole(1), arm=True, identity="always")
+    patience: int | None = setting(
+        None, "stop after this many epochs with no better validation AUROC, and test the best one", whole(1)
+    )
 
 
 @dataclass(frozen=True)
@@ -147,10 +170,25 @@ class HardwareSettings(Part):
 class DataSettings(BatchSettings, SplitSettings, SourceSettings):
     """Each is a keyword of `ImageDataModule`."""
 
+    def __post_init__(self) -> None:
+        own = self.changed("split_column", "folds", "leave_out")
+        # A split column may leave the test side to --test-data.
+        others = self.changed("test_fraction") + ([] if self.split_column else self.changed("test_data", "explore"))
+        if own and len(both := own + others) > 1:
+            raise UserError(f"{' and '.join(both)} each say what is tested. Give one of them.")
+        if self.test_image_root and not self.test_data:
+            raise UserError("--test-image-root is for the table of --test-data. Give that too, or --image-root.")
+        if self.separate_groups and (self.split == "image" or not (self.test_data or self.columns())):
+            raise UserError("--separate-groups needs a split by group, and --test-data, --split-column or --leave-out.")
+
 
 @dataclass(frozen=True)
 class Settings(HardwareSettings, Recipe, DataSettings, StudySettings):
     """Everything that `kacim train` can be told. `load_settings` builds one from YAML and keywords."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "validate", self.validate or self.patience is not None)
 
     def identity(self) -> dict[str, Any]:
         """What all runs in a results folder share, beside the data's content, as study.json has it."""

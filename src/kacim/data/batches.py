@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, Dataset, DistributedSampler
 from kacim.config.settings import BatchSettings
 from kacim.data.draws import draws, shuffled
 from kacim.data.store import ImageStore
-from kacim.data.transforms import augmented, normalized
+from kacim.data.transforms import Normalize, augmented
 
 
 @dataclass
@@ -42,6 +42,11 @@ def steps_per_epoch(images: int, batch_size: int) -> int:
     return max(1, images // batch_size)
 
 
+def loader_workers(cores: int) -> int:
+    """For a process with `cores` that streams images to a GPU."""
+    return max(0, min(8, cores - 1))
+
+
 @dataclass
 class Steps(DistributedSampler[Step]):
     """Each rank takes every `ranks`-th image of the global batch. None is padded in, so each counts once."""
@@ -67,7 +72,8 @@ class Steps(DistributedSampler[Step]):
 
 
 class _Unfinished(NamedTuple):
-    pixels: Tensor  # (n, size, size, 3) uint8
+    pixels: Tensor  # (n, size, size, 3) uint8, or their slots where they are on the device already
+    labels: Tensor
     columns: dict[str, Tensor]
     random_bytes: Tensor | None  # (n, 8), for the augmentation that is still to be done
     weight: float
@@ -79,40 +85,43 @@ class Batches(Dataset[_Unfinished]):
 
     store: ImageStore
     rows: np.ndarray
-    columns: dict[str, np.ndarray]  # by catalog row; the labels are under ""
+    labels: np.ndarray  # by catalog row
     seed: int
     settings: BatchSettings
     augment: Callable[[np.ndarray, int], np.ndarray] | None
-    mean: Tensor  # as for `normalized`, on the device
-    std: Tensor
+    normalize: Normalize
+    device: torch.device
 
     def __post_init__(self) -> None:
-        self.resident = None if self.augment else self.store.resident(self.mean.device)
+        self.is_resident = not self.augment and self.store.resident(self.device) is not None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, step: Step) -> _Unfinished:
         slots, random_bytes = self.store.slots[step.rows], None
-        pixels = self.store.cache.pixels[slots] if self.resident is None else slots
+        pixels = slots if self.is_resident else self.store.cache.pixels[slots]
         if step.epoch is not None:
             seeds = draws("augment", self.seed, step.rows, step.epoch)
             if self.augment:
                 pixels = np.stack(list(map(self.augment, pixels, seeds.tolist())))
             else:
                 random_bytes = torch.from_numpy(seeds.astype(">u8").view(np.uint8).reshape(-1, 8))
-        columns = {name: torch.from_numpy(values[step.rows]) for name, values in self.columns.items()}
-        return _Unfinished(torch.from_numpy(pixels), columns, random_bytes, step.weight)
+        labels = torch.from_numpy(self.labels[step.rows])
+        columns = {name: torch.from_numpy(values[step.rows]) for name, values in self.store.columns.items()}
+        return _Unfinished(torch.from_numpy(pixels), labels, columns, random_bytes, step.weight)
 
     def finish(self, read: _Unfinished) -> Batch:
         def moved(values: Tensor) -> Tensor:
-            return values.to(self.mean.device, non_blocking=self.mean.is_cuda)
+            return values.to(self.device, non_blocking=self.device.type == "cuda")
 
-        pixels = moved(read.pixels) if self.resident is None else self.resident[moved(read.pixels)]
+        pixels = moved(read.pixels)
+        if self.is_resident and (resident := self.store.resident(self.device)) is not None:
+            pixels = resident[pixels]
         if read.random_bytes is not None:
             pixels = augmented(pixels, moved(read.random_bytes), self.settings.flips, self.settings.crop)
         columns = {name: moved(values) for name, values in read.columns.items()}
-        return Batch(normalized(pixels, self.mean, self.std), columns.pop(""), columns, read.weight)
+        return Batch(self.normalize(pixels), moved(read.labels), columns, read.weight)
 
 
 class Loader(DataLoader[Any]):

@@ -15,11 +15,11 @@ from kacim.data import ham10000
 from kacim.data.cache import PixelCache, decode_all
 from kacim.data.classes import Classes, choose_classes
 from kacim.data.listing import Entry, Listing
-from kacim.data.sources import list_source, source_name
+from kacim.data.sources import list_source, list_test_source, source_name
 from kacim.errors import UserError, listing
 from kacim.parallel import in_parallel
 from kacim.results.records import DataDescription
-from kacim.tables.spelling import label_key, spellings
+from kacim.tables.spelling import is_missing, label_key, side_of, spellings
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,33 @@ class Catalog:
     groups: np.ndarray  # (n,) each group's first row
     group_names: list[str]  # for each row
     fixed_test: np.ndarray  # (n,) true for the images of --test-data
+    columns: dict[str, list[str]]  # further columns, by the names that they were asked for under
     source_labels: dict[str, int]  # counts before a binary task merged them
     description: DataDescription
 
-    def fingerprint(self, rows: np.ndarray) -> str:
-        """A hash of these rows' images, classes and groups."""
+    def fingerprint(self, rows: np.ndarray, columns: Iterable[str] = ()) -> str:
+        """A hash of these rows' images, classes, groups and `columns`."""
         hashed = hashlib.sha256(repr(list(self.description.classes)).encode())
         for row in rows:
             hashed.update(f"{self.digests[row]} {self.labels[row]} {self.groups[row]}\n".encode())
+        for name in columns:
+            hashed.update(repr([label_key(self.columns[name][row]) for row in rows]).encode())
         return hashed.hexdigest()[:16]
+
+    def classes_of(self, column: str) -> tuple[list[str], np.ndarray]:
+        """A column's distinct values in order, and each row's index among them: −1 where it has none."""
+        cells = self.columns[column]
+        names = spellings(cell for cell in cells if not is_missing(cell))
+        index = {key: position for position, key in enumerate(names)}
+        return list(names.values()), np.array([index.get(label_key(cell), -1) for cell in cells])
+
+    def values_of(self, column: str) -> np.ndarray:
+        """A column of numbers as float32 with NaN where it has none, and any other as indices of its classes."""
+        names, indices = self.classes_of(column)
+        try:
+            return np.array([*names, "nan"], np.float32)[indices]
+        except ValueError:
+            return indices
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,22 +76,23 @@ def inspect_data(settings: DataSettings) -> Catalog:
     return _catalog(source, images, {digest: why for digest, why in decoded if isinstance(why, str)}, settings)
 
 
-def load_data(settings: DataSettings) -> tuple[Catalog, PixelCache]:
-    source, images = _read(settings)
+def load_data(settings: DataSettings, attributes: Sequence[str] = ()) -> tuple[Catalog, PixelCache]:
+    source, images = _read(settings, attributes)
     files = {image.digest: image.entry.file for image in images}
     cache = PixelCache(files, settings.image_size, Path(settings.cache_dir))
     return _catalog(source, images, cache.problems, settings), cache
 
 
-def _read(settings: DataSettings) -> tuple[Listing, list[_Image]]:
-    source = list_source(settings.data or "demo", settings)
+def _read(settings: DataSettings, attributes: Sequence[str] = ()) -> tuple[Listing, list[_Image]]:
+    source = list_source(settings.data or "demo", settings, [*settings.columns().values(), *attributes])
+    _check_cells(source, settings)
     entries = [(entry, False) for entry in source.entries]
     if settings.test_data:
-        test = list_source(settings.test_data, settings)
+        test = list_test_source(settings.test_data, settings, attributes, source)
         prefix = settings.test_data.rstrip("/")
         entries += [(replace(entry, name=f"{prefix}/{entry.name}"), True) for entry in test.entries]
         source.problems |= {f"{prefix}/{name}": why for name, why in test.problems.items()}
-    if source.entries:
+    if source.entries and not source.problems:
         _classes(source, source.entries, settings)  # a wrong flag is refused before the slow part
 
     images = []
@@ -84,6 +103,20 @@ def _read(settings: DataSettings) -> tuple[Listing, list[_Image]]:
         else:
             images.append(_Image(entry, digest, fixed_test))
     return source, images
+
+
+def _check_cells(source: Listing, settings: DataSettings) -> None:
+    """An image with no side or site can't be placed: it may be of the very one that is tested."""
+    for column in settings.columns().values():
+        for entry in source.entries:
+            if is_missing(cell := dict(entry.cells)[column]):
+                source.problems[entry.name] = f"has no value in the column {column!r}"
+            elif column == settings.split_column and not side_of(cell):
+                raise UserError(
+                    f"--split-column {column} has the value {cell!r}, for {entry.name}. Write train, val or test, "
+                    "or test each value in turn with --leave-out."
+                )
+        source.entries = [entry for entry in source.entries if entry.name not in source.problems]
 
 
 def _digest(file: Path) -> str | OSError:
@@ -113,7 +146,8 @@ def _catalog(source: Listing, images: list[_Image], undecodable: dict[str, str],
     if settings.test_data and not fixed_test.any():
         raise UserError(f"--test-data {settings.test_data} has no usable image.")
     labels = np.array([_class_index(image.entry, classes) for image in images])
-    groups = _connected([[image.digest, *image.entry.groups] for image in images])
+    groups = _connected([_group_keys(image, settings) for image in images])
+    cells = [dict(image.entry.cells) for image in images]
     names = spellings(image.entry.label for image in images)
     counts = Counter(names[label_key(image.entry.label)] for image in images)
     description = DataDescription(
@@ -134,6 +168,7 @@ def _catalog(source: Listing, images: list[_Image], undecodable: dict[str, str],
         groups=groups,
         group_names=_group_names(images, groups),
         fixed_test=fixed_test,
+        columns={name: [own.get(name, "") for own in cells] for name in cells[0]},
         source_labels=dict(counts.most_common()),
         description=description,
     )
@@ -147,6 +182,14 @@ def _class_index(entry: Entry, classes: Classes) -> int:
     if key not in merged:
         raise UserError(f"{entry.name} has the label {entry.label!r}, which the training data lacks. Relabel it.")
     return merged.index(key)
+
+
+def _group_keys(image: _Image, settings: DataSettings) -> list[Hashable]:
+    scope = None
+    if settings.separate_groups:
+        cell = dict(image.entry.cells).get(settings.split_column or settings.leave_out or "", "")
+        scope = image.fixed_test, side_of(cell) if settings.split_column else label_key(cell)
+    return [image.digest, *((scope, key) for key in image.entry.groups)]
 
 
 def _connected(keys: Sequence[Sequence[Hashable]]) -> np.ndarray:

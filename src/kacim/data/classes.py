@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kacim.data import ham10000
 from kacim.errors import UserError, listing, suggestion
-from kacim.tables.spelling import label_key
+from kacim.tables.spelling import is_missing, label_key
 
 MAX_CLASSES = 1000
 _POSITIVE = {"1", "true", "yes", "positive", "pos", "malignant", "abnormal"}
@@ -51,6 +51,26 @@ def choose_classes(labels: dict[str, str], task: str | None, positive: Sequence[
     positive_name = "+".join(sides[1])
     rest = f"not {positive_name}" if len(sides[0]) != 1 else sides[0][0]
     return _two_classes(labels, chosen, [rest, positive_name])
+
+
+def class_of(label: str, names: Sequence[str]) -> int | None:
+    """Which of the classes that `choose_classes` named a source's label belongs to, if any."""
+    key, keys = label_key(label), list(map(label_key, names))
+    if key in keys:
+        return keys.index(key)
+    if len(names) != 2 or is_missing(label):
+        return None
+    if keys == ["benign", "malignant"] and key in ham10000.DIAGNOSES:
+        return int(key in ham10000.MALIGNANT)
+    if key in map(label_key, names[1].split("+")):
+        return 1
+    return 0 if names[0] == f"not {names[1]}" else None
+
+
+def has_positive(names: Sequence[str]) -> bool:
+    """Whether the names alone show that the second of two classes is the positive one."""
+    keys = list(map(label_key, names))
+    return len(keys) == 2 and (keys[1] in _POSITIVE or keys[0] in {*_NEGATIVE, f"not {keys[1]}"})
 
 
 def ambiguous_positive(names: Iterable[str]) -> UserError:

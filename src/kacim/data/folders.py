@@ -1,15 +1,18 @@
 """Images labelled by the folder that they lie in."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from kacim.data.listing import Entry, Listing
 from kacim.data.tree import Tree
+from kacim.tables.spelling import column_key, side_of
 
-_SIDES = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
+def list_class_folders(root: Path, images: Tree, columns: Sequence[str]) -> Listing:
+    """Read `<class>/…` and `<train, test or val>/<class>/…`, below any folders that only wrap them.
 
-def list_class_folders(root: Path, images: Tree) -> Listing:
-    """Read `<class>/…` and `<train, test or val>/<class>/…`, below any folders that only wrap them."""
+    The folders above the classes are the column `split`.
+    """
     folders = {name: name.split("/")[:-1] for name in images}
     depth = 0
     while True:
@@ -18,15 +21,20 @@ def list_class_folders(root: Path, images: Tree) -> Listing:
         if len(tops) != 1 or not nested:
             break
         depth += 1
-    sides = {top for top in nested if top.lower() in _SIDES}
+    sides = set(filter(side_of, nested))
+    asked = [column for column in columns if sides and column_key(column) == "split"]
 
     listing = Listing(root)
-    if sides:
-        listing.notes.append(f"The folders {' and '.join(sorted(sides))} are pooled, then split anew.")
+    if sides and not asked:
+        listing.notes.append(
+            f"The folders {' and '.join(sorted(sides))} are pooled, then split anew. To keep them apart, give "
+            "--split-column split."
+        )
     class_depth = depth + bool(sides)
     for name, parts in folders.items():
         if len(parts) <= class_depth or (sides and parts[depth] not in sides):
             listing.problems[name] = "lies in no class folder"
         else:
-            listing.entries.append(Entry(name, images[name], parts[class_depth]))
+            cells = tuple((column, parts[depth]) for column in asked)
+            listing.entries.append(Entry(name, images[name], parts[class_depth], cells=cells))
     return listing

@@ -10,6 +10,17 @@ class Entry:
     file: Path
     label: str
     groups: tuple[tuple[str, str], ...] = ()  # (column, value); images that share any of these stay together
+    cells: tuple[tuple[str, str], ...] = ()  # (column, value) of the further columns that were asked for
+
+
+@dataclass(frozen=True, slots=True)
+class Named:
+    """An image to predict."""
+
+    name: str
+    file: Path
+    ids: dict[str, str] = field(default_factory=dict)  # a table's columns that identify its row
+    label: str | None = None
 
 
 @dataclass

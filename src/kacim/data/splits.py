@@ -1,6 +1,7 @@
-"""Stratified splits that keep each group on one side."""
+"""Splits that keep each group on one side: stratified at random, in folds, or as the user's columns say."""
 
-from dataclasses import dataclass
+import heapq
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,54 +9,110 @@ from kacim.config.settings import SplitSettings
 from kacim.data.catalog import Catalog
 from kacim.data.draws import draws, shuffled
 from kacim.errors import UserError
+from kacim.tables.spelling import side_of
+
+_NO_ROWS = np.zeros(0, np.int64)
 
 
 @dataclass(frozen=True)
 class Split:
     train: np.ndarray  # rows of the catalog
+    validation: np.ndarray
     test: np.ndarray
-    labels: np.ndarray  # for every row of the catalog; --label-noise changes training rows only
+    labels: np.ndarray  # for every row of the catalog; --label-noise leaves the test side alone
+    dropped: int = 0  # images on no side, because they share a group with another side
+    left_out: str | None = None  # the value of --leave-out that is tested
 
 
 def make_split(catalog: Catalog, settings: SplitSettings, seed: int) -> Split:
     labels = catalog.labels
     groups = catalog.groups if settings.split == "group" else np.arange(len(labels))
-    if catalog.fixed_test.any():
-        is_test = catalog.fixed_test
-    elif settings.test_fraction:
-        is_test = stratified_sample(labels, groups, settings.test_fraction, "test", seed)
-    else:
-        is_test = np.zeros(len(labels), bool)
-    train, test = np.flatnonzero(~np.isin(groups, groups[is_test])), np.flatnonzero(is_test)
-    if settings.explore:
+    is_test, is_validation, left_out = _sides(catalog, groups, settings, seed)
+    untested = ~np.isin(groups, groups[is_test])
+    train, test = np.flatnonzero(untested & ~is_validation), np.flatnonzero(is_test)
+    validation = np.flatnonzero(untested & is_validation & ~np.isin(groups, groups[train]))
+    dropped = len(labels) - len(train) - len(validation) - len(test)
+    if settings.explore and len(validation):
+        test, validation = validation, _NO_ROWS
+    elif settings.explore:
         held = stratified_sample(labels[train], catalog.groups[train], settings.validation_fraction, "explore", seed)
         train, test = train[~held], train[held]
     if settings.train_fraction < 1:
         train = train[~stratified_sample(labels[train], groups[train], 1 - settings.train_fraction, "thin", seed)]
     if len(np.unique(labels[train])) < 2 or (not len(test) and (settings.test_fraction or settings.explore)):
         raise UserError(
-            f"{len(labels)} images in {len(np.unique(groups))} groups leave no test image, or fewer than two "
-            "classes to train on. Add images, or check --group-column and --test-data."
+            f"{len(labels)} images in {len(np.unique(groups))} groups leave no test image, or fewer than two classes "
+            f"to train on{f' without {left_out!r}' if left_out else ''}. Add images, or check --group-column."
+            + f" {dropped} share a group with the test side: if not truly, give --separate-groups."
+            * bool(dropped)
         )
 
-    noisy = labels.copy()
-    wrong = shuffled("noise", seed, train)[: round(settings.label_noise * len(train))]
+    noisy, known = labels.copy(), np.concatenate([train, validation])
+    wrong = shuffled("noise", seed, known)[: round(settings.label_noise * len(known))]
     classes = len(catalog.description.classes)
     shift = 1 + draws("wrong class", seed, wrong) % np.uint64(classes - 1)
     noisy[wrong] = (labels[wrong] + shift.astype(np.int64)) % classes
-    return Split(train, test, noisy)
+    split = Split(train, validation, test, noisy, dropped, left_out)
+    return with_validation(split, catalog.groups, settings.validation_fraction, seed) if settings.validate else split
 
 
-def validation_split(split: Split, groups: np.ndarray, share: float, seed: int) -> Split:
-    """The training side, split again by group. Its labels are all that is known, wrong ones included."""
-    held = stratified_sample(split.labels[split.train], groups[split.train], share, "validation", seed)
-    train, validation = split.train[~held], split.train[held]
-    if min(len(np.unique(split.labels[rows])) for rows in (train, validation)) < 2:
+def _sides(
+    catalog: Catalog, groups: np.ndarray, settings: SplitSettings, seed: int
+) -> tuple[np.ndarray, np.ndarray, str | None]:
+    """Masks of the test side and of a validation part that the user gave, and the value that is left out."""
+    labels, nothing = catalog.labels, np.zeros(len(catalog.labels), bool)
+    if column := settings.split_column:
+        sides = np.array([side_of(cell) for cell in catalog.columns[column]])
+        if (sides == "test").any() == catalog.fixed_test.any():
+            raise UserError(f"Exactly one of --split-column {column} and --test-data must have test images.")
+        if (sides == "val").any() and settings.changed("validation_fraction"):
+            raise UserError(f"--split-column {column} has the validation images. Leave out --validation-fraction.")
+        return (sides == "test") | catalog.fixed_test, sides == "val", None
+    if settings.leave_out:
+        names, values = catalog.classes_of(settings.leave_out)
+        if len(names) < 2:
+            raise UserError(f"--leave-out {settings.leave_out} has the single value {names[0]!r}. It needs two.")
+        return values == seed % len(names), nothing, names[seed % len(names)]
+    if settings.folds:
+        repeat, fold = divmod(seed, settings.folds)
+        for label, name in enumerate(catalog.description.classes):
+            if (count := len(np.unique(groups[labels == label]))) < settings.folds:
+                remedy = f"Give --folds {count}" if count > 1 else "Add images, or leave that class out"
+                raise UserError(f"--folds {settings.folds} is more than the {count} groups of {name!r}. {remedy}.")
+        return stratified_folds(labels, groups, settings.folds, repeat) == fold, nothing, None
+    if catalog.fixed_test.any() or not settings.test_fraction:
+        return catalog.fixed_test, nothing, None
+    return stratified_sample(labels, groups, settings.test_fraction, "test", seed), nothing, None
+
+
+def with_validation(split: Split, groups: np.ndarray, share: float, seed: int) -> Split:
+    """A part of the training side validates, unless one does already. Its labels may be wrong ones too."""
+    if not len(split.validation):
+        held = stratified_sample(split.labels[split.train], groups[split.train], share, "validation", seed)
+        split = replace(split, train=split.train[~held], validation=split.train[held])
+    if min(len(np.unique(split.labels[rows])) for rows in (split.train, split.validation)) < 2:
         raise UserError(
-            f"{len(split.train)} training images leave fewer than two classes to train or to validate on. "
-            "Add images, or leave out --tune."
+            f"{len(split.train)} training and {len(split.validation)} validation images leave fewer than two classes "
+            "on one side. Add images, or do without validation and --tune."
         )
-    return Split(train, validation, split.labels)
+    return split
+
+
+def stratified_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """Each row's fold. Rare classes first, each group in a random order joins the fold with the least of its class.
+
+    scikit-learn's StratifiedGroupKFold gives other folds from version to version, and a results folder must not.
+    """
+    ids, group_of = np.unique(groups, return_inverse=True)
+    fold_of, order = np.full(len(ids), -1), np.argsort(draws("folds", seed, ids), kind="stable")
+    for label in np.argsort(np.bincount(labels), kind="stable"):
+        sizes = np.bincount(group_of[labels == label], minlength=len(ids))
+        placed = fold_of[group_of]
+        heap = sorted((int(sizes[fold_of == fold].sum()), int((placed == fold).sum()), fold) for fold in range(folds))
+        for group in order[((fold_of < 0) & (sizes > 0))[order]]:
+            own, whole, fold_of[group] = heap[0]
+            heapq.heapreplace(heap, (own + sizes[group], whole + sizes[group], fold_of[group]))
+    return fold_of[group_of]
 
 
 def stratified_sample(labels: np.ndarray, groups: np.ndarray, share: float, purpose: str, seed: int) -> np.ndarray:

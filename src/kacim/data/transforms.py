@@ -1,5 +1,8 @@
 """Augmentation and normalisation of a whole batch, on its device."""
 
+from dataclasses import dataclass
+from functools import cache
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -8,10 +11,23 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
-def normalized(pixels: Tensor, mean: Tensor, std: Tensor) -> Tensor:
-    """(n, size, size, 3) from 0 to 255 → (n, 3, size, size). `mean` and `std` are (3, 1, 1), on that scale too."""
-    # The permuted view is already channels-last, the layout that convolutions are fastest in.
-    return pixels.permute(0, 3, 1, 2).float().sub_(mean).div_(std)
+@dataclass(frozen=True)
+class Normalize:
+    """(n, size, size, 3) from 0 to 255 → (n, 3, size, size). `mean` and `std` are on the scale from 0 to 1."""
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    channels_last: bool = True  # the layout that convolutions are fastest in, but that `view` refuses
+
+    def __call__(self, pixels: Tensor) -> Tensor:
+        mean, std = _constants(self, pixels.device)
+        images = pixels.permute(0, 3, 1, 2).float().sub_(mean).div_(std)
+        return images if self.channels_last else images.contiguous()
+
+
+@cache
+def _constants(normalize: Normalize, device: torch.device) -> tuple[Tensor, ...]:
+    return tuple(255 * torch.tensor(values).view(3, 1, 1).to(device) for values in (normalize.mean, normalize.std))
 
 
 def augmented(pixels: Tensor, random_bytes: Tensor, flips: str, crop: float) -> Tensor:

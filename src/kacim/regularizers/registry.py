@@ -22,6 +22,10 @@ class Regularizer:
     is_kappa: bool = False  # its value is −κ, and it takes a seed
     takes_inner: bool = False  # --inner-lr and --inner-weight-decay
 
+    def ignores(self, options: Mapping[str, Any]) -> list[str]:
+        """The inner settings that do nothing to the term, given its `options`."""
+        return [f"inner_{name}" for name in ("lr", "weight_decay") if not self.takes_inner or name in options]
+
     def make(
         self, widths: tuple[int, int], seed: int, inner: Mapping[str, float], options: Mapping[str, Any]
     ) -> "nn.Module":

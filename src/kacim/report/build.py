@@ -2,8 +2,9 @@
 
 import base64
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 
 import jinja2
 import matplotlib
@@ -13,29 +14,35 @@ from kacim import atomic
 from kacim.named_sources import DEMO_NOTICE
 from kacim.report import grids
 from kacim.report.confusion_figure import confusion_figure
-from kacim.report.curve_figures import calibration_figure, roc_figure, training_figure
+from kacim.report.curve_figures import calibration_figure, roc_figure, training_figure, validation_figure
 from kacim.report.gain_figures import differences_figure, lambda_figure, with_lambda
+from kacim.report.gallery_figure import gallery_figure
 from kacim.report.latex import latex_tables
 from kacim.report.palette import FIGURE_STYLE
 from kacim.report.summary import Summary, summarize
 from kacim.results.folder import FORMAT, ResultsFolder
-from kacim.results.metrics import METRICS, scores
+from kacim.results.gallery import worst_mistakes
+from kacim.results.metrics import CLASS_METRICS, METRICS
 from kacim.results.records import RunRecord
 from kacim.tables.writing import csv_text
 
-_FIGURES = ("confusion", "roc", "differences", "training", "calibration", "lambda")
+_FIGURES = ("confusion", "roc", "differences", "training", "validation", "calibration", "lambda", "mistakes")
 
 
 def build_report(results: ResultsFolder) -> Summary:
-    """Write runs.csv, summary.json, tables.tex, figures/ and report.html."""
+    """Write runs.csv, classes.csv, summary.json, tables.tex, figures/ and report.html."""
     while True:
         records = results.records()
         diagnosed = [_with_diagnostics(record, results) for record in records]
         summary = summarize(results, diagnosed)
         atomic.write_text(results.path / "runs.csv", _runs_csv(results, diagnosed))
+        atomic.write_text(results.path / "classes.csv", _classes_csv(results, records))
         atomic.write_json(results.path / "summary.json", {"format": FORMAT, **asdict(summary)})
         atomic.write_text(results.path / "tables.tex", latex_tables(summary))
-        atomic.write_text(results.path / "report.html", _page(summary, _save_figures(summary, results)))
+        atomic.write_text(
+            results.path / "report.html",
+            _page(summary, _save_figures(_figures(summary, results, records), results.path)),
+        )
         # Another process may have added a run meanwhile, and its newer report must not be lost under this one.
         if results.records() == records:
             return summary
@@ -44,26 +51,43 @@ def build_report(results: ResultsFolder) -> Summary:
 def _with_diagnostics(record: RunRecord, results: ResultsFolder) -> RunRecord:
     if not record.scored:
         return record
-    found = scores(results.predictions(record.run), results.study.data.positive is not None)
-    return replace(record, metrics=found | record.metrics)
+    return replace(record, metrics=results.evaluation(record.run).scores | record.metrics)
 
 
 def _runs_csv(results: ResultsFolder, records: Sequence[RunRecord]) -> str:
     metrics = [name for name, metric in METRICS.items() if len(results.classes) == 2 or not metric.needs_positive]
-    header = ["arm", "regularizer", "lambda", "seed", "status", "folder", "n_train", "n_test", *metrics]
+    more = [name for name in ("left_out", "n_validation", "best_epoch") if any(getattr(r, name) for r in records)]
+    header = ["arm", "regularizer", "lambda", "seed", "status", "folder", "n_train", "n_test", *metrics, *more]
     rows = (
         [r.run.arm.name, r.run.arm.regularizer, r.weight, r.run.seed, r.status, r.run.folder, r.n_train, r.n_test]
         + [r.metrics.get(name) for name in metrics]
+        + [getattr(r, name) for name in more]
         for r in records
     )
     return csv_text(header, rows)
 
 
-def _figures(summary: Summary, results: ResultsFolder) -> Iterator[tuple[str, Figure]]:
+def _classes_csv(results: ResultsFolder, records: Sequence[RunRecord]) -> str:
+    rows = (
+        [record.run.arm.name, record.run.seed, name, sum(counts), *found.values()]
+        for record in records
+        if record.scored
+        for name, counts, found in zip(
+            results.classes, record.confusion, results.evaluation(record.run).by_class, strict=True
+        )
+    )
+    return csv_text(["arm", "seed", "class", "n_test", *CLASS_METRICS], rows)
+
+
+def _figures(summary: Summary, results: ResultsFolder, records: Sequence[RunRecord]) -> Iterator[tuple[str, Figure]]:
     if summary.arms:
         yield "confusion", confusion_figure(summary)
         yield "training", training_figure(summary, results)
         yield "calibration", calibration_figure(summary, results)
+    if summary.arms and any(record.by_epoch for record in records):
+        yield "validation", validation_figure(summary, records)
+    if mistakes := {file: each for file, each in worst_mistakes(results, records).items() if file.exists()}:
+        yield "mistakes", gallery_figure(mistakes, results.classes)
     if "auroc" in summary.metrics:
         yield "roc", roc_figure(summary, results)
     if any(comparison.auroc_by_seed for comparison in summary.comparisons):
@@ -72,12 +96,12 @@ def _figures(summary: Summary, results: ResultsFolder) -> Iterator[tuple[str, Fi
         yield "lambda", lambda_figure(summary)
 
 
-def _save_figures(summary: Summary, results: ResultsFolder) -> dict[str, str]:
+def _save_figures(figures: Iterable[tuple[str, Figure]], out: Path) -> dict[str, str]:
     """Save each figure as PNG and PDF, and return the PNGs in base64."""
-    folder, encoded = results.path / "figures", {}
+    folder, encoded = out / "figures", {}
     with matplotlib.rc_context(FIGURE_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Glyph .* missing")  # the page's tables have such names in full
-        for name, figure in _figures(summary, results):
+        for name, figure in figures:
             with atomic.new_file(folder / f"{name}.png") as draft:
                 figure.savefig(draft, format="png", dpi=150)
                 encoded[name] = base64.b64encode(draft.read_bytes()).decode()

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from kacim.config.arms import BASELINE, Run
+from kacim.config.settings import SPECS
 from kacim.errors import listing
+from kacim.named_sources import DEMO_DEFAULTS
 from kacim.results.folder import MODEL_FILE
 from kacim.results.records import RunRecord, Study
 from kacim.results.statistics import pairs_needed
@@ -54,11 +56,13 @@ def _about_runs(study: Study, finished: Sequence[RunRecord]) -> list[str]:
     arms = len({record.run.arm for record in finished} - {BASELINE})
     if not arms:
         notes.append("Only the baseline has finished runs, so nothing is compared.")
-    elif len(devices) < pairs_needed(arms):
+    elif len(devices) < pairs_needed(arms) and study.design != "sites":
         notes.append(f"There are too few runs: a verdict needs {pairs_needed(arms)} seeds, not {len(devices)}.")
     if mixed := [seed for seed, names in devices.items() if len(names) > 1]:
         notes.append(f"The arms of these seeds ran on different hardware: {listing(mixed)}.")
-    if (steps := max(record.steps for record in finished)) < FEW_STEPS:
+    as_shipped = study.data.demo and study.settings["batch_size"] == DEMO_DEFAULTS["batch_size"]
+    as_shipped = as_shipped and study.settings["epochs"] >= SPECS["epochs"].default
+    if (steps := max(record.steps for record in finished)) < FEW_STEPS and not as_shipped:
         notes.append(
             f"A run has too few steps ({steps}, under {FEW_STEPS}) for the network and the frequencies to settle. "
             "Raise --epochs or lower --batch-size."
@@ -73,8 +77,21 @@ def _about_runs(study: Study, finished: Sequence[RunRecord]) -> list[str]:
         )
     if untrained.any():
         notes.append(f"Classes missing from a training set: {listing(names[untrained])}.")
-    if study.settings["test_data"] and study.settings["train_fraction"] == 1 and not study.settings.get("explore"):
-        dropped = study.data.images - (finished[0].n_train or 0) - (finished[0].n_test or 0)
-        if dropped:
-            notes.append(f"Images kept out of training because they share a group with the test set: {dropped}.")
+    if lacking := {str(record.left_out) for record in finished if record.left_out and record.metrics["auroc"] is None}:
+        notes.append(
+            f"Sites with a single class have no AUROC, and are in no average of it: {listing(sorted(lacking))}."
+        )
+    if counts := sorted({_dropped(study, record) for record in finished} - {0}):
+        notes.append(
+            "Images kept out of training because they share a group with the test set"
+            + " (or out of validation, with training)" * bool(study.settings.get("split_column"))
+            + f": {counts[0] if len(counts) == 1 else f'up to {counts[-1]} a run'}. "
+            "If the sides only reuse each other's numbers, give --separate-groups."
+        )
     return notes
+
+
+def _dropped(study: Study, record: RunRecord) -> int:
+    if record.n_dropped is not None or study.settings["train_fraction"] < 1 or study.settings.get("explore"):
+        return record.n_dropped or 0
+    return study.data.images - (record.n_train or 0) - (record.n_test or 0)

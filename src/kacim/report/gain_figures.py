@@ -31,7 +31,7 @@ def differences_figure(summary: Summary) -> Figure:
     by_seed.set(xlabel="seed", ylabel=_GAIN)
     by_seed.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     by_seed.ticklabel_format(useOffset=False, style="plain")
-    kind = "plain" if summary.settings["test_data"] else "corrected"
+    kind = {"fixed": "plain", "sites": "over sites"}.get(summary.design, "corrected")
     overall.set(xlabel=f"mean, {kind}\n95% interval", xticks=[], xlim=(-1, len(comparisons)))
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure

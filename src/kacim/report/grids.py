@@ -1,11 +1,12 @@
 """The report's tables as text, which the terminal, the page and LaTeX each draw in their own way."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kacim.errors import listing
 from kacim.report.formats import NONE, interval, p_value, percent, points
 from kacim.report.summary import Spread, Summary
-from kacim.results.metrics import METRICS
+from kacim.results.metrics import CLASS_METRICS, METRICS, Predictions, class_scores, scores
 
 MOST_CLASSES_SPELT_OUT = 10
 
@@ -18,7 +19,7 @@ class Grid:
     text_columns: int = 1  # the rest hold numbers
 
 
-def _cells(spreads: dict[str, Spread], names: list[str]) -> list[str]:
+def _cells(spreads: dict[str, Spread], names: Iterable[str]) -> list[str]:
     return [percent(spreads[name].mean, spreads[name].deviation) if name in spreads else NONE for name in names]
 
 
@@ -40,7 +41,7 @@ def diagnostics_grid(summary: Summary) -> Grid:
 
 def differences_grid(summary: Summary, whole: bool = False) -> Grid:
     """Unless `whole`, the main metrics for one or two arms, and AUROC alone for more."""
-    fixed = bool(summary.settings["test_data"])
+    fixed, by_site = summary.design in ("fixed", "sites"), summary.design == "sites"
     several = len(summary.comparisons) > 1
     shown = METRICS if whole else summary.metrics if len(summary.comparisons) <= 2 else ["auroc"]
     rows = []
@@ -52,9 +53,39 @@ def differences_grid(summary: Summary, whole: bool = False) -> Grid:
             numbers = [str(difference.pairs), points(difference.mean), p_value(difference.wilcoxon_p)]
             rows.append([comparison.arm.name, METRICS[name].title, *numbers, *adjusted, bounds])
     kind = "Plain" if fixed else "Corrected"
-    header = ["Arm", "Metric", "Pairs", "Difference", "Wilcoxon p", *["Holm p"] * several, f"{kind} 95% interval"]
+    header = [
+        "Arm",
+        "Metric",
+        "Sites" if by_site else "Pairs",
+        "Difference",
+        "Wilcoxon p",
+        *["Holm p"] * several,
+        f"{kind} 95% interval",
+    ]
     caption = "Paired differences from the baseline, in points. Verdicts rest on AUROC alone."
     return Grid(caption, header, rows, text_columns=2)
+
+
+def sites_grid(summary: Summary) -> Grid:
+    sites = sorted({site for comparison in summary.comparisons for site in comparison.auroc_by_site})
+    rows = [[site, *(points(found.auroc_by_site.get(site)) for found in summary.comparisons)] for site in sites]
+    caption = "Each left-out site's difference in AUROC from the baseline, in points. A site with one class has none."
+    return Grid(caption, ["Left out", *(comparison.arm.name for comparison in summary.comparisons)], rows)
+
+
+def classes_grid(summary: Summary) -> Grid:
+    rows = [
+        [
+            name,
+            arm.arm.name,
+            f"{sum(filter(None, arm.counts[index])):.0f}",
+            *_cells(arm.by_class[name], CLASS_METRICS),
+        ]
+        for index, name in enumerate(summary.data.classes)
+        for arm in summary.arms
+    ]
+    caption = "Each class against the rest, in percent. Precision is over the runs that predict the class at all."
+    return Grid(caption, ["Class", "Arm", "Tested", *CLASS_METRICS.values()], rows, text_columns=2)
 
 
 def arms_grid(summary: Summary) -> Grid:
@@ -91,14 +122,22 @@ def main_grids(summary: Summary) -> list[Grid]:
         *grids,
         metrics_grid(summary),
         diagnostics_grid(summary),
+        *([sites_grid(summary)] if summary.comparisons and summary.design == "sites" else []),
         *([differences_grid(summary)] if summary.comparisons else []),
     ]
 
 
-def split_kind(summary: Summary) -> str:
-    if summary.settings["test_data"]:
-        return "a fixed test set"
-    share = float(str(summary.settings["test_fraction"]))
-    if not share:
-        return "no split: every image trains"
-    return f"stratified random {100 * (1 - share):g}/{100 * share:g} splits by {summary.settings['split']}"
+def prediction_grids(found: Predictions, classes: Sequence[str], has_positive: bool) -> list[Grid]:
+    """For `kacim predict`."""
+    overall = {name: value for name, value in scores(found, has_positive, True).items() if value is not None}
+    caption = (
+        f"Scores in percent, on the {len(found.truth)} images with a label. They flatter if these were trained on."
+    )
+    rows = [
+        [name, str(counts.sum()), *map(percent, row.values())]
+        for name, counts, row in zip(classes, found.confusion, class_scores(found), strict=True)
+    ]
+    return [
+        Grid(caption, [METRICS[name].title for name in overall], [list(map(percent, overall.values()))], 0),
+        Grid("Each class against the rest.", ["Class", "Images", *CLASS_METRICS.values()], rows),
+    ]

@@ -3,7 +3,7 @@
 import re
 
 from kacim.progress import printable
-from kacim.report.grids import Grid, main_grids, split_kind
+from kacim.report.grids import Grid, classes_grid, main_grids
 from kacim.report.summary import Summary
 
 _ESCAPES = str.maketrans(
@@ -21,8 +21,9 @@ def escape(text: str) -> str:
 
 
 def latex_tables(summary: Summary) -> str:
-    about = f"{'Generated demo images' if summary.data.demo else summary.data.name}, {split_kind(summary)}. "
-    return "% Needs \\usepackage{booktabs}.\n" + "\n".join(_table(grid, about) for grid in main_grids(summary))
+    about = f"{'Generated demo images' if summary.data.demo else summary.data.name}, {summary.split_kind}. "
+    grids = main_grids(summary) + ([classes_grid(summary)] if summary.arms else [])
+    return "% Needs \\usepackage{booktabs}.\n" + "\n".join(_table(grid, about) for grid in grids)
 
 
 def _table(grid: Grid, about: str) -> str:

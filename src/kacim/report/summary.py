@@ -1,8 +1,9 @@
 """Every number that a report shows, computed once from the runs' records."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from kacim.config.settings import UNSET
 from kacim.report.cautions import cautions
 from kacim.report.verdict import Verdict, verdicts
 from kacim.results.folder import ResultsFolder
-from kacim.results.metrics import METRICS, Predictions, scores
+from kacim.results.metrics import CLASS_METRICS, METRICS, Predictions, scores
 from kacim.results.records import DataDescription, RunRecord, Study
 from kacim.results.statistics import PairedDifference, paired_difference
 
@@ -38,6 +39,7 @@ class ArmSummary:
     arm: Arm
     seeds: list[int]
     metrics: dict[str, Spread]
+    by_class: dict[str, dict[str, Spread]]
     confusion: MatrixSpread  # row-normalised
     counts: Matrix  # mean images a run
     seconds: float
@@ -53,6 +55,7 @@ class Comparison:
     seeds: list[int]
     metrics: dict[str, PairedDifference]
     auroc_by_seed: dict[int, float]
+    auroc_by_site: dict[str, float | None]  # with --leave-out, where the site is the unit of `metrics`
     confusion: MatrixSpread
     verdict: Verdict
 
@@ -61,6 +64,8 @@ class Comparison:
 class Summary:
     data: DataDescription
     settings: dict[str, object]
+    design: str
+    split_kind: str
     arms: list[ArmSummary]
     majority_class: str | None
     majority: dict[str, Spread]  # the metrics of always guessing that class
@@ -93,7 +98,7 @@ def summarize(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
     # Means are over paired runs, so that their difference is the paired one. An arm with no pair shows what it has.
     paired: set[Run] = {record.run for own in pairs.values() for pair in own for record in pair}
     shown = {arm: [record for record in runs if record.run in paired] or runs for arm, runs in by_arm.items()}
-    arms = [_arm_summary(arm, runs) for arm, runs in shown.items()]
+    arms = [_arm_summary(arm, runs, results) for arm, runs in shown.items()]
     first = next(iter(shown.values()), [])
     guess = int(np.sum([record.train_counts for record in first], axis=0).argmax()) if first else None
     majority = {} if guess is None else _majority(first, guess, study.data.positive is not None)
@@ -102,10 +107,12 @@ def summarize(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
     return Summary(
         data=study.data,
         settings=study.settings | {key: unset for key, unset in UNSET.items() if key not in study.settings},
+        design=study.design,
+        split_kind=study.split_kind,
         arms=arms,
         majority_class=None if guess is None else results.classes[guess],
         majority=majority,
-        comparisons=_comparisons(pairs, _images_split(study)),
+        comparisons=_comparisons(pairs, study),
         n_train=float(np.mean([record.n_train or 0 for record in first])) if first else None,
         n_test=float(np.mean([record.n_test or 0 for record in first])) if first else None,
         missing=[str(run) for run in missing],
@@ -122,9 +129,9 @@ def _pairs(baseline: list[RunRecord], runs: list[RunRecord]) -> list[Pair]:
     return [(partner, record) for partner, record in matched if partner]
 
 
-def _spreads(rows: Sequence[dict[str, float | None]]) -> dict[str, Spread]:
+def _spreads(rows: Sequence[dict[str, float | None]], names: Iterable[str] = METRICS) -> dict[str, Spread]:
     spreads = {}
-    for name in METRICS:
+    for name in names:
         if values := [value for row in rows if (value := row.get(name)) is not None]:
             spreads[name] = Spread(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None)
     return spreads
@@ -140,11 +147,13 @@ def _matrix_spread(matrices: Sequence[np.ma.MaskedArray]) -> MatrixSpread:
     return MatrixSpread(stacked.mean(0).tolist(), stacked.std(0, ddof=1).tolist())
 
 
-def _arm_summary(arm: Arm, runs: list[RunRecord]) -> ArmSummary:
+def _arm_summary(arm: Arm, runs: list[RunRecord], results: ResultsFolder) -> ArmSummary:
+    by_class = zip(*(results.evaluation(record.run).by_class for record in runs), strict=True)
     return ArmSummary(
         arm=arm,
         seeds=[record.run.seed for record in runs],
         metrics=_spreads([record.metrics for record in runs]),
+        by_class={name: _spreads(rows, CLASS_METRICS) for name, rows in zip(results.classes, by_class, strict=True)},
         confusion=_matrix_spread([_rates(record) for record in runs]),
         counts=np.mean([record.confusion for record in runs], axis=0).tolist(),
         seconds=float(np.median([record.seconds for record in runs])),
@@ -165,27 +174,36 @@ def _by_seed(pairs: list[Pair], metric: str) -> dict[int, float]:
     return {seed: after - before for seed, before, after in values if before is not None and after is not None}
 
 
+def _by_site(pairs: list[Pair], metric: str) -> dict[str, float | None]:
+    """The mean difference of each site's runs."""
+    sites = sorted({base.left_out for base, _ in pairs if base.left_out is not None})
+    found = {site: _by_seed([pair for pair in pairs if pair[0].left_out == site], metric) for site in sites}
+    return {site: fmean(values.values()) if values else None for site, values in found.items()}
+
+
 def _images_split(study: Study) -> float | None:
-    """N of the corrected interval: the images that each seed splits anew. None with a fixed test set."""
-    if study.settings["test_data"]:
+    """N of the corrected interval: the images that each seed splits anew. None where the test sets are given."""
+    if study.design in ("fixed", "sites"):
         return None
     return study.data.images * (1 - study.settings["test_fraction"] if study.settings.get("explore") else 1)
 
 
-def _comparisons(pairs: dict[Arm, list[Pair]], images: float | None) -> list[Comparison]:
-    differences = {}
+def _comparisons(pairs: dict[Arm, list[Pair]], study: Study) -> list[Comparison]:
+    differences, images = {}, _images_split(study)
+    by_unit = _by_site if study.design == "sites" else _by_seed
     for arm, own in pairs.items():
         n_test = float(np.mean([base.n_test or 0 for base, _ in own]))
         ratio = None if images is None else n_test / (images - n_test)
-        by_metric = {name: list(_by_seed(own, name).values()) for name in METRICS}
+        by_metric = {name: [each for each in by_unit(own, name).values() if each is not None] for name in METRICS}
         differences[arm] = {name: paired_difference(values, ratio) for name, values in by_metric.items() if values}
-    judged = verdicts({arm.name: metrics.get("auroc") for arm, metrics in differences.items()})
+    judged = verdicts({arm.name: metrics.get("auroc") for arm, metrics in differences.items()}, study.design == "sites")
     return [
         Comparison(
             arm=arm,
             seeds=[base.run.seed for base, _ in own],
             metrics=differences[arm],
             auroc_by_seed=_by_seed(own, "auroc"),
+            auroc_by_site=_by_site(own, "auroc"),
             confusion=_matrix_spread([_rates(run) - _rates(base) for base, run in own]),
             verdict=judged[arm.name],
         )

@@ -1,24 +1,27 @@
 """The report in a terminal."""
 
+from collections.abc import Iterable
+from functools import partial
+
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
 from kacim.named_sources import DEMO_NOTICE
 from kacim.progress import printable
-from kacim.report.grids import main_grids
+from kacim.report.grids import Grid, main_grids
 from kacim.report.summary import Summary
 
 
-def print_summary(summary: Summary) -> None:
+def _line(console: Console, text: str, style: str | None = None) -> None:
+    console.print(printable(text), style=style, soft_wrap=not console.is_terminal)
+
+
+def print_grids(grids: Iterable[Grid]) -> Console:
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 200  # a log has no width to fit
-
-    def line(text: str, style: str | None = None) -> None:
-        console.print(printable(text), style=style, soft_wrap=not console.is_terminal)
-
-    for grid in main_grids(summary):
+    for grid in grids:
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for position, title in enumerate(grid.header):
             table.add_column(
@@ -26,9 +29,14 @@ def print_summary(summary: Summary) -> None:
             )
         for row in grid.rows:
             table.add_row(*map(printable, row))
-        line("\n" + grid.caption)
+        _line(console, "\n" + grid.caption)
         console.print(table)
-    line("")
+    console.print()
+    return console
+
+
+def print_summary(summary: Summary) -> None:
+    line = partial(_line, print_grids(main_grids(summary)))
     for warning in summary.warnings:
         line(f"Warning: {warning}", "yellow")
     if summary.data.demo:

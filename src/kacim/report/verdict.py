@@ -16,13 +16,15 @@ class Verdict:
     sentence: str
 
 
-def verdicts(differences: Mapping[str, PairedDifference | None]) -> dict[str, Verdict]:
+def verdicts(differences: Mapping[str, PairedDifference | None], by_site: bool = False) -> dict[str, Verdict]:
     """A verdict for each arm, with Holm's correction across the arms that have an AUROC."""
     tested = {name: difference for name, difference in differences.items() if difference}
     wilcoxon = holm([difference.wilcoxon_p for difference in tested.values()])
     corrected = holm([1.0 if d.corrected_p is None else d.corrected_p for d in tested.values()])
     judged = {
-        name: _verdict(name, difference, ranked, None if difference.corrected_p is None else student, len(tested))
+        name: _verdict(
+            name, difference, ranked, None if difference.corrected_p is None else student, len(tested), by_site
+        )
         for (name, difference), ranked, student in zip(tested.items(), wilcoxon, corrected, strict=True)
     }
     undefined = "No verdict on {}: the test sets have a single class, so AUROC is undefined."
@@ -32,28 +34,36 @@ def verdicts(differences: Mapping[str, PairedDifference | None]) -> dict[str, Ve
 
 
 def _verdict(
-    name: str, difference: PairedDifference, wilcoxon_p: float, corrected_p: float | None, arms: int
+    name: str, difference: PairedDifference, wilcoxon_p: float, corrected_p: float | None, arms: int, by_site: bool
 ) -> Verdict:
-    pairs = f"{difference.pairs} pair{'s' * (difference.pairs != 1)}"
+    pairs = f"{difference.pairs} {'site' if by_site else 'pair'}{'s' * (difference.pairs != 1)}"
+    over_sites = f"95% interval over sites {interval(difference.plain_interval)}"
     evidence = f"AUROC {points(difference.mean)} points over {pairs}"
     significant = wilcoxon_p < LEVEL
     if difference.pairs < pairs_needed(1 if significant else arms):
-        sentence = f"No verdict on {name}: too few runs ({evidence}; Wilcoxon's test needs {pairs_needed(arms)})."
+        evidence += f", {over_sites}" * (by_site and difference.pairs > 1)
+        lacking = "sites" if by_site else "runs"
+        sentence = f"No verdict on {name}: too few {lacking} ({evidence}; Wilcoxon's test needs {pairs_needed(arms)})."
         return Verdict("too few runs", False, wilcoxon_p, corrected_p, sentence)
 
     shown = p_value(wilcoxon_p)
     evidence += f", {'Holm-adjusted ' * (arms > 1)}Wilcoxon p {shown if shown[0] == '<' else '= ' + shown}"
     general = significant and corrected_p is not None and corrected_p < LEVEL
     general = general and difference.mean * difference.direction > 0
+    things = "sites" if by_site else "images"
     if significant:
         outcome = "better" if difference.direction > 0 else "worse"
-        sentence = f"{name} is {outcome} than the baseline on these images ({evidence})"
-        sentence += ", and on new images of the same kind too" if general else ", but that is not shown for new images"
+        sentence = f"{name} is {outcome} than the baseline on these {things} ({evidence})"
+        sentence += (
+            ", and on new images of the same kind too" if general else f", but that is not shown for new {things}"
+        )
     else:
         outcome = "no detectable difference"
-        sentence = f"There is no detectable difference between {name} and the baseline on these images ({evidence})"
-        sentence += ", and none is claimed for new images"
-    if difference.corrected_interval:
+        sentence = f"There is no detectable difference between {name} and the baseline on these {things} ({evidence})"
+        sentence += f", and none is claimed for new {things}"
+    if by_site:
+        sentence += f" ({over_sites})."
+    elif difference.corrected_interval:
         sentence += f" (corrected 95% interval {interval(difference.corrected_interval)})."
     else:
         sentence += f" (the test set is fixed; plain 95% interval {interval(difference.plain_interval)})."

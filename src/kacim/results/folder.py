@@ -3,7 +3,6 @@
 A run's own subfolder is the truth and each file appears atomically, so processes share a folder with no lock.
 """
 
-import csv
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
@@ -11,11 +10,13 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from kacim import atomic
 from kacim.config.arms import Run
 from kacim.config.settings import UNSET
 from kacim.errors import UserError
+from kacim.results.evaluation import Evaluation
 from kacim.results.metrics import Predictions
 from kacim.results.records import DataDescription, RunRecord, Study, short_hash
 from kacim.tables.writing import csv_text, spreadsheet_text
@@ -30,6 +31,7 @@ class ResultsFolder:
         self.path = path
         self.study = study
         self.classes = list(study.data.classes)
+        self._evaluations: dict[tuple[Run, int, int], Evaluation] = {}
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
@@ -112,22 +114,30 @@ class ResultsFolder:
 
     def _is_whole(self, record: RunRecord) -> bool:
         try:
-            tested = len(self.predictions(record.run).truth) if record.n_test else 0
+            tested = self.evaluation(record.run).images if record.n_test else 0
             found = tested, len(self.curves(record.run)["loss"])
-        except (FileNotFoundError, ValueError, KeyError, IndexError, csv.Error):
+        except (FileNotFoundError, ValueError, KeyError, IndexError):
             return False
         return found == (record.n_test, record.steps)
 
     def predictions(self, run: Run) -> Predictions:
         """A finished run's predictions. Paths and groups are as in the file, apostrophes included."""
-        paths, groups, names, *columns = _read_columns(self.path / run.folder / "predictions.csv")
+        texts = dict.fromkeys(("path", "group", "truth"), object)
+        frame = pd.read_csv(self.path / run.folder / "predictions.csv", dtype=texts, na_filter=False)
         index = {spreadsheet_text(name): position for position, name in enumerate(self.classes)}
-        truth = np.array([index[name] for name in names])
-        return Predictions(paths, groups, truth, np.array(columns, dtype=float).T)
+        truth = np.array([index[name] for name in frame["truth"]])
+        return Predictions(tuple(frame["path"]), tuple(frame["group"]), truth, frame.iloc[:, 3:].to_numpy(float))
+
+    def evaluation(self, run: Run) -> Evaluation:
+        """Of a finished run's predictions, which are read once for as long as they stay the same."""
+        status = (self.path / run.folder / "predictions.csv").stat()
+        if (key := (run, status.st_mtime_ns, status.st_size)) not in self._evaluations:
+            self._evaluations[key] = Evaluation.of(self.predictions(run), self.study.data.positive is not None)
+        return self._evaluations[key]
 
     def curves(self, run: Run) -> dict[str, np.ndarray]:
-        _, *columns = _read_columns(self.path / run.folder / "curves.csv")
-        return dict(zip(CURVES, np.array(columns, dtype=float), strict=True))
+        frame = pd.read_csv(self.path / run.folder / "curves.csv", dtype=float)
+        return {name: frame[name].to_numpy() for name in CURVES}
 
 
 def _changes(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
@@ -148,8 +158,3 @@ def _build(kind: type, stored: Mapping[str, Any]) -> Any:
 
 def _read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
-
-
-def _read_columns(path: Path) -> list[tuple[str, ...]]:
-    with path.open(encoding="utf-8", newline="") as file:
-        return list(zip(*list(csv.reader(file))[1:], strict=True))

@@ -6,7 +6,7 @@ from functools import cached_property
 from statistics import fmean
 
 import numpy as np
-from sklearn.metrics import confusion_matrix, roc_curve
+from sklearn.metrics import confusion_matrix, precision_recall_fscore_support, roc_curve
 
 _BINS = 10
 
@@ -56,8 +56,8 @@ def _brier(p: Predictions) -> float:
 
 
 def _calibration_error(p: Predictions) -> float:
-    counts, claimed, observed = reliability([p])
-    return float(np.average(np.abs(claimed - observed), weights=counts))
+    counts, claimed, observed = reliability(p)
+    return float(np.abs(claimed - observed).sum() / counts.sum())
 
 
 @dataclass(frozen=True)
@@ -92,14 +92,39 @@ def scores(predictions: Predictions, has_positive: bool, main_only: bool = False
     return {name: None if value is None else float(value) for name, value in found.items()}
 
 
-def reliability(runs: Sequence[Predictions]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each tenth of probability that has images: their count, the mean probability, and the share that came true.
+def reliability(p: Predictions) -> np.ndarray:
+    """(3, 10): for each tenth of probability its images, their summed probability, and how many came true.
 
     The probability is the second class's where there are two, and else the predicted class's.
     """
-    truth = np.concatenate([run.truth for run in runs])
-    probabilities = np.concatenate([run.probabilities for run in runs])
-    chosen = np.ones_like(truth) if probabilities.shape[1] == 2 else probabilities.argmax(1)
-    claimed = probabilities[np.arange(len(truth)), chosen]
-    _, bins, counts = np.unique(np.minimum(claimed * _BINS // 1, _BINS - 1), return_inverse=True, return_counts=True)
-    return counts, np.bincount(bins, claimed) / counts, np.bincount(bins, truth == chosen) / counts
+    chosen = np.ones_like(p.truth) if p.probabilities.shape[1] == 2 else p.probabilities.argmax(1)
+    claimed = p.probabilities[np.arange(len(chosen)), chosen]
+    bins = np.minimum(claimed * _BINS, _BINS - 1).astype(int)
+    return np.array([np.bincount(bins, weights, _BINS) for weights in (None, claimed, p.truth == chosen)])
+
+
+def _average_precision(p: Predictions, label: int) -> float:
+    positives = p.confusion[label].sum()
+    false, true = p.rocs[label][:, 1:] * [[len(p.truth) - positives], [positives]]
+    return float(np.diff(p.rocs[label][1]) @ (true / (true + false)))
+
+
+CLASS_METRICS = {
+    "recall": "Recall",
+    "precision": "Precision",
+    "f1": "F1",
+    "auroc": "AUROC",
+    "average_precision": "Average precision",
+}
+
+
+def class_scores(p: Predictions) -> list[dict[str, float | None]]:
+    """`CLASS_METRICS` for each class against the rest. Precision is None for a class that is never predicted."""
+    labels = range(len(p.confusion))
+    rates = precision_recall_fscore_support(p.truth, p.probabilities.argmax(1), labels=labels, zero_division=np.nan)
+    rows = []
+    for label, precision, recall, f1, _ in zip(labels, *rates, strict=True):
+        ranked = (_area(p.rocs[label]), _average_precision(p, label)) if label in p.rocs else (np.nan, np.nan)
+        values = zip(CLASS_METRICS, (recall, precision, f1, *ranked), strict=True)
+        rows.append({name: None if np.isnan(value) else float(value) for name, value in values})
+    return rows

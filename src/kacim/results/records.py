@@ -32,6 +32,27 @@ class Study:
     data: DataDescription
 
     @property
+    def design(self) -> str:
+        """What is tested: "random" splits, "folds", a "fixed" test set, left-out "sites", or "nothing"."""
+        settings = self.settings
+        if settings["test_data"] or settings.get("split_column"):
+            return "fixed"
+        if settings.get("leave_out"):
+            return "sites"
+        return "folds" if settings.get("folds") else "random" if settings["test_fraction"] else "nothing"
+
+    @property
+    def split_kind(self) -> str:
+        given, share = self.settings, self.settings["test_fraction"]
+        return {
+            "fixed": "a fixed test set",
+            "sites": f"each value of {given.get('leave_out')} left out in turn",
+            "folds": f"stratified {given.get('folds')}-fold cross-validation by {given['split']}",
+            "random": f"stratified random {100 * (1 - share):g}/{100 * share:g} splits by {given['split']}",
+            "nothing": "no split: every image trains",
+        }[self.design]
+
+    @property
     def default_folder(self) -> Path:
         return Path("results", f"{self.data.name}-{short_hash(self.settings)}")
 
@@ -53,6 +74,11 @@ class RunRecord:
     environment: dict[str, Any] = field(default_factory=dict)
     validation: list[float | None] = field(default_factory=list)  # the AUROC of each value of the arm's grid
     choice: dict[str, Any] = field(default_factory=dict)  # the tuned setting → its value
+    n_validation: int = 0
+    n_dropped: int | None = None  # images that share a group with another side; format 1 lacks it
+    left_out: str | None = None  # the site that it tested
+    by_epoch: list[dict[str, float | None]] = field(default_factory=list)  # the validation loss and AUROC
+    best_epoch: int | None = None  # from 1: with --patience, the one that was tested
 
     @property
     def finished(self) -> bool:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +11,13 @@ import numpy as np
 
 from kacim import atomic
 from kacim.config.arms import Run
-from kacim.config.settings import Recipe
-from kacim.data.splits import validation_split
+from kacim.config.settings import SPECS, Recipe
+from kacim.data.splits import with_validation
+from kacim.regularizers.registry import find_regularizer
 from kacim.results.folder import CURVES, MODEL_FILE, ResultsFolder
 from kacim.results.metrics import METRICS, scores
 from kacim.results.records import RunRecord, short_hash
+from kacim.study.watching import Watching
 from kacim.training.checkpoints import remove_checkpoints
 from kacim.training.cluster import from_first_rank
 from kacim.training.fit import RunResult, RunSpec, fit
@@ -32,10 +35,13 @@ class Executor:
     recipe: Recipe
     results: ResultsFolder
     save_models: bool
+    watching: Watching
 
     def spec(self, run: Run, choice: dict[str, Any]) -> RunSpec:
         arm = run.arm.choosing(choice)
-        recipe = replace(self.recipe, **arm.overrides)
+        entry = find_regularizer(arm.regularizer)
+        unused = {name: SPECS[name].default for name in entry.ignores(arm.options) if entry.is_kappa}
+        recipe = replace(self.recipe, **arm.overrides | unused)
         return RunSpec(run.seed, self.workspace.split(run.seed), recipe, arm.regularizer, arm.weight, arm.options)
 
     def __call__(self, run: Run, on_progress: OnProgress) -> RunRecord:
@@ -44,14 +50,17 @@ class Executor:
         stem = folder / f"checkpoint-{short_hash([study.settings, run.as_json(), hardware.precision, hardware.ranks])}"
         choices = [{key: value} for key, values in run.arm.grid.items() for value in values]
 
-        def fit_part(spec: RunSpec, part: int) -> RunResult:
+        def fit_part(spec: RunSpec, part: int, *watch: Any) -> RunResult:
             path = stem.with_name(f"{stem.name}-{part}.ckpt")
-            return fit(spec, self.workspace, path, lambda share: on_progress((part + share) / (len(choices) + 1)))
+            return fit(
+                spec, self.workspace, path, lambda share: on_progress((part + share) / (len(choices) + 1)), *watch
+            )
 
         trials = self._trials([self.spec(run, choice) for choice in choices], fit_part, stem.with_suffix(".json"))
         choice = choices[int(np.argmax([auroc or 0 for auroc, _ in trials]))] if choices else {}
         spec = self.spec(run, choice)
-        result = fit_part(spec, len(choices))
+        logged = study.settings | run.arm.choosing(choice).overrides | run.as_json() | {"lambda": spec.lam}
+        result = fit_part(spec, len(choices), partial(self.watching, run, self.results.path / "logs", logged))
         model, tested = result.model, result.predictions
         record = RunRecord(
             run,
@@ -67,6 +76,11 @@ class Executor:
             environment=hardware.environment(),
             validation=[auroc for auroc, _ in trials],
             choice=choice,
+            n_validation=len(spec.split.validation),
+            n_dropped=spec.split.dropped,
+            left_out=spec.split.left_out,
+            by_epoch=result.by_epoch,
+            best_epoch=result.best_epoch,
         )
         if hardware.is_global_zero:
             if self.save_models and record.finished:
@@ -84,7 +98,9 @@ class Executor:
         trials = from_first_rank(noted, hardware.cluster)
         for part, spec in list(enumerate(specs))[len(trials) :]:
             groups, share = workspace.store.catalog.groups, workspace.data.validation_fraction
-            result = fit_part(replace(spec, split=validation_split(spec.split, groups, share, spec.seed)), part)
+            split = with_validation(spec.split, groups, share, spec.seed)
+            trial = replace(split, test=split.validation, validation=spec.split.validation)
+            result = fit_part(replace(spec, split=trial), part)
             trials.append(
                 (METRICS["auroc"].compute(result.predictions) if result.predictions else None, result.seconds)
             )

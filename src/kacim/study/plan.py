@@ -1,16 +1,15 @@
 """Which runs a study has."""
 
-from kacim.config.arms import Run
-from kacim.config.settings import StudySettings
+from collections.abc import Sequence
+
+from kacim.config.arms import Arm, Run
 from kacim.errors import UserError
 from kacim.results.folder import MODEL_FILE, ResultsFolder
-from kacim.study.arms import plan_arms
 
 
-def plan_runs(settings: StudySettings) -> list[Run]:
+def plan_runs(arms: Sequence[Arm], first_seed: int, seeds: int) -> list[Run]:
     """Seed by seed, so that a study that is cut short still has complete pairs."""
-    arms = plan_arms(settings)
-    return [Run(arm, seed) for seed in range(settings.seed, settings.seed + settings.runs) for arm in arms]
+    return [Run(arm, seed) for seed in range(first_seed, first_seed + seeds) for arm in arms]
 
 
 def shard_of(runs: list[Run], shard: tuple[int, int] | None) -> list[Run]:

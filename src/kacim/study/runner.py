@@ -5,56 +5,63 @@ from pathlib import Path
 
 from kacim.config.arms import Run
 from kacim.config.settings import DataSettings, Recipe, Settings
-from kacim.errors import UserError
 from kacim.named_sources import DEMO_NOTICE
 from kacim.progress import bars, say
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
 from kacim.results.folder import ResultsFolder
+from kacim.results.gallery import delete_gallery, save_gallery
 from kacim.results.records import Study
+from kacim.study.arms import plan_arms
 from kacim.study.display import StudyDisplay
 from kacim.study.executor import Executor
+from kacim.study.notices import uneven_seeds, unused_settings
 from kacim.study.plan import pending_runs, plan_runs, shard_of
+from kacim.study.watching import Callbacks, Loggers, Watching
 from kacim.study.workers import run_on_devices
 from kacim.training.cluster import from_first_rank, process_group
 from kacim.training.hardware import Hardware
 from kacim.training.workspace import Workspace
 
 
-def run_study(settings: Settings, prepare_only: bool = False) -> ResultsFolder:
+def run_study(
+    settings: Settings, prepare_only: bool = False, *, callbacks: Callbacks = None, loggers: Loggers = None
+) -> ResultsFolder:
     """Do the runs that the results folder lacks. With `prepare_only`, fetch, build the cache and only plan."""
     hardware = Hardware() if prepare_only else Hardware.choose(settings)  # a login node has no GPUs to check
     if settings.data == "demo" and hardware.is_global_zero:
         say(DEMO_NOTICE, "yellow")
-    runs, recipe = plan_runs(settings), settings.part(Recipe)
+    arms, recipe, watching = plan_arms(settings), settings.part(Recipe), Watching(settings.logger, loggers, callbacks)
     workspace = Workspace.open(settings.part(DataSettings), recipe, hardware)
+    runs = plan_runs(arms, settings.seed, settings.runs or workspace.distinct_splits())
     study = Study(settings.identity() | workspace.identity(), workspace.store.catalog.description)
     path = Path(settings.out) if settings.out else study.default_folder
-    own = shard_of(runs, settings.shard)
-    _check(workspace, runs, prepare_only or not (path / "study.json").exists())
-    results = ResultsFolder.join(path, study)
-    executor = Executor(workspace, recipe, results, settings.save_models)
+    workspace.check(sorted({run.seed for run in runs}), tunes=any(arm.grid for arm in arms))
+    for arm in arms:  # what can't run must leave no folder behind; but a finished study needs no weights
+        if prepare_only or not (path / "study.json").exists() or arm.options or arm.regularizer not in REGULARIZERS:
+            widths = workspace.encoder.feature_width, len(study.data.classes)
+            find_regularizer(arm.regularizer).make(widths, 0, {}, arm.options)
+
+    results, own = ResultsFolder.join(path, study), shard_of(runs, settings.shard)
+    executor = Executor(workspace, recipe, results, settings.save_models, watching)
     pending = pending_runs(own, results, None if prepare_only else hardware.precision, settings.save_models)
     if hardware.is_global_zero:
         _say_plan(settings, executor, runs, len(own), len(pending), prepare_only)
+        notes = [
+            *study.data.notes,
+            *unused_settings(settings, arms),
+            *uneven_seeds(settings, workspace.distinct_splits()),
+        ]
+        if len(pending) < len(own) and (settings.logger or loggers or callbacks):
+            notes.append("Finished runs are not done again, so loggers and callbacks do not see them.")
+        for note in notes:
+            say(f"Note:     {note}", "yellow")
         results.note_plan(runs)
     if not prepare_only:
         with process_group(hardware.cluster, hardware.accelerator):
             _run_all(executor, from_first_rank(pending, hardware.cluster))
+        if hardware.is_global_zero:
+            save_gallery(results, workspace.store.thumbnail) if settings.gallery else delete_gallery(results)
     return results
-
-
-def _check(workspace: Workspace, runs: list[Run], is_new: bool) -> None:
-    """Refuse what can't run before it leaves a folder behind. A finished study needs no weights."""
-    ranks = workspace.hardware.ranks
-    if (batch := min(workspace.data.batch_size, len(workspace.split(runs[0].seed).train))) < 2 * ranks:
-        raise UserError(
-            f"A batch of {batch} images is too small for {ranks} ranks: BatchNorm needs two on "
-            "each. Raise --batch-size, which counts the images of all ranks, or use fewer devices."
-        )
-    for arm in {run.arm for run in runs}:
-        if is_new or arm.options or arm.regularizer not in REGULARIZERS:
-            widths = workspace.encoder.feature_width, len(workspace.store.catalog.description.classes)
-            find_regularizer(arm.regularizer).make(widths, 0, {}, arm.options)
 
 
 def _say_plan(
@@ -64,11 +71,16 @@ def _say_plan(
     classes = ", ".join(f"{name} {count}" for name, count in data.classes.items())
     arms = ", ".join(dict.fromkeys(run.arm.name for run in runs))
     shard = ", {} in shard {}/{}".format(own, *settings.shard) if settings.shard else ""
+    spec = executor.spec(runs[0], {})
+    sides = {"train": spec.split.train, "validate": spec.split.validation, "test": spec.split.test}
     say(f"Data:     {data.name}, {data.images} images in {data.groups} groups ({classes})")
     if data.skipped:
         say(f"          {len(data.skipped)} images left out; the report lists them", "yellow")
-    steps = executor.spec(runs[0], {}).steps
-    say(f"Model:    {workspace.encoder.name} at {settings.image_size} px, {steps} steps a run")
+    sizes = ", ".join(f"{len(rows)} to {name}" for name, rows in sides.items() if len(rows))
+    say(f"Split:    {executor.results.study.split_kind}; seed {spec.seed} has {sizes}")
+    if spec.split.dropped:
+        say(f"          {spec.split.dropped} images dropped, as they share a group with another side", "yellow")
+    say(f"Model:    {workspace.encoder.name} at {settings.image_size} px, {spec.steps} steps a run")
     if not prepare_only:
         say(f"Hardware: {workspace.hardware}")
     say(f"Plan:     seeds {runs[0].seed} to {runs[-1].seed} of {arms}")

@@ -14,6 +14,8 @@ from multiprocessing.process import BaseProcess
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
+
 from kacim.config.arms import Run
 from kacim.errors import UserError
 from kacim.results.records import RunRecord
@@ -71,7 +73,7 @@ def run_on_devices(executor: "Executor", runs: Sequence[Run], display: StudyDisp
         for index, worker in enumerate(workers):
             worker.send((index, port))
         for worker in workers:
-            worker.send(executor)
+            worker.send(cloudpickle.dumps(executor))  # users' callbacks come from lambdas
         teams = [workers] if hardware.ddp else [[worker] for worker in workers]
         for team in teams:
             hand_out(team)
@@ -106,7 +108,7 @@ def _work(connection: Connection) -> None:
 
     try:
         index, port = connection.recv()
-        executor = connection.recv()
+        executor = cloudpickle.loads(connection.recv())
         hardware = executor.workspace.hardware.for_worker(index, port)
         executor = replace(executor, workspace=replace(executor.workspace, hardware=hardware))
         with process_group(hardware.cluster, hardware.accelerator):

@@ -11,10 +11,9 @@ import pandas as pd
 
 from kacim.errors import UserError, suggestion
 from kacim.tables.reading import Table, table_blocks
-from kacim.tables.spelling import label_key, text_key
+from kacim.tables.spelling import is_missing, label_key, text_key
 
 _BLOCK = 10_000
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 # Columns are standardised, so a unit changes nothing.
 _NOISE = str.maketrans("−", "-", " \u00a0\u202f\u2009'’%$€£")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -79,7 +78,7 @@ class TableColumns:
     def _labels(self, block: Table, name: str) -> np.ndarray:
         cells = block.column(name)
         spellings = {cell: label_key(cell) for cell in set(cells)}
-        for cell in _MISSING & set(spellings.values()):
+        for cell in filter(is_missing, spellings.values()):
             raise self._error(block, name, [spellings[each] for each in cells].index(cell), "a missing value")
         return np.array([spellings[cell] for cell in cells], dtype=object)
 
@@ -94,7 +93,7 @@ class TableColumns:
         cleaned = [cell.translate(_NOISE) for cell in cells]
         mark = self._given or _decimal_mark(cleaned) or self._mark
         for position, cell in enumerate(cleaned):
-            if text_key(cell) in _MISSING:
+            if is_missing(cell):
                 raise self._error(block, name, position, "a missing value")
             if not _NUMBER[mark or "."].fullmatch(cell):
                 remedy = "Mend it, write dates as 2024-12-31, or name the column in --labels."
@@ -131,7 +130,7 @@ def _parsed(cells: list[str]) -> np.ndarray | None:
 
 def _is_text(cells: list[str]) -> bool:
     """Dates and times do not count as text: as labels they would give a wrong answer without a word."""
-    filled = [cell for cell in cells if text_key(cell) not in _MISSING]
+    filled = [cell for cell in cells if not is_missing(cell)]
     figures = re.compile(r"[-+(.,]?\d[-+\d.,:/)eETZ]*")
     return 2 * sum(bool(_CLEAR_DATE.match(c) or figures.fullmatch(c.translate(_NOISE))) for c in filled) < len(filled)
 

@@ -5,6 +5,13 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
+_SIDES = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing", "holdout", "heldout"), "test"),
+}
+
 
 def text_key(text: str) -> str:
     """Equal for texts that differ only in letter case or in how Unicode spells them."""
@@ -26,3 +33,12 @@ def spellings(labels: Iterable[str]) -> dict[str, str]:
     for label, _ in Counter(sorted(labels, reverse=True)).most_common():
         chosen.setdefault(label_key(label), label)
     return dict(sorted(chosen.items()))
+
+
+def is_missing(cell: str) -> bool:
+    return text_key(cell).strip() in _MISSING
+
+
+def side_of(text: str) -> str | None:
+    """train, val or test, if `text` is a usual name of that side of a split."""
+    return _SIDES.get(re.sub(r"(set|data|split|images)?\.?$", "", column_key(text)))

@@ -1,5 +1,6 @@
 """What a study adds to each run's Trainer."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -38,6 +39,49 @@ class EpochSeeds(pl.Callback):
     def on_train_batch_start(self, trainer: pl.Trainer, module: pl.LightningModule, batch: Any, index: int) -> None:
         if index == 0:  # Lightning skips on_train_epoch_start in the epoch that it resumes with
             torch.manual_seed(hash((self.seed, trainer.current_epoch, trainer.global_rank)) % 2**63)
+
+
+class OwnDraws(pl.Callback):
+    """Gives each step the random state that the last one's forward pass left, whatever callbacks drew between."""
+
+    def on_train_batch_start(self, trainer: pl.Trainer, module: pl.LightningModule, batch: Any, index: int) -> None:
+        if index:
+            for generator, state in self._states:
+                generator.set_rng_state(state)
+
+    def on_before_zero_grad(self, trainer: pl.Trainer, pl_module: pl.LightningModule, optimizer: Any) -> None:
+        device = pl_module.device
+        generators = [torch.random] + [torch.get_device_module(device)] * (device.type != "cpu")
+        self._states = [(generator, generator.get_rng_state()) for generator in generators]
+
+
+class Validation(pl.Callback):
+    """Keeps each epoch's validation scores. With `patience`, it stops early and keeps the best epoch's weights."""
+
+    def __init__(self, patience: int | None) -> None:
+        self.patience = patience
+        self.epochs: list[dict[str, float | None]] = []
+        self.weights: dict[str, Tensor] = {}
+
+    @property
+    def best(self) -> int:
+        """From 1: the epoch with the highest AUROC, and among equals the least loss."""
+        keys = [(epoch["auroc"] or 0, -(epoch["loss"] or 0)) for epoch in self.epochs]
+        return keys.index(max(keys)) + 1
+
+    def on_validation_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        logged = {name: float(trainer.callback_metrics[f"val/{name}"]) for name in ("loss", "auroc")}
+        self.epochs.append({name: value if math.isfinite(value) else None for name, value in logged.items()})
+        if self.patience is not None:
+            if self.best == len(self.epochs):
+                self.weights = {name: values.clone() for name, values in pl_module.state_dict().items()}
+            trainer.should_stop |= len(self.epochs) - self.best >= self.patience
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epochs": self.epochs, "weights": self.weights}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.epochs, self.weights = state_dict["epochs"], state_dict["weights"]
 
 
 class TestProbabilities(pl.Callback):

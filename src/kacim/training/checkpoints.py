@@ -45,16 +45,18 @@ class EpochCheckpoint(pl.callbacks.Checkpoint):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._started -= state_dict["seconds"]
 
-    def is_usable(self) -> bool:
+    def saved_step(self) -> int:
+        """The step to go on from: 0 without a usable checkpoint."""
         if not self.path.exists():
-            return False
+            return 0
         try:
-            epoch = torch.load(self.path, "cpu", weights_only=True, mmap=True)["epoch"]
+            saved = torch.load(self.path, "cpu", weights_only=True, mmap=True)
+            epoch, step = saved["epoch"], int(saved["global_step"])
         except (RuntimeError, OSError, ValueError, EOFError, KeyError, pickle.UnpicklingError):
             log.warning("%s is damaged, so the run starts again.", self.path)
-            return False
+            return 0
         log.info("Resuming %s after epoch %d.", self.path.parent.name, epoch + 1)
-        return True
+        return step
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         """Format 1 has no scheduler's state, but that follows from the step."""

@@ -1,83 +1,177 @@
 """The LightningModule: an encoder, a head, and the loss (1 − λ) · CE − λ · κ."""
 
+import json
 import math
+import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
-from torch import Tensor
+from torch import Tensor, nn
 
-from kacim.config.settings import ModelSettings as Default
+from kacim.config.settings import SPECS, ModelSettings, checked
 from kacim.data.batches import Batch
+from kacim.data.datamodule import ImageDataModule
+from kacim.errors import UserError
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
 from kacim.results.folder import CURVES
-from kacim.training.encoder import EncoderSource
+from kacim.training.encoder import EncoderSource, feature_width
 from kacim.training.losses import main_loss
-from kacim.training.network import make_head, probabilities
+from kacim.training.network import make_head, pooled, probabilities, view_logits
+from kacim.training.scores import Scores
 
 _RISING_SHARE = 0.2  # of a one-cycle schedule's steps
+_LAMBDA = SPECS["lambdas"].default[0]
 
 
 class KacIMClassifier(pl.LightningModule):
+    """An encoder and a head, trained with AdamW on (1 − λ) · cross-entropy − λ · κ(features, labels).
+
+    Batches are (images (n, 3, size, size), class indices (n,)). A call gives logits (n, classes), and
+    `predict_step` probabilities. It logs `train/loss`, `train/cross_entropy` and `train/kappa` for each step,
+    and their means at an epoch's end. Under `val/` and `test/` it logs `loss`, which is without the regulariser,
+    `auroc`, `accuracy` and `balanced_accuracy`, and for two classes `sensitivity` and `specificity`.
+
+    Args:
+        num_classes: Two or more.
+        lam: λ, in [0, 1). At 0, κ is only tracked.
+        encoder: A timm name, or a module that maps images to (n, d), maps (n, d, h, w) or tokens (n, t, d).
+            A module is no hyperparameter: give one to `load_from_checkpoint` too.
+        weights: For a timm name: None for its pretrained weights, "none" for a random start, or a file.
+        regularizer: As `--regularizer`.
+        options: The regulariser's keywords.
+        head: "paper", with two hidden layers, or "linear".
+        lr: AdamW's learning rate, or the peak of its schedule.
+        weight_decay: AdamW's.
+        schedule: "constant", or "one-cycle" over the Trainer's steps.
+        label_smoothing: The share of each target that is spread over all classes.
+        class_weights: Give each class the same total weight in the cross-entropy.
+        gce_q: q of the generalised cross-entropy; 0 is the plain one.
+        prior_bias: Start the last bias at the log class shares, where they are known.
+        inner_lr: The learning rate of the paper's frequencies.
+        inner_weight_decay: Their weight decay.
+        test_flips: Outside training, average the probabilities over four mirror images.
+        class_counts: The training images of each class. Default: those of an `ImageDataModule`.
+        image_size: For an encoder that takes one size only.
+        seed: Fixes every random start. Default: torch's global generator does.
+    """
+
     class_weights: Tensor | None
 
     def __init__(
         self,
         num_classes: int,
-        lam: float,
-        encoder: EncoderSource,
-        weights: str | None = None,
+        lam: float = _LAMBDA,
+        encoder: str | nn.Module | EncoderSource = ModelSettings.encoder,
+        weights: str | Path | None = None,
         *,
         regularizer: str = "kacim",
         options: Mapping[str, Any] | None = None,
-        head: str = Default.head,
-        lr: float = Default.lr,
-        weight_decay: float = Default.weight_decay,
-        schedule: str = Default.schedule,
-        label_smoothing: float = Default.label_smoothing,
-        class_weights: bool = Default.class_weights,
-        gce_q: float = Default.gce_q,
-        prior_bias: bool = Default.prior_bias,
-        inner_lr: float = Default.inner_lr,
-        inner_weight_decay: float = Default.inner_weight_decay,
-        test_flips: bool = Default.test_flips,
-        class_counts: Sequence[int],
-        seed: int,
+        head: str = ModelSettings.head,
+        lr: float = ModelSettings.lr,
+        weight_decay: float = ModelSettings.weight_decay,
+        schedule: str = ModelSettings.schedule,
+        label_smoothing: float = ModelSettings.label_smoothing,
+        class_weights: bool = ModelSettings.class_weights,
+        gce_q: float = ModelSettings.gce_q,
+        prior_bias: bool = ModelSettings.prior_bias,
+        inner_lr: float = ModelSettings.inner_lr,
+        inner_weight_decay: float = ModelSettings.inner_weight_decay,
+        test_flips: bool = ModelSettings.test_flips,
+        class_counts: Sequence[int] | None = None,
+        image_size: int | None = None,
+        seed: int | None = None,
     ) -> None:
         super().__init__()
         self.save_hyperparameters(ignore="encoder")
-        widths = encoder.feature_width, num_classes
-        self.encoder = encoder.load(seed).to(memory_format=torch.channels_last)
-        generator = torch.Generator().manual_seed(seed)
-        self.head = make_head(head, *widths, generator)
+        given = self.hparams
+        # As Python's own types: a Path or a NumPy number in a checkpoint would break the default torch.load.
+        given.update(checked({name: given[name] for name in given if name in SPECS}))
+        given.update(json.loads(json.dumps({"options": options, "class_counts": class_counts}, default=_listed)))
+        (given["lam"],), (given["regularizer"],) = checked({"lambda": lam, "regularizer": regularizer}).values()
+        given["num_classes"] = int(num_classes)
+        entry = find_regularizer(given["regularizer"])
+        if num_classes < 2:
+            raise UserError(f"num_classes must be 2 or more, not {num_classes}. A binary task has 2.")
+        for name in entry.ignores(options or {}):
+            if entry.is_kappa and given[name] != SPECS[name].default:
+                raise UserError(
+                    f"{regularizer} would ignore {name}. Give its own `lr` and `weight_decay` in `options`."
+                )
+        if given["regularizer"] == "none":
+            if lam not in (0, _LAMBDA):
+                raise UserError(f"lam={lam} needs a regularizer other than 'none'.")
+            given["lam"] = 0.0
+
+        widths = self._make_encoder(encoder), given["num_classes"]
+        generator = None if seed is None else torch.Generator().manual_seed(given["seed"])
+        self.head = make_head(given["head"], *widths, generator)
         own_seed = int(torch.randint(2**31, (), generator=generator))
-        entry, inner = find_regularizer(regularizer), {"lr": inner_lr, "weight_decay": inner_weight_decay}
-        self.regularizer = entry.make(widths, own_seed, inner, options or {})
+        inner = {"lr": given["inner_lr"], "weight_decay": given["inner_weight_decay"]}
+        self.regularizer = entry.make(widths, own_seed, inner, given["options"] or {})
         # Where the term is not κ, the paper's is still tracked, on detached features.
         self.tracker = None if entry.is_kappa else REGULARIZERS["none"].make(widths, own_seed, inner, {})
-        self.register_buffer("class_weights", None, persistent=False)
-        self._use_counts(class_counts)
+        self.val_scores, self.test_scores = Scores(), Scores()
         self.history = torch.empty(0, len(CURVES))  # a row a step of the finished epochs
         self._epoch_history: list[Tensor] = []
+        self._random_bias = self.head[-1].get_parameter("bias").tolist()
+        self.register_buffer("class_weights", None, persistent=False)
+        if class_counts is not None:
+            self._use_counts(given["class_counts"])
+
+    @property
+    def hparams_initial(self) -> Any:
+        return dict(self.hparams)  # for loggers: with the encoder's name
+
+    def _make_encoder(self, encoder: str | nn.Module | EncoderSource | None) -> int:
+        """Returns the width of its features."""
+        given, self._normalization = self.hparams, None
+        if isinstance(encoder, nn.Module):
+            if given["weights"] not in (None, "none"):
+                raise UserError("`weights` is for a timm name. Load them into your own encoder before you pass it.")
+            self.encoder, given["encoder"] = encoder, None
+            return feature_width(encoder, given["image_size"] or 224)
+        if encoder is None:
+            raise UserError("This model has an encoder of your own. Pass one like it: encoder=MyEncoder().")
+        source = EncoderSource(encoder, given["weights"], given["image_size"]) if isinstance(encoder, str) else encoder
+        self.encoder, given["encoder"] = source.load(given["seed"]).to(memory_format=torch.channels_last), source.name
+        self._normalization = None if source.random_start else (tuple(source.mean), tuple(source.std))
+        return source.feature_width
 
     @torch.no_grad()
-    def _use_counts(self, class_counts: Sequence[int]) -> None:
+    def _use_counts(self, class_counts: list[int]) -> None:
+        given, bias = self.hparams, self.head[-1].get_parameter("bias")
+        if len(class_counts) != len(bias):
+            raise UserError(f"The data has {len(class_counts)} classes, and the model {len(bias)}. Mend num_classes.")
+        given["class_counts"] = class_counts
         counts = torch.tensor(class_counts).clamp(min=0.5)  # an absent class must not give −∞
         shares = counts / counts.sum()
-        if self.hparams["class_weights"]:
-            self.class_weights = 1 / (len(shares) * shares)
-            shares = self.class_weights * shares
-        if self.hparams["prior_bias"]:
-            self.head[-1].get_parameter("bias").copy_(shares.log())
+        if given["class_weights"]:
+            weights = 1 / (len(shares) * shares)
+            self.class_weights, shares = weights.to(bias.device), weights * shares
+        if given["prior_bias"] and bias.tolist() == self._random_bias:  # one that was trained or loaded stays
+            bias.copy_(shares.log())
+
+    def setup(self, stage: str) -> None:
+        data = getattr(self.trainer, "datamodule", None)
+        if isinstance(data, ImageDataModule):
+            if self.hparams["class_counts"] is None or data.num_classes != self.hparams["num_classes"]:
+                self._use_counts(data.train_counts())
+            if self._normalization not in (None, (data.normalize.mean, data.normalize.std)):
+                expected = "mean={}, std={}".format(*self._normalization or ())
+                warnings.warn(f"The encoder's weights expect the data module to have {expected}.", stacklevel=1)
+        if self.hparams["class_weights"] and self.class_weights is None:
+            raise UserError("class_weights=True needs class_counts, the training images of each class.")
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head(self.encoder(images))
+        return self.head(pooled(self.encoder(images)))
 
-    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         images, labels, lam = batch[0], batch[1], self.hparams["lam"]
-        bottleneck = self.encoder(images)
+        bottleneck = pooled(self.encoder(images))
         cross_entropy = self._main_loss(self.head(bottleneck), labels)
         if (weight := getattr(batch, "weight", 1)) != 1:
             cross_entropy = cross_entropy * weight
@@ -85,38 +179,89 @@ class KacIMClassifier(pl.LightningModule):
         kappa = -(self.tracker(bottleneck.detach(), labels) if self.tracker else term)
         loss = (1 - lam) * cross_entropy + lam * term
         self._epoch_history.append(torch.stack([loss, cross_entropy, kappa]).detach())
+        self._log_curves(self._epoch_history[-1])
         return loss
+
+    def validation_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+        return self._score(batch, self.val_scores)
+
+    def test_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+        return self._score(batch, self.test_scores)
+
+    def predict_step(self, batch: Batch | Tensor, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
+        return probabilities(self._view_logits(batch if isinstance(batch, Tensor) else batch[0]))
 
     def _main_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         return main_loss(logits, labels, self.hparams["label_smoothing"], self.hparams["gce_q"], self.class_weights)
 
+    def _view_logits(self, images: Tensor) -> Tensor:
+        if not len(images):  # a rank's share of the last batch may be empty
+            return images.new_empty(1, 0, self.hparams["num_classes"], dtype=torch.float32)
+        return view_logits(self, images, self.hparams["test_flips"])
+
+    def _score(self, batch: Batch, scores: Scores) -> Tensor:
+        logits = self._view_logits(batch[0])
+        scores.update(found := probabilities(logits), batch[1], self._main_loss(logits[0], batch[1]))
+        return found
+
+    def on_train_epoch_start(self) -> None:
+        self._epoch_history = []
+
     def on_train_epoch_end(self) -> None:
         """The one moment in an epoch at which the host waits for the device."""
-        epoch = self.trainer.strategy.reduce(torch.stack(self._epoch_history), reduce_op="mean")
-        self.history, self._epoch_history = torch.cat([self.history, epoch.cpu()]), []
+        if self._epoch_history:
+            epoch = self.trainer.strategy.reduce(torch.stack(self._epoch_history), reduce_op="mean").float().cpu()
+            self.history, self._epoch_history = torch.cat([self.history, epoch]), []
+            self._log_curves(epoch.mean(0).to(self.device), sync_dist=True)
 
-    def test_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        if not len(batch[0]):  # a rank's share of the last batch may be empty
-            return batch[0].new_empty(0, self.hparams["num_classes"])
-        return probabilities(self, batch[0], self.hparams["test_flips"])
+    def on_validation_epoch_end(self) -> None:
+        self._log_scores("val", self.val_scores)
+
+    def on_test_epoch_end(self) -> None:
+        self._log_scores("test", self.test_scores)
+
+    def _log_curves(self, values: Tensor, sync_dist: bool = False) -> None:
+        if getattr(self._trainer, "log_every_n_steps", 0):
+            named = {f"train/{name}": value for name, value in zip(CURVES, values, strict=True)}
+            self.log_dict(named, batch_size=1, sync_dist=sync_dist)
+
+    def _log_scores(self, stage: str, scores: Scores) -> None:
+        self.log_dict({f"{stage}/{name}": value for name, value in scores.compute().items()}, sync_dist=True)
+        scores.reset()
 
     def configure_optimizers(self) -> OptimizerLRSchedulerConfig:
         given = self.hparams
-        optimizer = torch.optim.AdamW(self.parameters(), given["lr"], weight_decay=given["weight_decay"], fused=True)
+        clips = self._trainer and self.trainer.gradient_clip_val  # which mixed precision refuses with a fused one
+        optimizer = torch.optim.AdamW(
+            self.parameters(), given["lr"], weight_decay=given["weight_decay"], fused=None if clips else True
+        )
         steps = self.trainer.estimated_stepping_batches if given["schedule"] == "one-cycle" else None
+        if steps is not None and not 0 <= steps < math.inf:
+            raise UserError("A one-cycle schedule needs an end. Give the Trainer max_epochs or max_steps.")
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: one_cycle((i + 0.5) / steps) if steps else 1)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
+    @classmethod
+    def load_from_checkpoint(cls, *arguments: Any, **keywords: Any) -> Self:
+        """As Lightning's, but with no need of the starting weights."""
+        keywords.setdefault("weights", "none")
+        return super().load_from_checkpoint(*arguments, **keywords)
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["run"] = {"history": self.history}
+        checkpoint["run"] = {"history": self.history, "weights": self.hparams["weights"]}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self.history, self._epoch_history = checkpoint["run"]["history"].cpu(), []
+        self.hparams["weights"] = checkpoint["run"].get("weights", self.hparams["weights"])
         if self.tracker and "tracker.alpha" not in checkpoint["state_dict"]:  # format 1 has other names for these
             checkpoint["state_dict"] = {
                 key.replace("regularizer.", "tracker.", 1).replace("rival.", "regularizer.", 1): values
                 for key, values in checkpoint["state_dict"].items()
             }
+
+
+def _listed(values: Any) -> Any:
+    return values.tolist()  # NumPy's and torch's arrays and numbers
 
 
 def one_cycle(done: float) -> float:

@@ -10,21 +10,27 @@ from typing import Any
 import timm
 import torch
 from huggingface_hub import try_to_load_from_cache
+from timm.models import is_model_in_modules
 from torch import nn
 
 from kacim.data.transforms import IMAGENET_MEAN, IMAGENET_STD
 from kacim.errors import UserError, listing, suggestion
+from kacim.results.folder import MODEL_FILE
+from kacim.training.network import pooled
 
 _HUB_FILE = "model.safetensors"
+_ANY_SIZE = ("vision_transformer", "deit", "eva")  # timm's families that can resize their positions as they run
 
 
 class EncoderSource:
     """Makes the encoder that a name and `weights` stand for. Pretrained weights are fetched only when first needed."""
 
-    def __init__(self, encoder: str, weights: str | None, image_size: int) -> None:
+    def __init__(self, encoder: str, weights: str | None, image_size: int | None) -> None:
         self.image_size = image_size
         self.random_start = (weights or "").lower() == "none"
         self.file = Path(weights).expanduser() if weights and not self.random_start else None
+        if self.file and self.file.is_dir():
+            self.file /= MODEL_FILE
         if self.file and not self.file.is_file():
             raise UserError(f"--weights {self.file} is not a file. Give a file, or none for a random start.")
         if not timm.is_model(encoder):
@@ -39,7 +45,12 @@ class EncoderSource:
         self.mean = config.mean if config else IMAGENET_MEAN
         self.std = config.std if config else IMAGENET_STD
         self._hub_id = config.hf_hub_id if config else None
-        self.options: dict[str, Any] = {"img_size": self.image_size} if config and config.fixed_input_size else {}
+        self.options: dict[str, Any] = {}
+        self._native_size = config.input_size[-1] if config else 224
+        if config and config.fixed_input_size and image_size:
+            self.options["img_size"] = image_size
+        elif config and config.fixed_input_size and is_model_in_modules(self.name, _ANY_SIZE):
+            self.options["dynamic_img_size"] = True
         self._start: nn.Module | None = None
 
     def weights_identity(self) -> str:
@@ -82,21 +93,42 @@ class EncoderSource:
 
     def _from_file(self, file: Path) -> nn.Module:
         encoder = self.create()
+        wanted = encoder.state_dict()
         try:
-            missing = encoder.load_state_dict(timm.models.load_state_dict(str(file)), strict=False).missing_keys
+            state = timm.models.load_state_dict(str(file))
+            if "head.0.weight" in state:  # a model or a checkpoint of ours
+                state = {key.removeprefix("encoder."): state[key] for key in state if key.startswith("encoder.")}
+            state = {key: values for key, values in state.items() if key in wanted}
+            if self.options and state.keys() == wanted.keys():  # timm fits a transformer's positions to the size
+                overlay = {"state_dict": state, "custom_load": False}
+                options = {"num_classes": 0, "pretrained_cfg_overlay": overlay, **self.options}
+                state = timm.create_model(self.name, pretrained=True, **options).state_dict()
+            missing = encoder.load_state_dict(state, strict=False).missing_keys
         except Exception as error:  # so do the readers of weights
-            raise UserError(f"--weights {file} does not load into {self.name}: {_first_line(error)}") from None
+            raise UserError(
+                f"--weights {file} does not load into {self.name}: {_first_line(error)}. Check --encoder."
+            ) from None
         if missing:
             raise UserError(f"--weights {file} lacks {listing(missing, 3)}. Give the --encoder that it is for.")
         return encoder
 
     @cached_property
     def feature_width(self) -> int:
-        try:
-            with torch.no_grad():
-                return int(self.load(0).eval()(torch.zeros(1, 3, self.image_size, self.image_size)).shape[1])
-        except (RuntimeError, AssertionError) as error:
-            raise UserError(f"{self.name} can't take --image-size {self.image_size}: {_first_line(error)}") from None
+        return feature_width(self.load(0), self.image_size or self._native_size, self.name)
+
+
+def feature_width(encoder: nn.Module, image_size: int, name: str = "The encoder") -> int:
+    """Found by a trial, which leaves the encoder as it was."""
+    modes = {module: module.training for module in encoder.modules()}
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            images = torch.zeros(2, 3, image_size, image_size).to(next(encoder.parameters(), torch.zeros(0)))
+            return pooled(encoder.eval()(images)).shape[1]
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(f"{name} can't take an image_size of {image_size}: {_first_line(error)}") from None
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
 
 
 def _first_line(error: Exception) -> str:

@@ -1,6 +1,7 @@
 """One run as a function: a `RunSpec` goes in, and a `RunResult` comes out."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,17 +10,17 @@ import torch
 from timm.layers import convert_sync_batchnorm
 
 from kacim.config.settings import BatchSettings, ModelSettings, Recipe
-from kacim.data.batches import steps_per_epoch
+from kacim.data.batches import loader_workers, steps_per_epoch
 from kacim.data.datamodule import ImageDataModule
 from kacim.data.splits import Split
 from kacim.errors import UserError
 from kacim.results.metrics import Predictions
 from kacim.results.records import FINISHED
-from kacim.training.callbacks import EpochSeeds, Progress, TestProbabilities
+from kacim.training.callbacks import EpochSeeds, Progress, TestProbabilities, Validation
 from kacim.training.checkpoints import EpochCheckpoint, first_bad_step
 from kacim.training.classifier import KacIMClassifier
 from kacim.training.cluster import from_first_rank
-from kacim.training.trainer import isolated, make_trainer
+from kacim.training.trainer import Watchers, isolated, make_trainer
 from kacim.training.workspace import Workspace
 
 
@@ -43,41 +44,58 @@ class RunResult:
     model: KacIMClassifier
     predictions: Predictions | None  # of the test side, if it has one
     seconds: float
+    by_epoch: list[dict[str, float | None]]  # validation scores
+    best_epoch: int | None  # whose weights the model has, where it stops early
 
 
-def fit(spec: RunSpec, workspace: Workspace, checkpoint: Path, on_progress: Callable[[float], None]) -> RunResult:
-    """Train and test, going on from `checkpoint` if it exists. `on_progress` gets the share that is done."""
+def fit(
+    spec: RunSpec,
+    workspace: Workspace,
+    checkpoint: Path,
+    on_progress: Callable[[float], None],
+    watch: Callable[[int], AbstractContextManager[Watchers]] = lambda step: nullcontext(Watchers()),
+) -> RunResult:
+    """Train and test, going on from `checkpoint` if it exists.
+
+    `on_progress` gets the share that is done, and `watch` the step that training starts from.
+    """
     hardware, rows, catalog = workspace.hardware, spec.split.test, workspace.store.catalog
     saver, tested = EpochCheckpoint(checkpoint, hardware.checkpoint_seconds), TestProbabilities()
-    resumes = from_first_rank(hardware.is_global_zero and saver.is_usable(), hardware.cluster)
+    step = from_first_rank(saver.saved_step() if hardware.is_global_zero else 0, hardware.cluster)
     progress = Progress(on_progress, spec.steps, -(-len(rows) // spec.recipe.batch_size))
-    with isolated(hardware):
+    validation = Validation(spec.recipe.patience)
+    with isolated(hardware), watch(step) as watchers:
         data = _data_module(spec, workspace)
         model = _classifier(spec, workspace, data.train_counts())
-        trainer = make_trainer(hardware, spec.recipe.epochs, saver, [progress, EpochSeeds(spec.seed), tested])
+        callbacks = [progress, EpochSeeds(spec.seed), validation, tested]
+        trainer = make_trainer(hardware, spec.recipe.epochs, saver, callbacks, watchers)
         try:
-            trainer.fit(model, datamodule=data, ckpt_path=checkpoint if resumes else None, weights_only=True)
-            if step := first_bad_step(model):
-                return RunResult(f"failed: the loss was not finite at step {step}", model, None, saver.seconds)
-            if not len(rows):
-                return RunResult(FINISHED, model, None, saver.seconds)
-            trainer.test(model, datamodule=data, verbose=False)
+            trainer.fit(model, datamodule=data, ckpt_path=checkpoint if step else None, weights_only=True)
+            if validation.weights:
+                model.load_state_dict(validation.weights)
+            if not (bad_step := first_bad_step(model)) and len(rows):
+                trainer.test(model, datamodule=data, verbose=False)
         except torch.OutOfMemoryError:
             raise UserError(
                 "The GPU ran out of memory. Give a smaller --batch-size or --image-size, or share each batch "
                 "among GPUs with --strategy ddp --devices N."
             ) from None
-    if not tested.probabilities.isfinite().all():
-        return RunResult("failed: the test predictions were not finite", model, None, saver.seconds)
-    paths, groups = ([names[row] for row in rows] for names in (catalog.paths, catalog.group_names))
-    predictions = Predictions(paths, groups, spec.split.labels[rows], tested.probabilities.numpy())
-    return RunResult(FINISHED, model, predictions, saver.seconds)
+    status, predictions = FINISHED, None
+    if bad_step:
+        status = f"failed: the loss was not finite at step {bad_step}"
+    elif not tested.probabilities.isfinite().all():
+        status = "failed: the test predictions were not finite"
+    elif len(rows):
+        paths, groups = ([names[row] for row in rows] for names in (catalog.paths, catalog.group_names))
+        predictions = Predictions(paths, groups, spec.split.labels[rows], tested.probabilities.numpy())
+    best = validation.best if validation.weights else None
+    return RunResult(status, model, predictions, saver.seconds, validation.epochs, best)
 
 
 def _data_module(spec: RunSpec, workspace: Workspace) -> ImageDataModule:
     settings, encoder = replace(workspace.data, **spec.recipe.keywords(BatchSettings)), workspace.encoder
-    workers = min(8, workspace.hardware.threads - 1)
-    data = ImageDataModule(settings, encoder.mean, encoder.std, seed=spec.seed, num_workers=workers)
+    workers = loader_workers(workspace.hardware.threads) if workspace.hardware.accelerator == "cuda" else 0
+    data = ImageDataModule(settings, encoder.mean, encoder.std, seed=spec.seed, num_workers=workers, channels_last=True)
     data.store, data.split = workspace.store, spec.split
     return data
 
@@ -85,6 +103,7 @@ def _data_module(spec: RunSpec, workspace: Workspace) -> ImageDataModule:
 def _classifier(spec: RunSpec, workspace: Workspace, counts: list[int]) -> KacIMClassifier:
     keywords = spec.recipe.keywords(ModelSettings)
     keywords.update(encoder=workspace.encoder, regularizer=spec.regularizer, options=spec.options)
+    keywords.update(image_size=spec.recipe.image_size)
     model = KacIMClassifier(len(counts), spec.lam, class_counts=counts, seed=spec.seed, **keywords)
     hardware = workspace.hardware
     # Lightning's own conversion drops the activation from timm's fused BatchNorm layers.

@@ -4,20 +4,34 @@ import logging
 import signal
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import pytorch_lightning as pl
 import torch
+from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
+from pytorch_lightning.utilities import rank_zero_only
 
+from kacim.training.callbacks import OwnDraws
 from kacim.training.checkpoints import AtomicCheckpointIO, EpochCheckpoint
 from kacim.training.hardware import Hardware
 
+_NO_MATTER = ("smaller than the logging interval", "exists and is not empty", "Total length of `list`")
+_LOG_EVERY = 10  # steps; each entry waits for the device
+
+
+class Watchers(NamedTuple):
+    """The user's additions to a run."""
+
+    callbacks: Sequence[pl.Callback] = ()
+    loggers: Sequence[Logger] = ()
+
 
 def make_trainer(
-    hardware: Hardware, epochs: int, checkpoint: EpochCheckpoint, callbacks: list[pl.Callback]
+    hardware: Hardware, epochs: int, checkpoint: EpochCheckpoint, callbacks: list[pl.Callback], watchers: Watchers
 ) -> pl.Trainer:
     ddp = hardware.cluster is not None
     return pl.Trainer(
@@ -30,11 +44,19 @@ def make_trainer(
         plugins=[hardware.cluster or LightningEnvironment(), AtomicCheckpointIO()],
         default_root_dir=checkpoint.path.parent,  # in the working folder, a stale hpc_ckpt would take over the fit
         max_epochs=epochs,
-        callbacks=[*callbacks, _KeepSigterm(), checkpoint],
+        callbacks=[
+            *watchers.callbacks,
+            *[OwnDraws()] * bool(watchers.callbacks),
+            *callbacks,
+            _KeepSigterm(),
+            checkpoint,
+        ],
         benchmark=hardware.accelerator == "cuda",
         use_distributed_sampler=False,
-        logger=False,
-        enable_progress_bar=False,
+        logger=watchers.loggers or False,
+        log_every_n_steps=_LOG_EVERY if any(watchers) else 0,
+        num_sanity_val_steps=0,
+        enable_progress_bar=any(isinstance(each, pl.callbacks.ProgressBar) for each in watchers.callbacks),
         enable_model_summary=False,
     )
 
@@ -65,7 +87,7 @@ def quiet_lightning() -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
-        for advice in ("does not have many workers", "available but not used", "LeafSpec", "srun"):
+        for advice in ("does not have many workers", "available but not used", "LeafSpec", "srun", *_NO_MATTER):
             warnings.filterwarnings("ignore", message=f".*{advice}")
         for logger in loggers:
             logger.setLevel(logging.WARNING)
@@ -81,6 +103,8 @@ def isolated(hardware: Hardware) -> Iterator[None]:
     """The run's threads and random numbers, with the caller's put back afterwards."""
     before = torch.get_num_threads()
     torch.set_num_threads(hardware.threads)
+    # Lightning reads it from SLURM's variables, and the loggers of a lone process would then stay silent.
+    vars(rank_zero_only)["rank"] = hardware.cluster.global_rank() if hardware.cluster else 0
     try:
         with torch.random.fork_rng(devices=[]), quiet_lightning():
             yield

@@ -1,13 +1,16 @@
 """What is costly, and shared by the runs of a study."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from kacim.config.settings import DataSettings, ModelSettings
-from kacim.data.splits import Split, make_split
+from kacim.data.splits import Split, make_split, with_validation
 from kacim.data.store import ImageStore
+from kacim.errors import UserError
+from kacim.tables.spelling import text_key
 from kacim.training.encoder import EncoderSource
 from kacim.training.hardware import Hardware
 
@@ -27,13 +30,31 @@ class Workspace:
     def split(self, seed: int) -> Split:
         return make_split(self.store.catalog, self.data, seed)
 
+    def distinct_splits(self) -> int:
+        """The seeds in a row that test each fold or left-out value once. 1 for the other kinds of split."""
+        column = self.data.leave_out
+        return len(self.store.catalog.classes_of(column)[0]) if column else self.data.folds or 1
+
+    def check(self, seeds: Sequence[int], tunes: bool) -> None:
+        """Refuse a fold or site that can't be trained on, before any run."""
+        for seed in seeds[: self.distinct_splits()]:
+            split, ranks = self.split(seed), self.hardware.ranks
+            if tunes:
+                split = with_validation(split, self.store.catalog.groups, self.data.validation_fraction, seed)
+            if (batch := min(self.data.batch_size, len(split.train))) < 2 * ranks:
+                raise UserError(
+                    f"A batch of {batch} images is too small for {ranks} ranks: BatchNorm needs two on "
+                    "each. Raise --batch-size, which counts the images of all ranks, or use fewer devices."
+                )
+
     def identity(self) -> dict[str, str | None]:
         """What the names of the encoder and the sources stand for."""
         catalog = self.store.catalog
-        tested = np.flatnonzero(catalog.fixed_test)
-        return {
+        own, tested = np.flatnonzero(~catalog.fixed_test), np.flatnonzero(catalog.fixed_test)
+        columns = self.data.columns()
+        return {name: text_key(column) for name, column in columns.items()} | {
             "encoder": self.encoder.name,
             "weights": self.encoder.weights_identity(),
-            "data": catalog.fingerprint(np.flatnonzero(~catalog.fixed_test)),
+            "data": catalog.fingerprint(own, columns.values()),
             "test_data": catalog.fingerprint(tested) if len(tested) else None,
         }

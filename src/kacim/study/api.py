@@ -1,0 +1,65 @@
+"""A study and its report from Python."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from kacim.config import Settings, load_settings
+from kacim.config.settings import checked
+from kacim.report.build import build_report
+from kacim.study import runner
+from kacim.study.watching import Callbacks, Loggers
+from kacim.training.hardware import Hardware
+
+
+@dataclass(frozen=True)
+class StudyResults:
+    """A results folder with its report."""
+
+    path: Path
+
+    @property
+    def runs(self) -> pd.DataFrame:
+        """runs.csv: a row a run, with `arm`, `seed`, `status` and the metrics."""
+        texts = dict.fromkeys(("arm", "left_out"), str)
+        return pd.read_csv(self.path / "runs.csv", dtype=texts, keep_default_na=False, na_values=[""])
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """summary.json: means, paired differences, verdicts and warnings."""
+        return dict(json.loads((self.path / "summary.json").read_bytes()))
+
+
+def run_study(
+    config: str | Path | Settings | None = None,
+    *,
+    callbacks: Callbacks = None,
+    logger: str | Loggers = None,
+    **settings: Any,
+) -> StudyResults:
+    """`kacim train`: do the runs that the results folder lacks, and write its report.
+
+    Callbacks and loggers see each run's training and test, but not the trials of `tune`. With several `devices`
+    they act in other processes, and the script needs an `if __name__ == "__main__":` guard.
+
+    Args:
+        config: A YAML file or a preset, which `settings` override.
+        callbacks: A function from a run, which has `seed`, `arm.name` and `name`, to its Lightning callbacks.
+            Callbacks with no `state_dict` may be given as a list, which all runs then share.
+        logger: "csv", "tensorboard" or "wandb", a function from a run to its Lightning logger, or one logger.
+        **settings: The flags of `kacim train`, such as `data`, `runs` and `out`. For λ, `lambdas`.
+
+    Raises:
+        ValueError: A mistake in the settings or the data. The message has the remedy.
+    """
+    loggers: Any = logger
+    if isinstance(logger, str) or (isinstance(logger, list | tuple) and all(isinstance(each, str) for each in logger)):
+        settings["logger"], loggers = logger, None
+    loaded = replace(config, **checked(settings)) if isinstance(config, Settings) else load_settings(config, **settings)
+    results = runner.run_study(loaded, callbacks=callbacks, loggers=loggers)
+    if Hardware.choose(loaded).is_global_zero:
+        build_report(results)
+    return StudyResults(results.path)
