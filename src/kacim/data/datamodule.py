@@ -103,7 +103,7 @@ class ImageDataModule(pl.LightningDataModule):
 
     @property
     def hparams_initial(self) -> Any:
-        """For loggers, under a prefix: Lightning refuses a name that the module has too, with another value."""
+        # For loggers, under a prefix: Lightning refuses a name that the module has too, with another value.
         return {f"data/{name}": value for name, value in self.hparams.items()}
 
     @property

@@ -31,14 +31,25 @@ METHODS = KACIM_METHODS | {"hsic": peers.hsic, "dcor": peers.dcor, "mi": peers.m
 
 @dataclass(frozen=True)
 class Dependence:
+    """What `dependence` found.
+
+    Attributes:
+        value: κ, in [0, 1], or a peer's own statistic.
+        pvalue: Of independence. None where no test was made.
+        n: The rows used.
+        method: As it was asked for.
+        alpha, beta: Each column of x and of y → its frequency, per standard deviation. The large ones show where
+            the dependence lies. Empty for peers.
+        trace: The objective at each step, on the fitted rows.
+    """
+
     value: float
-    pvalue: float | None  # None where no test was made
+    pvalue: float | None
     n: int
     method: str
-    # Column → frequency, per standard deviation. The large ones show where the dependence lies. Empty for peers.
     alpha: dict[str, float] = field(default_factory=dict, repr=False)
     beta: dict[str, float] = field(default_factory=dict, repr=False)
-    trace: list[float] = field(default_factory=list, repr=False)  # the objective at each step, on the fitted rows
+    trace: list[float] = field(default_factory=list, repr=False)
 
     def __str__(self) -> str:
         test = "" if self.pvalue is None else f", p = {self.pvalue:.3g}"

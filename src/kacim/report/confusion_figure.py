@@ -78,6 +78,7 @@ def _difference_panel(comparison: Comparison) -> _Panel:
 def _draw(axes: Axes, panel: _Panel, columns: list[str], rows: list[str]) -> None:
     count = len(columns)
     image = axes.imshow(panel.values, cmap=panel.colours, vmin=panel.limits[0], vmax=panel.limits[1])
+    axes.set_aspect("auto" if count > _MOST_WITH_DEVIATIONS else 1)  # a fixed one pushes long names off the figure
     axes.set(xlabel="predicted class", title=panel.title)
     if count > _MOST_NAMED:
         bar = axes.figure.colorbar(image, ax=axes, shrink=0.7)

@@ -1,0 +1,24 @@
+"""What docs/architecture.md and docs/api.md say of the code."""
+
+import re
+import runpy
+from pathlib import Path
+
+import kacim
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_a_package_imports_only_those_above_it_in_the_guide():
+    rows = re.findall(r"(?m)^\| (`[a-z_]+(?:/|\.py)`[^|]*)\|", (ROOT / "docs/architecture.md").read_text("utf-8"))
+    level = {name: place for place, row in enumerate(rows) for name in re.findall(r"`([a-z_]+)", row)}
+    source = Path(kacim.__file__).parent
+    for file in set(source.rglob("*.py")) - {source / "__init__.py", source / "__main__.py"}:
+        own = level[file.relative_to(source).parts[0].removesuffix(".py")]
+        imported = re.findall(r"(?m)^\s*from kacim(?:\.| import )([a-z_]+)", file.read_text("utf-8"))
+        assert all(level[name] <= own for name in imported), file
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    made = runpy.run_path(str(ROOT / "docs/make_api.py"))["page"]()
+    assert (ROOT / "docs/api.md").read_text("utf-8") == made, "Run python docs/make_api.py"
