@@ -15,6 +15,7 @@ kacim train --shard "$SLURM_ARRAY_TASK_ID/${KACIM_SHARDS:-$SLURM_ARRAY_TASK_COUN
 study=$!
 
 # The time limit is near: stop cleanly, and go to the back of the queue.
-trap 'kill -TERM $study; wait $study; scontrol requeue "$SLURM_JOB_ID"; exit 143' USR1
+# One element's SLURM_JOB_ID is that of the whole array.
+trap 'kill -TERM $study; wait $study; scontrol requeue "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"; exit 143' USR1
 trap 'kill -TERM $study; wait $study; exit 143' TERM
 wait $study

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from kacim.config import Settings, load_settings
 from kacim.config.settings import SPECS
 from kacim.errors import UserError
+from kacim.memory import keep_freed_memory
 from kacim.progress import DownloadBar, bars, printable, say
 
 if TYPE_CHECKING:
@@ -22,10 +23,11 @@ def _settings(args: Namespace) -> Settings:
 def train(args: Namespace) -> int:
     settings = _settings(args)
     from kacim.study.runner import run_study
-    from kacim.training.hardware import Hardware
+    from kacim.training.cluster import is_first_rank
 
+    keep_freed_memory()
     results = run_study(settings, prepare_only=args.prepare)
-    if args.prepare or not Hardware.choose(settings).is_global_zero:
+    if args.prepare or not is_first_rank(settings):
         return 0
     _report(results)
     records = results.records()  # none, if a shard had nothing to do
@@ -64,6 +66,7 @@ def predict(args: Namespace) -> int:
     from kacim.report.terminal import print_grids
     from kacim.training.predict import Ensemble, predict
 
+    keep_freed_memory()
     models = Ensemble(list(map(Path, [args.model, *args.ensemble])), settings.accelerator)
     done = predict(models, *named_images(args.images, settings), out)
     if done.labelled:

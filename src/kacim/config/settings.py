@@ -138,6 +138,11 @@ class Recipe(BatchSettings, ModelSettings):
     patience: int | None = setting(
         None, "stop after this many epochs with no better validation AUROC, and test the best one", whole(1)
     )
+    freeze: bool = setting(False, "encode the images once, and train only a small network on the features", SWITCH)
+
+    def __post_init__(self) -> None:
+        if self.freeze and (unused := self.changed("flips", "crop", "augment", "test_flips")):
+            raise UserError(f"--freeze encodes each image once, as it is, so {listing(unused)} can't act. Drop one.")
 
 
 @dataclass(frozen=True)
@@ -160,10 +165,17 @@ class HardwareSettings(Part):
             aliases={"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"},
         ),
     )
+    compile: bool = option(False, "torch.compile the network once for the study; on a GPU, with CUDA graphs", SWITCH)
+    deterministic: bool = option(False, "use only kernels that repeat on a GPU, which are slower", SWITCH)
+    sync_batchnorm: bool = option(True, "under DDP on GPUs, normalise over all ranks' images, which is slower", SWITCH)
     threads: int | None = option(None, "CPU threads a process (default: its cores)", whole(1, 4096))
     checkpoint_seconds: float = option(
         30.0, "save a checkpoint after an epoch once this much work is unsaved", NOT_NEGATIVE
     )
+
+    @property
+    def ddp(self) -> bool:
+        return self.num_nodes > 1 or (self.devices > 1 and self.strategy == "ddp")
 
 
 @dataclass(frozen=True)
@@ -187,7 +199,8 @@ class Settings(HardwareSettings, Recipe, DataSettings, StudySettings):
     """Everything that `kacim train` can be told. `load_settings` builds one from YAML and keywords."""
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        Recipe.__post_init__(self)
+        DataSettings.__post_init__(self)
         object.__setattr__(self, "validate", self.validate or self.patience is not None)
 
     def identity(self) -> dict[str, Any]:

@@ -91,9 +91,13 @@ class Batches(Dataset[_Unfinished]):
     augment: Callable[[np.ndarray, int], np.ndarray] | None
     normalize: Normalize
     device: torch.device
+    features: Tensor | None = None  # by slot, in place of the pixels
 
     def __post_init__(self) -> None:
-        self.is_resident = not self.augment and self.store.resident(self.device) is not None
+        self.is_resident = self.features is not None or (
+            not self.augment and self.store.resident(self.device) is not None
+        )
+        self.features = None if self.features is None else self.features.to(self.device)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -101,7 +105,7 @@ class Batches(Dataset[_Unfinished]):
     def __getitem__(self, step: Step) -> _Unfinished:
         slots, random_bytes = self.store.slots[step.rows], None
         pixels = slots if self.is_resident else self.store.cache.pixels[slots]
-        if step.epoch is not None:
+        if step.epoch is not None and self.features is None:
             seeds = draws("augment", self.seed, step.rows, step.epoch)
             if self.augment:
                 pixels = np.stack(list(map(self.augment, pixels, seeds.tolist())))
@@ -115,12 +119,13 @@ class Batches(Dataset[_Unfinished]):
         def moved(values: Tensor) -> Tensor:
             return values.to(self.device, non_blocking=self.device.type == "cuda")
 
-        pixels = moved(read.pixels)
+        pixels, columns = moved(read.pixels), {name: moved(values) for name, values in read.columns.items()}
+        if self.features is not None:
+            return Batch(self.features[pixels], moved(read.labels), columns, read.weight)
         if self.is_resident and (resident := self.store.resident(self.device)) is not None:
             pixels = resident[pixels]
         if read.random_bytes is not None:
             pixels = augmented(pixels, moved(read.random_bytes), self.settings.flips, self.settings.crop)
-        columns = {name: moved(values) for name, values in read.columns.items()}
         return Batch(self.normalize(pixels), moved(read.labels), columns, read.weight)
 
 

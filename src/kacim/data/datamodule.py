@@ -95,6 +95,7 @@ class ImageDataModule(pl.LightningDataModule):
         self.save_hyperparameters({})
         self.hparams.update(json.loads(json.dumps(self.settings.keywords(DataSettings) | own, default=str)))
         self._passes = 0
+        self.features: torch.Tensor | None = None  # by slot; a frozen encoder's, which batches then hold as images
         if isinstance(data, Settings):
             self.setup("fit")
 
@@ -181,7 +182,9 @@ class ImageDataModule(pl.LightningDataModule):
         trainer, settings = self.trainer, self.settings.part(BatchSettings)
         device = trainer.strategy.root_device if trainer else torch.device("cpu")
         augment = self.augment if next_epoch else None
-        batches = Batches(self.store, rows, self.split.labels, self.seed, settings, augment, self.normalize, device)
+        batches = Batches(
+            self.store, rows, self.split.labels, self.seed, settings, augment, self.normalize, device, self.features
+        )
         ranks = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
         # On a CPU, workers would only take cores from the model.
         streams = device.type == "cuda" and not batches.is_resident

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from kacim.errors import UserError
+import kacim
+from kacim.errors import UserError, listing
 from kacim.tables.reading import TABLE_SUFFIXES, read_table
 
 IMAGES = 10015
@@ -47,7 +48,8 @@ def fetch(to: Path, progress_bar: Callable[[str], Any], server: str = SERVER) ->
     folder = to / "ham10000"
     for download in DOWNLOADS:
         url = f"{server.rstrip('/')}/{download.id}"
-        downloader = pooch.HTTPDownloader(progressbar=progress_bar(download.name), chunk_size=1 << 20, timeout=60)
+        headers = {"User-Agent": f"kacim/{kacim.__version__}"}  # Dataverse refuses that of `requests`
+        downloader = pooch.HTTPDownloader(progress_bar(download.name), 1 << 20, timeout=60, headers=headers)
         checksum = f"md5:{download.md5}" if download.md5 else None
         try:
             path = Path(pooch.retrieve(url, checksum, download.name, folder, downloader=downloader))
@@ -56,7 +58,8 @@ def fetch(to: Path, progress_bar: Callable[[str], Any], server: str = SERVER) ->
         except (OSError, ValueError) as error:
             raise UserError(
                 f"{download.name} could not be fetched from {url}: {error} Try again, which keeps finished "
-                f"files, or save the files of doi:10.7910/DVN/DBW86T in {folder} yourself."
+                f"files. Or open https://doi.org/10.7910/DVN/DBW86T in a browser, download "
+                f"{listing(each.name for each in DOWNLOADS)}, and put them in {folder} as they are."
             ) from None
     return folder
 

@@ -21,13 +21,14 @@ class Normalize:
 
     def __call__(self, pixels: Tensor) -> Tensor:
         mean, std = _constants(self, pixels.device)
-        images = pixels.permute(0, 3, 1, 2).float().sub_(mean).div_(std)
+        images = (pixels.permute(0, 3, 1, 2) - mean).div_(std)
         return images if self.channels_last else images.contiguous()
 
 
 @cache
 def _constants(normalize: Normalize, device: torch.device) -> tuple[Tensor, ...]:
-    return tuple(255 * torch.tensor(values).view(3, 1, 1).to(device) for values in (normalize.mean, normalize.std))
+    constants = 255 * torch.tensor([normalize.mean, normalize.std]).view(2, 3, 1, 1)
+    return constants.to(device, non_blocking=device.type == "cuda").unbind()
 
 
 def augmented(pixels: Tensor, random_bytes: Tensor, flips: str, crop: float) -> Tensor:
@@ -51,5 +52,6 @@ def _cropped(pixels: Tensor, sides: Tensor, places: Tensor) -> Tensor:
     images = pixels.permute(0, 3, 1, 2).float()
     maps = torch.cat([torch.diag_embed(sides.expand(-1, 2)), ((1 - sides) * places)[..., None]], dim=2)
     grid = functional.affine_grid(maps, list(images.shape), align_corners=False)
-    cropped = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
+    last = 1 - 1 / images.shape[-1]  # the outermost pixel's centre: MPS has no padding_mode="border"
+    cropped = functional.grid_sample(images, grid.clamp(-last, last), align_corners=False)
     return cropped.permute(0, 2, 3, 1).contiguous()

@@ -13,9 +13,9 @@ def adamw_ascent(
 
     For values and gradient (…) and moments (2, …), returns (3, …): the new values, then the new moments.
     """
-    first = torch.lerp(moments[0], gradient, 1 - _BETA1)
-    second = torch.lerp(moments[1], gradient * gradient, 1 - _BETA2)
+    first, second = moments.unbind()
+    first, second = first.lerp(gradient, 1 - _BETA1), second.lerp(gradient * gradient, 1 - _BETA2)
     step = step.to(values.dtype)
     deviation = torch.sqrt(second / (1 - _BETA2**step)) + _EPSILON
-    change = first / (deviation * (1 - _BETA1**step))
-    return torch.stack([torch.add(values * (1 - lr * weight_decay), change, alpha=lr), first, second])
+    stepped = (values * (1 - lr * weight_decay)).addcdiv(first, deviation * (1 - _BETA1**step), value=lr)
+    return torch.stack([stepped, first, second])

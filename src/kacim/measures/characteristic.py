@@ -3,7 +3,8 @@
     Δ(α, β) = mean exp(i(u + v)) − mean exp(iu) · mean exp(iv),    u = α·x,  v = β·y
 
 From Daniušis, Juneja, Kuzma and Marcinkevičius, arXiv 2208.07934. Complex tensors fail under bf16 autocast
-and `torch.compile`, so real and imaginary parts are kept apart.
+and `torch.compile`, so real and imaginary parts are kept apart. On a GPU the count of operations is the cost,
+hence `addcmul` and `split`.
 
 Means are weighted. `weights` sum to 1 over all rows; with `across_ranks`, over the rows of all ranks.
 """
@@ -17,9 +18,12 @@ VARIANCE_FLOOR = 1e-5
 # Under the root, this keeps the gradient of |Δ| finite at Δ = 0.
 _TINY = 1e-24
 
+Complex = tuple[Tensor, Tensor]  # the real part, then the imaginary one
+
 
 def standardize(columns: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
     """(columns − mean) / √(population variance + 1e-5), for columns (n, d) and weights (n,)."""
+    weights = weights[None]
     centred = columns - total(weights @ columns, across_ranks)
     variance = total(weights @ (centred * centred), across_ranks)
     return centred * torch.rsqrt(variance + VARIANCE_FLOOR)
@@ -27,8 +31,7 @@ def standardize(columns: Tensor, weights: Tensor, across_ranks: bool = False) ->
 
 def gap(u: Tensor, v: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
     """|Δ| for projections u and v, (…, n), and weights (n,)."""
-    real, imaginary = _delta(total(_waves(u, v) @ weights, across_ranks))
-    return _modulus(real, imaginary)
+    return torch.linalg.vector_norm(torch.stack(_delta(total(_waves(u, v) @ weights, across_ranks))), dim=0)
 
 
 def gap_slopes(u: Tensor, v: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
@@ -39,12 +42,11 @@ def gap_slopes(u: Tensor, v: Tensor, weights: Tensor, across_ranks: bool = False
     waves = _waves(u, v)
     means = total(waves @ weights, across_ranks)[..., None]
     real, imaginary = _delta(means)
-    cos, sin = waves[:3], waves[3:]
+    cos_joint, cos, sin_joint, sin = waves.split((1, 2, 1, 2))
+    _, mean_cos, _, mean_sin = means.split((1, 2, 1, 2))
     # ∂Δ/∂uⱼ = i·wⱼ·(exp(i(uⱼ + vⱼ)) − exp(iuⱼ)·mean exp(iv)), and likewise with u and v swapped.
-    other_cos, other_sin = means[1:3].flip(0), means[4:6].flip(0)
-    inner_real = cos[0] - (cos[1:] * other_cos - sin[1:] * other_sin)
-    inner_imaginary = sin[0] - (cos[1:] * other_sin + sin[1:] * other_cos)
-    return (imaginary * inner_real - real * inner_imaginary) * (weights / _modulus(real, imaginary))
+    inner = _minus_product((cos_joint, sin_joint), (cos, sin), (mean_cos.flip(0), mean_sin.flip(0)))
+    return (imaginary * inner[0]).addcmul(real, inner[1], value=-1) * (weights / _modulus(real, imaginary))
 
 
 def gap_and_phase(u: Tensor, v: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
@@ -82,10 +84,16 @@ def _waves(u: Tensor, v: Tensor) -> Tensor:
     return torch.cat([angles.cos(), angles.sin()])
 
 
-def _delta(means: Tensor) -> tuple[Tensor, Tensor]:
+def _delta(means: Tensor) -> Complex:
     cos_joint, cos_u, cos_v, sin_joint, sin_u, sin_v = means.unbind()
-    return cos_joint - (cos_u * cos_v - sin_u * sin_v), sin_joint - (cos_u * sin_v + sin_u * cos_v)
+    return _minus_product((cos_joint, sin_joint), (cos_u, sin_u), (cos_v, sin_v))
+
+
+def _minus_product(a: Complex, b: Complex, c: Complex) -> Complex:
+    """a − b·c."""
+    real = a[0].addcmul(b[0], c[0], value=-1).addcmul(b[1], c[1])
+    return real, a[1].addcmul(b[0], c[1], value=-1).addcmul(b[1], c[0], value=-1)
 
 
 def _modulus(real: Tensor, imaginary: Tensor) -> Tensor:
-    return torch.sqrt(real * real + imaginary * imaginary + _TINY)
+    return torch.sqrt((real * real).addcmul(imaginary, imaginary) + _TINY)

@@ -101,6 +101,8 @@ def dependence(
     _check_options(estimator, method, options)
     generator = torch.Generator().manual_seed(int(seed) % 2**64)
     device = _device(device, x, y)
+    if device.type == "mps" and method not in KACIM_METHODS:  # these need float64, which MPS lacks
+        device = torch.device("cpu")
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         if y is None:
             return _on_stream(x, generator, device, options)

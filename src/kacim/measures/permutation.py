@@ -27,6 +27,7 @@ def permutation_p(
     # Discrete data gives ties, which rounding must not break.
     slack = 1e-4 * values.std(1, keepdim=True) + 1e-5 * values.abs()
     ranks = values.shape[1] - torch.searchsorted(values.sort().values, values - slack)
+    ranks = ranks.cpu()  # MPS has no float64
     scores = ranks.amin(0) + ranks.double().mean(0) / (1 + values.shape[1])  # the mean rank breaks ties
     return float((scores <= scores[0]).double().mean())
 

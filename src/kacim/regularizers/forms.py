@@ -24,6 +24,7 @@ class UnitPair:
 
     def __init__(self, feature_width: int, target_width: int) -> None:
         self.widths = feature_width, target_width
+        self._ends = feature_width, sum(self.widths), target_width  # of two rows in a line: α, the zeros, β
 
     def start(self, generator: torch.Generator) -> Tensor:
         return torch.cat(
@@ -40,19 +41,19 @@ class UnitPair:
         by_direction = total(gap_slopes(u, v, batch.weights, batch.across_ranks) @ batch.columns, batch.across_ranks)
         # Through the division by the length, only the part across each direction is left.
         along = (by_direction * directions).sum(1, keepdim=True)
-        across = (by_direction - along * directions) / lengths
-        return torch.cat([across[0, : self.widths[0]], across[1, self.widths[0] :]])
+        by_alpha, _, by_beta = (by_direction.addcmul(along, directions, value=-1) / lengths).flatten().split(self._ends)
+        return torch.cat([by_alpha, by_beta])
 
     def restore_fixed(self, stepped: Tensor, before: Tensor) -> None:
         """A frequency of width 1 is only a sign. It has no gradient, so weight decay would wear it down to 0."""
         if self.widths[0] == 1:
-            stepped[0] = before[0]
+            stepped[0, 0] = before[0]
         if self.widths[1] == 1:
-            stepped[-1] = before[-1]
+            stepped[0, -1] = before[-1]
 
     def _directions(self, frequencies: Tensor) -> tuple[Tensor, Tensor]:
         """The rows (α/‖α‖, 0) and (0, β/‖β‖), and the two lengths as (2, 1)."""
-        blocks = torch.block_diag(frequencies[: self.widths[0]], frequencies[self.widths[0] :])
+        blocks = torch.block_diag(*frequencies.split(self.widths))
         lengths = torch.linalg.vector_norm(blocks, dim=1, keepdim=True).clamp(min=1e-12)
         return blocks / lengths, lengths
 

@@ -1,5 +1,6 @@
 """The KacIM regulariser: Algorithm 1 of arXiv 2208.07934, one inner step a batch."""
 
+import math
 from collections.abc import Callable
 from typing import Self, get_args
 
@@ -151,10 +152,10 @@ class KacIMLoss(nn.Module):
                 # A row with no label, such as the background of a one-channel mask, is a class of its own.
                 rest = 1 - rows.y.sum(1, keepdim=True)
                 members = members * torch.cat([rows.y, rest * (rest > 0.01)], dim=1)
-            sums = total(torch.cat([members.sum(0), (rows.kept * 2.0**-32) @ columns.abs()]), across_ranks)
-            sizes, magnitudes = sums[: members.shape[1]], sums[members.shape[1] :]
+            sums = total(torch.cat([members.sum(0), columns.abs().T @ (rows.kept * 2.0**-32)]), across_ranks)
+            sizes, magnitudes = sums.split((members.shape[1], columns.shape[1]))
             present = sizes > 0
-            weights = members @ torch.where(present, 1 / (sizes * present.sum()), 0)
+            weights = members @ (present / (sizes * present.sum()).clamp(min=1e-30))
         # Only columns whose absolute sum passes 2³² shrink: the squares of bf16's extremes overflow float32.
         return columns / magnitudes.clamp(min=1), weights
 
@@ -166,19 +167,20 @@ class KacIMLoss(nn.Module):
         """
         gradient = self.form.gradient(frequencies.to(batch.columns.dtype), batch).to(frequencies.dtype)
         stepped = adamw_ascent(frequencies, self.moments, gradient, self.steps + 1, self.lr, self.weight_decay)
-        self.form.restore_fixed(stepped[0], frequencies)
-        finite = stepped.isfinite().all()
+        self.form.restore_fixed(stepped, frequencies)
+        finite = stepped.abs().amax() < math.inf
         state = torch.where(finite, stepped, torch.cat([frequencies[None], self.moments]))
         if batch.across_ranks:
             dist.broadcast(state, 0)  # ranks may have started from different seeds, or round differently
-        self._store(state[0])
+        self._store(frequencies := state[0])
         self.moments.copy_(state[1:])
         self.steps.add_(finite)
-        return state[0]
+        return frequencies
 
     def _store(self, frequencies: Tensor) -> None:
-        self.alpha.copy_(frequencies[..., : self.feature_width])
-        self.beta.copy_(frequencies[..., self.feature_width :])
+        alpha, beta = frequencies.split((self.feature_width, self.target_width), dim=-1)
+        self.alpha.copy_(alpha)
+        self.beta.copy_(beta)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow `.to()` to any device, but to no type narrower than float32."""

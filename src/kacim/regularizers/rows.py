@@ -116,7 +116,7 @@ def pixel_rows(
 
 
 def _check_indices(indices: Tensor, classes: int, ignore_index: int | None) -> None:
-    valid = (indices >= 0) & (indices < classes)
+    valid = indices == indices.clamp(0, classes - 1)
     if indices.is_floating_point():
         valid = valid & (indices == indices.floor())
     message = f"Class labels must be whole numbers from 0 to {classes - 1}"

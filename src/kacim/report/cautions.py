@@ -32,6 +32,8 @@ def cautions(
         notes.append(f"--label-noise made {study.settings['label_noise']:.0%} of the training labels wrong.")
     if study.settings["weights"] == "none":
         notes.append("The encoder started from random weights, not pretrained ones.")
+    if study.settings.get("freeze"):
+        notes.append("The encoder was frozen: the regulariser acted only on a small network after it.")
     if failed := [f"{record.run} ({record.status})" for record in records if not record.finished]:
         notes.append(f"Runs that did not finish are in no average: {listing(failed, 6, '; ')}.")
     if missing:

@@ -12,7 +12,7 @@ from kacim.config.settings import checked
 from kacim.report.build import build_report
 from kacim.study import runner
 from kacim.study.watching import Callbacks, Loggers
-from kacim.training.hardware import Hardware
+from kacim.training.cluster import is_first_rank
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,6 @@ def run_study(
         settings["logger"], loggers = logger, None
     loaded = replace(config, **checked(settings)) if isinstance(config, Settings) else load_settings(config, **settings)
     results = runner.run_study(loaded, callbacks=callbacks, loggers=loggers)
-    if Hardware.choose(loaded).is_global_zero:
+    if is_first_rank(loaded):
         build_report(results)
     return StudyResults(results.path)

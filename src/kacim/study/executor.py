@@ -84,7 +84,9 @@ class Executor:
         )
         if hardware.is_global_zero:
             if self.save_models and record.finished:
-                save_model(folder / MODEL_FILE, model.encoder, model.head, self._card(spec.recipe, record))
+                adapter = model.encoder if spec.recipe.freeze else None
+                encoder = self.workspace.encoder.load(0) if adapter else model.encoder
+                save_model(folder / MODEL_FILE, encoder, adapter, model.head, self._card(spec.recipe, record))
             self.results.save(record, dict(zip(CURVES, model.history.T.tolist(), strict=True)), tested)
             remove_checkpoints(folder)
         return record
@@ -114,7 +116,7 @@ class Executor:
             encoder=encoder.name,
             encoder_options=encoder.options,
             head=recipe.head,
-            feature_width=encoder.feature_width,
+            feature_width=self.workspace.bottleneck_width(recipe),
             classes=self.results.classes,
             image_size=recipe.image_size,
             mean=list(encoder.mean),
@@ -123,4 +125,5 @@ class Executor:
             accelerator=hardware.accelerator,
             precision=hardware.precision,
             origin=record.run.as_json() | {"choice": record.choice, "settings": record.settings},
+            frozen_width=self.workspace.features.shape[1] if recipe.freeze else None,
         )

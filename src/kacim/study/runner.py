@@ -1,5 +1,6 @@
 """Running a study: every pending run, on the devices that it was given."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +32,9 @@ def run_study(
     if settings.data == "demo" and hardware.is_global_zero:
         say(DEMO_NOTICE, "yellow")
     arms, recipe, watching = plan_arms(settings), settings.part(Recipe), Watching(settings.logger, loggers, callbacks)
+    for arm in arms:  # a recipe refuses what contradicts it
+        for choice in [{}, *({key: value} for key, values in arm.grid.items() for value in values)]:
+            replace(recipe, **arm.choosing(choice).overrides)
     workspace = Workspace.open(settings.part(DataSettings), recipe, hardware)
     runs = plan_runs(arms, settings.seed, settings.runs or workspace.distinct_splits())
     study = Study(settings.identity() | workspace.identity(), workspace.store.catalog.description)
@@ -38,7 +42,7 @@ def run_study(
     workspace.check(sorted({run.seed for run in runs}), tunes=any(arm.grid for arm in arms))
     for arm in arms:  # what can't run must leave no folder behind; but a finished study needs no weights
         if prepare_only or not (path / "study.json").exists() or arm.options or arm.regularizer not in REGULARIZERS:
-            widths = workspace.encoder.feature_width, len(study.data.classes)
+            widths = workspace.bottleneck_width(recipe), len(study.data.classes)
             find_regularizer(arm.regularizer).make(widths, 0, {}, arm.options)
 
     results, own = ResultsFolder.join(path, study), shard_of(runs, settings.shard)
@@ -53,6 +57,8 @@ def run_study(
         ]
         if len(pending) < len(own) and (settings.logger or loggers or callbacks):
             notes.append("Finished runs are not done again, so loggers and callbacks do not see them.")
+        if pending and settings.precision == "auto" and hardware.could_use_bfloat16() and not prepare_only:
+            notes.append("This CPU has bfloat16 instructions: --precision bf16 is about twice as fast.")
         for note in notes:
             say(f"Note:     {note}", "yellow")
         results.note_plan(runs)
@@ -80,7 +86,8 @@ def _say_plan(
     say(f"Split:    {executor.results.study.split_kind}; seed {spec.seed} has {sizes}")
     if spec.split.dropped:
         say(f"          {spec.split.dropped} images dropped, as they share a group with another side", "yellow")
-    say(f"Model:    {workspace.encoder.name} at {settings.image_size} px, {spec.steps} steps a run")
+    encoder = workspace.encoder.name + ", frozen," * settings.freeze
+    say(f"Model:    {encoder} at {settings.image_size} px, {spec.steps} steps a run")
     if not prepare_only:
         say(f"Hardware: {workspace.hardware}")
     say(f"Plan:     seeds {runs[0].seed} to {runs[-1].seed} of {arms}")
@@ -90,6 +97,8 @@ def _say_plan(
 
 def _run_all(executor: Executor, runs: list[Run]) -> None:
     hardware = executor.workspace.hardware
+    if runs and executor.recipe.freeze:
+        _ = executor.workspace.features  # once, before the workers and the runs' clocks start
     if not hardware.is_global_zero:
         for run in runs:
             executor(run, lambda share: None)

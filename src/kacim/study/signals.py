@@ -25,7 +25,11 @@ def stop_on_signals() -> Iterator[None]:
     timers: list[threading.Timer] = []
     stops: list[Stopped] = []
 
+    owner = os.getpid()
+
     def stop(number: int, frame: FrameType | None) -> None:
+        if os.getpid() != owner:  # a forked loader worker, which Ctrl-C reaches too; its parent ends it
+            return
         stops.append(Stopped(number))
         # The exception is lost if it lands in a finaliser, and clean-up may wait for a rank that is gone.
         timers.append(threading.Timer(_GRACE_SECONDS, os._exit, [stops[0].exit_code]))

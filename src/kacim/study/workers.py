@@ -18,6 +18,7 @@ import cloudpickle
 
 from kacim.config.arms import Run
 from kacim.errors import UserError
+from kacim.memory import keep_freed_memory
 from kacim.results.records import RunRecord
 from kacim.study.display import StudyDisplay
 from kacim.study.signals import Stopped
@@ -104,6 +105,7 @@ def _work(connection: Connection) -> None:
     log.addHandler(QueueHandler(SimpleNamespace(put_nowait=connection.send)))
     log.setLevel(logging.INFO)
     log.propagate = False
+    keep_freed_memory()
     from kacim.training.cluster import process_group
 
     try:

@@ -19,11 +19,13 @@ from kacim.errors import UserError
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
 from kacim.results.folder import CURVES
 from kacim.training.encoder import EncoderSource, feature_width
+from kacim.training.frozen import Adapter
 from kacim.training.losses import main_loss
-from kacim.training.network import make_head, pooled, probabilities, view_logits
+from kacim.training.network import make_head, network_pass, pooled, probabilities, view_logits
 from kacim.training.scores import Scores
 
 _RISING_SHARE = 0.2  # of a one-cycle schedule's steps
+_TRACK_EVERY = 4  # steps: where κ is not trained on, it would cost the host half as much as a ResNet18
 _LAMBDA = SPECS["lambdas"].default[0]
 
 
@@ -37,7 +39,7 @@ class KacIMClassifier(pl.LightningModule):
 
     Args:
         num_classes: Two or more.
-        lam: λ, in [0, 1). At 0, κ is only tracked.
+        lam: λ, in [0, 1). At 0, κ is only tracked, on every fourth step.
         encoder: A timm name, or a module that maps images to (n, d), maps (n, d, h, w) or tokens (n, t, d).
             A module is no hyperparameter: give one to `load_from_checkpoint` too.
         weights: For a timm name: None for its pretrained weights, "none" for a random start, or a file.
@@ -60,6 +62,7 @@ class KacIMClassifier(pl.LightningModule):
     """
 
     class_weights: Tensor | None
+    compile_mode: str | None = None  # of `torch.compile`, for the training pass of encoder and head
 
     def __init__(
         self,
@@ -117,6 +120,7 @@ class KacIMClassifier(pl.LightningModule):
         self.val_scores, self.test_scores = Scores(), Scores()
         self.history = torch.empty(0, len(CURVES))  # a row a step of the finished epochs
         self._epoch_history: list[Tensor] = []
+        self._kappa: Tensor | None = None  # the latest
         self._random_bias = self.head[-1].get_parameter("bias").tolist()
         self.register_buffer("class_weights", None, persistent=False)
         if class_counts is not None:
@@ -133,7 +137,7 @@ class KacIMClassifier(pl.LightningModule):
             if given["weights"] not in (None, "none"):
                 raise UserError("`weights` is for a timm name. Load them into your own encoder before you pass it.")
             self.encoder, given["encoder"] = encoder, None
-            return feature_width(encoder, given["image_size"] or 224)
+            return encoder.width if isinstance(encoder, Adapter) else feature_width(encoder, given["image_size"] or 224)
         if encoder is None:
             raise UserError("This model has an encoder of your own. Pass one like it: encoder=MyEncoder().")
         source = EncoderSource(encoder, given["weights"], given["image_size"]) if isinstance(encoder, str) else encoder
@@ -171,14 +175,18 @@ class KacIMClassifier(pl.LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         images, labels, lam = batch[0], batch[1], self.hparams["lam"]
-        bottleneck = pooled(self.encoder(images))
-        cross_entropy = self._main_loss(self.head(bottleneck), labels)
+        bottleneck, logits = network_pass(self.compile_mode)(self.encoder, self.head, images)
+        loss = cross_entropy = self._main_loss(logits, labels)
         if (weight := getattr(batch, "weight", 1)) != 1:
-            cross_entropy = cross_entropy * weight
-        term = self.regularizer(bottleneck if lam or self.tracker else bottleneck.detach(), labels).reshape(())
-        kappa = -(self.tracker(bottleneck.detach(), labels) if self.tracker else term)
-        loss = (1 - lam) * cross_entropy + lam * term
-        self._epoch_history.append(torch.stack([loss, cross_entropy, kappa]).detach())
+            loss = cross_entropy = cross_entropy * weight
+        if lam or self.tracker:
+            term = self.regularizer(bottleneck, labels).reshape(())
+            loss = torch.lerp(cross_entropy, term.to(cross_entropy.dtype), lam)
+        if lam and not self.tracker:
+            self._kappa = -term.detach()
+        elif batch_idx % _TRACK_EVERY == 0 or self._kappa is None:
+            self._kappa = -(self.tracker or self.regularizer)(bottleneck.detach(), labels)
+        self._epoch_history.append(torch.stack([loss, cross_entropy, self._kappa]).detach())
         self._log_curves(self._epoch_history[-1])
         return loss
 

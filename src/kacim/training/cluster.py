@@ -9,9 +9,23 @@ import torch
 import torch.distributed as dist
 from pytorch_lightning.plugins.environments import ClusterEnvironment, SLURMEnvironment, TorchElasticEnvironment
 
+from kacim.config.settings import HardwareSettings
 from kacim.errors import UserError
 
 Value = TypeVar("Value")
+
+
+class OneGpuATask(SLURMEnvironment):
+    """Under --gpus-per-task=1 each rank sees its own GPU alone, as number 0. To Lightning it is then a node."""
+
+    def local_rank(self) -> int:
+        return 0
+
+    def node_rank(self) -> int:
+        return self.global_rank()
+
+    def validate_settings(self, num_devices: int, num_nodes: int) -> None:
+        """`launcher` has done that."""
 
 
 def launcher(devices: int, nodes: int) -> ClusterEnvironment | None:
@@ -34,12 +48,20 @@ def launcher(devices: int, nodes: int) -> ClusterEnvironment | None:
         in_batch_script = variables.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in variables
         if in_batch_script or not per_node or "SLURM_PROCID" not in variables:
             raise UserError(f"In a SLURM job, srun must start the ranks, with --ntasks-per-node. Run: {srun}")
-        return SLURMEnvironment(auto_requeue=False)  # its requeueing resumes in mid-epoch, on the wrong images
+        binding = [variables.get(f"SLURM_{name}", "") for name in ("GPUS_PER_TASK", "GPU_BIND", "TRES_PER_TASK")]
+        bound = torch.cuda.device_count() == 1 and (binding[0] or binding[1] or "gpu" in binding[2])
+        kind = OneGpuATask if bound else SLURMEnvironment
+        return kind(auto_requeue=False)  # its requeueing resumes in mid-epoch, on the wrong images
     if nodes > 1:
         raise UserError(
             f"--num-nodes {nodes} needs a launcher. Under SLURM: {srun} Elsewhere, on each node: {torchrun}"
         )
     return None
+
+
+def is_first_rank(settings: HardwareSettings) -> bool:
+    cluster = launcher(settings.devices, settings.num_nodes) if settings.ddp else None
+    return cluster is None or cluster.global_rank() == 0
 
 
 def local_rank_variables(rank: int, ranks: int, port: int) -> dict[str, str]:

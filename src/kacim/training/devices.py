@@ -1,13 +1,28 @@
 """Which kind of device, and which precision, a flag stands for on this machine."""
 
+import logging
+import warnings
+
 import torch
 
 from kacim.errors import UserError
 
+log = logging.getLogger(__name__)
 
-def choose_accelerator(wanted: str, devices: int) -> str:
+
+def choose_accelerator(wanted: str, devices: int, index: int | None = 0) -> str:
+    """`index` is the GPU that this process would use. One that only starts workers must hold none."""
     present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": devices}
-    if not torch.cuda.is_available():
+    tries = wanted in ("auto", "cuda") and present["cuda"] and (index is not None or not torch.cuda.is_available())
+    if tries and (cause := _cuda_trouble(min(index or 0, present["cuda"] - 1))):
+        trouble = (
+            f"torch {torch.__version__}, built for CUDA {torch.version.cuda}, can't use the GPU: {cause} For an older "
+            "driver, or a card such as the V100, install the CUDA 12.6 (cu126) build of torch and torchvision, with "
+            "the command on pytorch.org's page Get Started."
+        )
+        if wanted == "cuda":
+            raise UserError(f"{trouble} Or give --accelerator cpu.")
+        log.warning("%s Until then this runs on the CPU.", trouble)
         present["cuda"] = 0
     accelerator = next(filter(present.get, present)) if wanted == "auto" else wanted
     if (found := present[accelerator]) < devices:
@@ -17,6 +32,20 @@ def choose_accelerator(wanted: str, devices: int) -> str:
             f"Give {instead}, or under SLURM ask for them with --gres=gpu:{devices}."
         )
     return accelerator
+
+
+def _cuda_trouble(index: int) -> str | None:
+    """Why a GPU that torch counts can't compute. Counting asks neither the driver's version nor for kernels."""
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        try:
+            torch.ones(2, device=torch.device("cuda", index)).sum().item()
+        except (RuntimeError, AssertionError) as error:
+            if "out of memory" in str(error) or "busy or unavailable" in str(error):
+                raise UserError(f"GPU {index} is full or busy. Choose another with CUDA_VISIBLE_DEVICES.") from None
+            causes = [str(error).strip().partition("\n")[0], *(str(each.message) for each in said[:1])]
+            return " ".join(" ".join(causes).split())[:400].rstrip(".") + "."
+    return None
 
 
 def choose_precision(wanted: str, accelerator: str) -> str:

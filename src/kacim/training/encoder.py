@@ -64,7 +64,7 @@ class EncoderSource:
         options = dict(self.options)
         # timm asks the hub even for weights that it has, which makes a node with no network wait.
         if pretrained and self._hub_id and isinstance(file := try_to_load_from_cache(self._hub_id, _HUB_FILE), str):
-            options["pretrained_cfg_overlay"] = {"file": file}
+            options["pretrained_cfg_overlay"] = {"file": file, "custom_load": False}  # that loader is for .npz files
         return timm.create_model(self.name, pretrained=pretrained, num_classes=0, **options)
 
     def load(self, seed: int | None = None) -> nn.Module:
@@ -95,6 +95,9 @@ class EncoderSource:
         encoder = self.create()
         wanted = encoder.state_dict()
         try:
+            if file.suffix == ".npz":  # Google's ViT and BiT files, which the model itself reads
+                encoder.load_pretrained(str(file))  # type: ignore[operator]
+                return encoder
             state = timm.models.load_state_dict(str(file))
             if "head.0.weight" in state:  # a model or a checkpoint of ours
                 state = {key.removeprefix("encoder."): state[key] for key in state if key.startswith("encoder.")}

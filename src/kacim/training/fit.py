@@ -10,7 +10,7 @@ import torch
 from timm.layers import convert_sync_batchnorm
 
 from kacim.config.settings import BatchSettings, ModelSettings, Recipe
-from kacim.data.batches import loader_workers, steps_per_epoch
+from kacim.data.batches import steps_per_epoch
 from kacim.data.datamodule import ImageDataModule
 from kacim.data.splits import Split
 from kacim.errors import UserError
@@ -20,6 +20,7 @@ from kacim.training.callbacks import EpochSeeds, Progress, TestProbabilities, Va
 from kacim.training.checkpoints import EpochCheckpoint, first_bad_step
 from kacim.training.classifier import KacIMClassifier
 from kacim.training.cluster import from_first_rank
+from kacim.training.frozen import Adapter
 from kacim.training.trainer import Watchers, isolated, make_trainer
 from kacim.training.workspace import Workspace
 
@@ -80,6 +81,13 @@ def fit(
                 "The GPU ran out of memory. Give a smaller --batch-size or --image-size, or share each batch "
                 "among GPUs with --strategy ddp --devices N."
             ) from None
+        except torch._dynamo.exc.TorchDynamoException as error:
+            cause = " ".join(str(error).split())[:200]
+            raise UserError(f"--compile failed, as it does with no C++ compiler: {cause} Leave the flag out.") from None
+        except RuntimeError as error:
+            if not (hardware.deterministic and "deterministic" in str(error)):
+                raise
+            raise UserError(f"{str(error).partition(',')[0]}. Leave --deterministic out for this encoder.") from None
     status, predictions = FINISHED, None
     if bad_step:
         status = f"failed: the loss was not finite at step {bad_step}"
@@ -94,9 +102,10 @@ def fit(
 
 def _data_module(spec: RunSpec, workspace: Workspace) -> ImageDataModule:
     settings, encoder = replace(workspace.data, **spec.recipe.keywords(BatchSettings)), workspace.encoder
-    workers = loader_workers(workspace.hardware.threads) if workspace.hardware.accelerator == "cuda" else 0
+    workers = workspace.hardware.loader_workers
     data = ImageDataModule(settings, encoder.mean, encoder.std, seed=spec.seed, num_workers=workers, channels_last=True)
     data.store, data.split = workspace.store, spec.split
+    data.features = workspace.features if spec.recipe.freeze else None
     return data
 
 
@@ -104,7 +113,12 @@ def _classifier(spec: RunSpec, workspace: Workspace, counts: list[int]) -> KacIM
     keywords = spec.recipe.keywords(ModelSettings)
     keywords.update(encoder=workspace.encoder, regularizer=spec.regularizer, options=spec.options)
     keywords.update(image_size=spec.recipe.image_size)
+    if spec.recipe.freeze:
+        trained_on = workspace.features[workspace.store.slots[spec.split.train]]
+        keywords.update(encoder=Adapter.starting_from(trained_on, spec.seed), weights=None)
     model = KacIMClassifier(len(counts), spec.lam, class_counts=counts, seed=spec.seed, **keywords)
     hardware = workspace.hardware
+    if len(spec.split.train) >= spec.recipe.batch_size:  # a lone short batch has another size for each seed
+        model.compile_mode = hardware.compile_mode
     # Lightning's own conversion drops the activation from timm's fused BatchNorm layers.
-    return convert_sync_batchnorm(model) if hardware.ddp and hardware.accelerator == "cuda" else model
+    return convert_sync_batchnorm(model) if hardware.syncs_batchnorm else model

@@ -15,6 +15,7 @@ from torch import nn
 from kacim import atomic
 from kacim.errors import UserError
 from kacim.results.folder import MODEL_FILE
+from kacim.training.frozen import Adapter, Stages
 from kacim.training.network import make_head
 
 FORMAT = 1
@@ -34,14 +35,17 @@ class ModelCard:
     accelerator: str
     precision: str
     origin: dict[str, Any]  # the run and its settings
+    frozen_width: int | None = None  # of the pooled stages, where an adapter follows a frozen encoder
 
 
-def _network(encoder: nn.Module, head: nn.Module) -> nn.Module:
-    return nn.Sequential(OrderedDict(encoder=encoder, head=head))
+def _network(encoder: nn.Module, adapter: nn.Module | None, head: nn.Module) -> nn.Module:
+    """Its names are those of the file."""
+    return nn.Sequential(OrderedDict(encoder=encoder, adapter=adapter or nn.Identity(), head=head))
 
 
-def save_model(path: Path, encoder: nn.Module, head: nn.Module, card: ModelCard) -> None:
-    weights = {name: values.cpu().contiguous().clone() for name, values in _network(encoder, head).state_dict().items()}
+def save_model(path: Path, encoder: nn.Module, adapter: nn.Module | None, head: nn.Module, card: ModelCard) -> None:
+    state = _network(encoder, adapter, head).state_dict()
+    weights = {name: values.cpu().contiguous().clone() for name, values in state.items()}
     metadata = {"kacim": json.dumps({"format": FORMAT, **asdict(card)})}
     with atomic.new_file(path) as draft:
         draft.write_bytes(safetensors.torch.save(weights, metadata))
@@ -64,8 +68,11 @@ def load_model(path: Path) -> tuple[nn.Module, ModelCard]:
                 raise KeyError(f"timm has no model {architecture}")
             size = {key: value for key, value in card.encoder_options.items() if key == "img_size"}
             encoder = timm.create_model(architecture, num_classes=0, **size)
-            network = _network(encoder, make_head(card.head, card.feature_width, len(card.classes)))
+            adapter = Adapter(card.frozen_width) if card.frozen_width else None
+            network = _network(encoder, adapter, make_head(card.head, card.feature_width, len(card.classes)))
             network.load_state_dict(safetensors.torch.load_file(path))
+            if adapter:
+                network.encoder = Stages(encoder)
             return network.to(memory_format=torch.channels_last).eval(), card
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
         raise UserError(f"{path} is not a whole kacim model ({str(error)[:120]}). {remedy}") from None

@@ -21,10 +21,9 @@ from kacim.tables.spelling import is_missing, label_key
 from kacim.tables.writing import spreadsheet_text
 from kacim.training.devices import choose_accelerator
 from kacim.training.model_file import load_model
-from kacim.training.network import probabilities, view_logits
+from kacim.training.network import autocast, probabilities, view_logits
 
 _BATCH = 64
-_NARROW = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
 
 
 class Ensemble:
@@ -55,8 +54,8 @@ class Ensemble:
         each = []
         for network, card in self.models:
             # On the kind of device that it was tested on, the run's precision gives the run's probabilities.
-            narrow = _NARROW.get(card.precision) if self.device.type == card.accelerator else None
-            with torch.inference_mode(), torch.autocast(self.device.type, narrow, enabled=narrow is not None):
+            precision = card.precision if self.device.type == card.accelerator else "32-true"
+            with torch.inference_mode(), autocast(self.device, precision):
                 raw = torch.from_numpy(np.stack(pixels[card.image_size])).to(self.device)
                 logits = view_logits(network, Normalize(tuple(card.mean), tuple(card.std))(raw), card.test_flips)
             order = [list(map(label_key, card.classes)).index(label_key(name)) for name in self.classes]

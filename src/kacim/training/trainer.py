@@ -51,7 +51,8 @@ def make_trainer(
             _KeepSigterm(),
             checkpoint,
         ],
-        benchmark=hardware.accelerator == "cuda",
+        benchmark=hardware.accelerator == "cuda" and not hardware.deterministic,
+        deterministic=hardware.deterministic or None,
         use_distributed_sampler=False,
         logger=watchers.loggers or False,
         log_every_n_steps=_LOG_EVERY if any(watchers) else 0,
@@ -101,7 +102,7 @@ def quiet_lightning() -> Iterator[None]:
 @contextmanager
 def isolated(hardware: Hardware) -> Iterator[None]:
     """The run's threads and random numbers, with the caller's put back afterwards."""
-    before = torch.get_num_threads()
+    before, strict = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
     torch.set_num_threads(hardware.threads)
     # Lightning reads it from SLURM's variables, and the loggers of a lone process would then stay silent.
     vars(rank_zero_only)["rank"] = hardware.cluster.global_rank() if hardware.cluster else 0
@@ -110,3 +111,5 @@ def isolated(hardware: Hardware) -> Iterator[None]:
             yield
     finally:
         torch.set_num_threads(before)
+        if hardware.deterministic:
+            torch.use_deterministic_algorithms(strict)

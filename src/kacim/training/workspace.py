@@ -2,17 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
+from torch import Tensor
 
-from kacim.config.settings import DataSettings, ModelSettings
+from kacim.config.settings import DataSettings, ModelSettings, Recipe
 from kacim.data.splits import Split, make_split, with_validation
 from kacim.data.store import ImageStore
 from kacim.errors import UserError
 from kacim.tables.spelling import text_key
 from kacim.training.encoder import EncoderSource
+from kacim.training.features import cached_features
+from kacim.training.frozen import Adapter
 from kacim.training.hardware import Hardware
+from kacim.training.trainer import isolated
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,17 @@ class Workspace:
     def open(cls, data: DataSettings, model: ModelSettings, hardware: Hardware) -> Self:
         encoder = EncoderSource(model.encoder, model.weights, data.image_size)  # a wrong name is refused first
         return cls(data, ImageStore(data), encoder, hardware)
+
+    @cached_property
+    def features(self) -> Tensor:
+        """What the encoder, frozen, gives for each of the store's slots."""
+        with isolated(self.hardware):
+            return cached_features(self.store.cache, self.encoder, self.hardware)
+
+    def bottleneck_width(self, recipe: Recipe) -> int:
+        """It also tries the encoder on the image size."""
+        width = self.encoder.feature_width
+        return Adapter.width if recipe.freeze else width
 
     def split(self, seed: int) -> Split:
         return make_split(self.store.catalog, self.data, seed)
