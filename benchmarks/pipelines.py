@@ -1,6 +1,6 @@
 """Seconds a run for kacim and three other pipelines, in one sitting on one machine.
 
-    python benchmarks/pipelines.py --originals FOLDER_OF_JPEGS          # on a GPU: HAM10000's size, 224 px
+    python benchmarks/pipelines.py --compile          # on a GPU: HAM10000's size, 224 px
     python benchmarks/pipelines.py --originals FOLDER --images 1024 --image-size 64 --runs 2
 
 A run is 3 epochs of half the images and one pass over the other half. Weights are random, which costs the same.
@@ -26,6 +26,8 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms
 
 from kacim.config import load_settings
+from kacim.data.demo import demo_table
+from kacim.memory import keep_freed_memory
 from kacim.parallel import cores
 from kacim.report.build import build_report
 from kacim.study.runner import run_study
@@ -37,9 +39,10 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 Batch = tuple[Tensor, Tensor]
 
 
-def write_jpegs(originals: Path, folder: Path, count: int) -> float:
+def write_jpegs(originals: Path | None, folder: Path, count: int) -> float:
     """600 × 450 files of about 270 KB, each with a corner of its own so that none is a duplicate. Returns mean KB."""
-    photos = [Image.open(path).convert("RGB").resize((600, 450)) for path in sorted(originals.glob("*.jp*g"))]
+    files = originals.glob("*.jp*g") if originals else demo_table(folder.parent).parent.glob("lesion00*.png")
+    photos = [Image.open(path).convert("RGB").resize((600, 450)) for path in sorted(files)]
     # Copies that were compressed hard stay small at any quality, so they get a sensor's grain back.
     grain = np.random.default_rng(0).normal(0, 3, (450, 600, 3))
     photos = [Image.fromarray((np.asarray(photo) + grain).clip(0, 255).astype(np.uint8)) for photo in photos]
@@ -162,9 +165,13 @@ def compare(args: argparse.Namespace, work: Path) -> None:
         f"kacim, {args.runs} runs": study / args.runs,
         "the same with its report": (study + report) / args.runs,
     }
-    machine.header("pipeline", "seconds a run", "× (c)")
+    if args.compile:
+        compiled = replace(settings, compile=True, out=str(work / "compiled"))
+        print(f"Compiling, with two runs: {seconds(lambda: run_study(replace(compiled, runs=1, seed=1000))):.1f} s")
+        times["kacim --compile, once compiled"] = seconds(lambda: run_study(compiled)) / args.runs
+    machine.header("pipeline", "seconds a run", "× (c)", "speed, × (a)")
     for name, taken in times.items():
-        machine.row([name, f"{taken:.2f}", f"{taken / floor:.3f}"])
+        machine.row([name, f"{taken:.2f}", f"{taken / floor:.3f}", f"{next(iter(times.values())) / taken:.1f}"])
     print_profile(lambda: run_study(replace(settings, runs=1, lambdas=(0.2,))))  # its baseline is done
 
 
@@ -180,11 +187,13 @@ def print_profile(work: Callable[[], object]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--originals", type=Path, required=True, help="a folder with a few of HAM10000's JPEGs")
+    parser.add_argument("--originals", type=Path, help="a folder with a few of HAM10000's JPEGs (default: drawn ones)")
+    parser.add_argument("--compile", action="store_true", help="also time kacim with that flag")
     parser.add_argument("--images", type=int, default=10015)
     parser.add_argument("--image-size", type=int, default=224)
     parser.add_argument("--runs", type=int, default=40, help="of kacim's study, half of them with the regulariser")
     parser.add_argument("--precision", default="bf16-mixed" if DEVICE == "cuda" else "32-true")
+    keep_freed_memory()  # as the command does; here every pipeline has it
     with tempfile.TemporaryDirectory() as work:
         compare(parser.parse_args(), Path(work))
 

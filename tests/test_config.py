@@ -72,3 +72,35 @@ def test_a_file_extends_a_preset_or_a_file_beside_it():
     Path("mine/base.yaml").write_text("extends: top.yaml\n")
     with pytest.raises(UserError, match="extends itself"):
         load_settings("mine/top.yaml")
+
+
+def from_yaml(text):
+    Path("c.yaml").write_text(text)
+    return load_settings("c.yaml")
+
+
+def test_yaml_means_what_it_looks_like(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    settings = from_yaml(
+        "<<: {lr: 0.01, epochs: 9}\nepochs: 2\ncache_dir: ~/cache\narms: [{name: 007}, {name: 1.10}, {name: no},"
+        " {regularizer: supcon, options: {temperature: 1e-1, text: '1e-1'}}]"
+    )
+    assert (settings.lr, settings.epochs, settings.cache_dir) == (0.01, 2, str(tmp_path / "cache"))
+    assert [arm["name"] for arm in settings.arms[:3]] == ["007", "1.10", "no"]
+    assert settings.arms[3]["options"] == {"temperature": 0.1, "text": "1e-1"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("arms: [{name: a}]\narms: [{name: b}]", "arms twice"),
+        ("batch-size: 4\nbatch_size: 8", "two spellings"),
+        ("lr: [&a0 [x]" + "".join(f", &a{n + 1} [{f'*a{n}, ' * 9}]" for n in range(9)) + "]", "limit"),
+        ("lr: &a [*a]", "limit"),
+        ("lr: " + "[" * 5000 + "]" * 5000, "too deeply"),
+    ],
+    ids=range(5),
+)
+def test_yaml_that_repeats_a_key_or_explodes_is_refused(text, cause):
+    with pytest.raises(UserError, match=cause):
+        from_yaml(text)

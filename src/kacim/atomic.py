@@ -20,11 +20,15 @@ _ABANDONED_SECONDS = 24 * 3600
 def _draft_of(path: Path) -> Path:
     """A new name beside `path`. Drafts of `path` that killed processes left are deleted, as a cache's are large."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    for draft in path.parent.glob(f".{glob.escape(path.name)}.*.*.*.partial"):
+    remove_abandoned(path.parent, glob.escape(path.name))
+    return path.with_name(f".{path.name}.{_HOST}.{os.getpid()}.{uuid.uuid4().hex[:12]}.partial")
+
+
+def remove_abandoned(folder: Path, pattern: str) -> None:
+    for draft in folder.glob(f".{pattern}.*.*.*.partial"):
         with suppress(OSError):  # another process is deleting it too
             if _is_abandoned(draft):
                 shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
-    return path.with_name(f".{path.name}.{_HOST}.{os.getpid()}.{uuid.uuid4().hex[:12]}.partial")
 
 
 def _is_abandoned(draft: Path) -> bool:
@@ -63,9 +67,18 @@ def new_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
-def write_text(path: Path, text: str) -> None:
+def remove_folder(path: Path) -> None:
+    with suppress(FileNotFoundError):  # another process has done it
+        shutil.rmtree(path.rename(_draft_of(path)), ignore_errors=True)
+
+
+def write_bytes(path: Path, content: bytes | memoryview) -> None:
     with new_file(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+        draft.write_bytes(content)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, value: Any) -> None:

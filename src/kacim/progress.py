@@ -1,9 +1,14 @@
 """Progress bars and notices, on standard error. Users' text is shown as it is, never read as markup."""
 
+import codecs
+import io
 import logging
+import os
 import re
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import IO, Any
 
 from rich.console import Console
 from rich.progress import (
@@ -16,7 +21,36 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_PLAIN = {"−": "-", "λ": "lambda", "κ": "kappa", "±": "+-", "×": "x", "–": "-", "·": "*", "…": "..."}
+
+
+class PlainConsole(Console):
+    def __init__(self, stderr: bool = False, soft_wrap: bool = False) -> None:
+        super().__init__(stderr=stderr, soft_wrap=soft_wrap, markup=False, highlight=False, emoji=False)
+
+    def on_broken_pipe(self) -> None:
+        """The reader has gone, as with `| head`. The work goes on."""
+        self.quiet = True
+        discard(self.file)
+
+
+console = PlainConsole(stderr=True, soft_wrap=True)
+
+
+def discard(stream: IO[str]) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def spell_out_unencodable() -> None:
+    """For output that is redirected under an encoding such as cp1252."""
+
+    def spelt(error: Any) -> tuple[str, int]:
+        return "".join(_PLAIN.get(each, ascii(each)[1:-1]) for each in error.object[error.start : error.end]), error.end
+
+    codecs.register_error("kacim", spelt)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="kacim")
 
 
 def printable(text: str) -> str:

@@ -52,3 +52,37 @@ def test_dates_are_numbers_unless_they_are_ambiguous(capsys):
 
     assert with_dates("%Y-%m-%d") == with_dates("%Y/%m/%d") == with_dates("%d %b %Y") == with_dates("%B %d, %Y")
     assert "write dates as" in with_dates("%d/%m/%Y")[1]
+
+
+PAIRS = [(a, a * 37 % 61) for a in range(10, 70)]
+
+
+def pairs_as(header, row, *last):
+    Path("t.csv").write_text("\n".join([header, *(row.format(n, *pair) for n, pair in enumerate(PAIRS, 1)), *last]))
+    return "t.csv"
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "x"),
+    [("a\tb", "{}\t{}\t{}", "a"), ('"a" "b"', '"{}" {} {}', "a"), ("Weight, kg;b", "{1},5;{2}", "Weight*")],
+)
+def test_row_names_and_a_comma_in_the_header_change_nothing(capsys, header, row, x):
+    results = []
+    for arguments in ((header, row, x), ("a,b", "{1},{2}", "a")):
+        assert main(["measure", pairs_as(*arguments[:2]), "--x", arguments[2], "--y", "b", "--method", "dcor"]) == 0
+        results.append(capsys.readouterr().out)
+    assert results[0] == results[1]
+
+
+@pytest.mark.parametrize(
+    ("row", "last", "cause"),
+    [
+        ("s{},{},{}", "Mean,39.5,30", "row 62 is a total"),
+        ("s{},{},{}", ",{},{}".format(*map(sum, zip(*PAIRS, strict=True))), "row 62 is a total"),
+        ("s{},{} kg,{}", "", "no unit"),
+        ("{},{},5,{}", "", "more cells"),
+    ],
+)
+def test_totals_units_and_bare_decimal_commas_are_refused(capsys, row, last, cause):
+    assert main(["measure", pairs_as("id,a,b", row, last), "--x", "a", "--y", "b"]) == 2
+    assert cause in capsys.readouterr().err

@@ -8,8 +8,14 @@ from pathlib import Path
 import pytest
 from samples import write_table
 
+import kacim
 from kacim.cli.main import main
 from kacim.data import ham10000
+
+
+class Dataverse(http.server.SimpleHTTPRequestHandler):
+    def do_GET(self):
+        super().do_GET() if self.headers["User-Agent"] == f"kacim/{kacim.__version__}" else self.send_error(403)
 
 
 @pytest.fixture
@@ -23,7 +29,7 @@ def server(tmp_path, monkeypatch):
     small = [replace(archive, md5=hashlib.md5(archive.name.encode()).hexdigest()) for archive in archives]
     monkeypatch.setattr(ham10000, "DOWNLOADS", (metadata, *small))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path / "served")
+    handler = partial(Dataverse, directory=tmp_path / "served")
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as running:
         threading.Thread(target=running.serve_forever, args=(0.01,)).start()
         yield ["fetch", "ham10000", "--server", f"http://127.0.0.1:{running.server_port}"]
@@ -46,5 +52,6 @@ def test_a_wrong_or_missing_file_is_refused_and_not_kept(server, capsys, positio
     if content:
         Path(f"served/{download.id}").write_text(content)
     assert main([*server, "--to", "here"]) == 2
-    assert f"{download.name} could not be fetched" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert f"{download.name} could not be fetched" in said and "put them in here/ham10000" in said
     assert len(list(Path("here/ham10000").iterdir())) == position

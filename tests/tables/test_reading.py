@@ -1,5 +1,7 @@
 import csv
 import io
+import zipfile
+from pathlib import Path
 
 import openpyxl
 import pytest
@@ -70,3 +72,19 @@ def test_spellings_of_a_label():
     assert len({label_key(text) for text in ("Benign", "benign.", " BENIGN")}) == 1
     assert {label_key(text) for text in ("1", "1.0", "1.000", "1,0", "1,00")} == {"1"}
     assert len({label_key(text) for text in ("1", "01", "10", "1,000", "1.5")}) == 5
+
+
+def test_a_header_with_a_blank_is_still_the_header(tmp_path):
+    (tmp_path / "t.csv").write_text("My table\na,,c,class\n1,2,3,R\n4,5,6,M\n7,8,9,M\n")
+    assert read_table(tmp_path / "t.csv").column("a") == ["1", "4", "7"]
+
+
+def test_a_workbook_with_a_cut_sheet_is_refused():
+    book = openpyxl.Workbook()
+    book.active.append(["a", "b"])
+    book.save("whole.xlsx")
+    with zipfile.ZipFile("whole.xlsx") as whole, zipfile.ZipFile("cut.xlsx", "w") as cut:
+        for name in whole.namelist():
+            cut.writestr(name, whole.read(name)[: -150 if "sheet1" in name else None])
+    with pytest.raises(UserError, match="damaged"):
+        read_table(Path("cut.xlsx"))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from kacim.config import Settings, load_settings
 from kacim.config.settings import SPECS
-from kacim.errors import UserError
+from kacim.errors import UserError, listing
 from kacim.memory import keep_freed_memory
 from kacim.progress import DownloadBar, bars, printable, say
 
@@ -42,6 +42,11 @@ def report(args: Namespace) -> int:
     if args.no_gallery:
         delete_gallery(results)
     _report(results)
+    if results.damage:
+        raise UserError(
+            f"The report lacks what is damaged: {listing(sorted(results.damage.values()), 3, '; ')}. "
+            "Repeat `kacim train` to make it again, or delete it."
+        )
     return 0
 
 
@@ -92,6 +97,7 @@ def data(args: Namespace) -> int:
         lines.append(f"  {count:>8}  {count / found.images:6.1%}  {name}" + "  (positive)" * (name == found.positive))
     if catalog.source_labels.keys() != found.classes.keys():
         lines.append("Labels: " + ", ".join(f"{name} {count}" for name, count in catalog.source_labels.items()))
+    lines.append(f"Source: {catalog.how}")
     lines += [f"Note: {note}" for note in found.notes]
     lines += [f"Left out: {name}: {why}" for name, why in found.skipped.items()]
     print(printable("\n".join(lines)))
@@ -114,10 +120,13 @@ def extract(args: Namespace) -> int:
     from kacim.extraction.comparison import Protocol, compare
     from kacim.extraction.datasets import load_datasets
     from kacim.extraction.report import print_ranking, write_report
+    from kacim.own_files import OwnFiles
+    from kacim.results.folder import COMPARISON_FILES
 
     protocol = Protocol.checked(args.methods, args.dimensions, args.seed, args.runs, args.pairwise_batch)
     datasets = load_datasets(args.tables, args.target, args.ignore, args.labels, args.decimal)
-    print_ranking(write_report(compare(datasets, protocol, Path(args.out)), protocol, Path(args.out)))
+    own = OwnFiles(Path(args.out), COMPARISON_FILES, any(Path(args.out).glob("fits/*/*-seed*.json")))
+    print_ranking(write_report(compare(datasets, protocol, own.folder), protocol, own))
     print(printable(f"Tables and figure: {args.out}"))
     return 0
 

@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 import kacim
 from kacim.config import presets
+from kacim.config.fields import with_home
 from kacim.config.settings import SECTIONS, SPECS
 from kacim.errors import UserError
 from kacim.regularizers.registry import NAMES
@@ -49,7 +50,9 @@ def build_parser() -> argparse.ArgumentParser:
     predict = command("predict", "classify images with a saved model; research software, not a medical device")
     predict.add_argument("model", metavar="MODEL", help="a run's model.safetensors, or its folder")
     predict.add_argument("images", nargs="+", metavar="IMAGES", help="files, folders, archives or tables")
-    predict.add_argument("--out", dest="file", required=True, metavar="FILE.csv", help="gets a row an image")
+    predict.add_argument(
+        "--out", dest="file", type=with_home, required=True, metavar="FILE.csv", help="gets a row an image"
+    )
     predict.add_argument(
         "--ensemble", nargs="+", action="extend", default=[], metavar="MODEL", help="further models to average in"
     )
@@ -88,12 +91,16 @@ def build_parser() -> argparse.ArgumentParser:
     extract.add_argument(
         "--pairwise-batch", type=int, default=1024, metavar="N", help="rows a step for HSIC and MI (default: 1024)"
     )
-    extract.add_argument("--out", default="results/extract", metavar="DIR", help="default: results/extract")
+    extract.add_argument(
+        "--out", type=with_home, default="results/extract", metavar="DIR", help="default: results/extract"
+    )
     _add_table_flags(extract)
 
     fetch = command("fetch", "download a data set and check it")
     fetch.add_argument("name", choices=["ham10000"], type=str.lower)
-    fetch.add_argument("--to", default="data", metavar="DIR", help="it goes into DIR/ham10000 (default: data)")
+    fetch.add_argument(
+        "--to", type=with_home, default="data", metavar="DIR", help="it goes into DIR/ham10000 (default: data)"
+    )
     fetch.add_argument("--server", metavar="URL", help="a mirror that serves Dataverse's files as URL/<id>")
     return parser
 

@@ -1,6 +1,7 @@
 """What a setting says about itself, and the parsers of its values."""
 
 import math
+import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -90,6 +91,11 @@ def part_of_parts(text: str) -> tuple[int, int]:
     if not match or int(match[1]) >= int(match[2]):
         raise ValueError("I/N with I from 0 to N − 1, such as 0/4")
     return int(match[1]), int(match[2])
+
+
+def with_home(text: str) -> str:
+    """A shell does this, but not in YAML or after `--flag=`."""
+    return os.path.expanduser(text)  # noqa: PTH111, as Path's raises for a name such as ~draft
 
 
 def name_or_class(text: str) -> str:

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from kacim.config.fields import with_home
 from kacim.config.settings import TUNING_LAMBDAS, Settings, checked, find_spec
+from kacim.config.yaml_file import read_yaml
 from kacim.errors import UserError, suggestion
 from kacim.named_sources import source_defaults
 
@@ -32,8 +32,8 @@ def presets() -> dict[str, Path]:
 
 
 def _find_config(config: str | Path, folder: Path = Path()) -> Path:
-    if (folder / config).is_file():
-        return folder / config
+    if (path := folder / with_home(str(config))).is_file():
+        return path
     name = str(config).removeprefix("configs/").removesuffix(".yaml")
     if name not in presets():
         raise UserError(f"--config {config} is neither a file nor a preset. {suggestion(name, presets())}")
@@ -45,21 +45,11 @@ def _read_yaml(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
     if path.resolve() in children:
         raise UserError(f"{path} extends itself. Remove one `extends`.")
     try:
-        typed = yaml.safe_load(path.read_bytes()) or {}
-        # Read as text too, or YAML would turn the class 007 into 7 and the class "no" into False.
-        as_text = yaml.load(path.read_bytes(), yaml.BaseLoader)
-    except (yaml.YAMLError, ValueError) as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(typed, dict):
-        raise UserError(f"{path} must hold lines of `key: value`, such as `epochs: 3`.")
-    try:
-        parent = typed.pop("extends", None)
+        own = read_yaml(path)
+        parent = own.pop("extends", None)
         inherited = _read_yaml(_find_config(str(parent), path.parent), (*children, path.resolve())) if parent else {}
-        return inherited | checked(
-            {
-                str(key): value if value is None or not find_spec(str(key)).parse else as_text.get(key)
-                for key, value in typed.items()
-            }
-        )
+        if len({find_spec(str(key)).name for key in own}) < len(own):
+            raise UserError("it gives one setting twice, in two spellings. Keep one.")
+        return inherited | checked(own)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None

@@ -55,7 +55,7 @@ class StudySettings(Part):
     runs: int | None = option(20, "seeds; unless given, one a fold or left-out value", whole(1, MAX_RUNS))
     seed: int = option(0, "the first seed", whole(0, 2**32 - 1))
     shard: tuple[int, int] | None = option(None, "I/N: do part I of N, from 0; parts share --out", kinds.part_of_parts)
-    out: str | None = option(None, "results folder (default: results/<data>-<settings hash>)")
+    out: str | None = option(None, "results folder (default: results/<data>-<settings hash>)", kinds.with_home)
 
 
 @dataclass(frozen=True)
@@ -75,8 +75,10 @@ class SourceSettings(Part):
         None, "binary or multiclass (default: binary for HAM10000, else as found)", choice("binary", "multiclass")
     )
     positive: tuple[str, ...] = option((), "the classes that count as positive", many=True)
+    keep_labels: tuple[str, ...] = option((), "labels that are classes, though they look missing or joined", many=True)
+    folder_labels: bool = option(False, "take the folders' names as classes, whatever speaks against it", SWITCH)
     skip_bad: bool = option(False, "leave out broken and missing images, and record it", SWITCH)
-    cache_dir: str = option("data/.cache", "where decoded images and unpacked archives go")
+    cache_dir: str = option("data/.cache", "where decoded images and unpacked archives go", kinds.with_home)
 
 
 @dataclass(frozen=True)
@@ -188,6 +190,8 @@ class DataSettings(BatchSettings, SplitSettings, SourceSettings):
         others = self.changed("test_fraction") + ([] if self.split_column else self.changed("test_data", "explore"))
         if own and len(both := own + others) > 1:
             raise UserError(f"{' and '.join(both)} each say what is tested. Give one of them.")
+        if self.folder_labels and (named := self.changed("path_column", "label_column", "group_column")):
+            raise UserError(f"--folder-labels reads no table, so {named[0]} can't act. Give one of them.")
         if self.test_image_root and not self.test_data:
             raise UserError("--test-image-root is for the table of --test-data. Give that too, or --image-root.")
         if self.separate_groups and (self.split == "image" or not (self.test_data or self.columns())):
@@ -235,5 +239,5 @@ def find_spec(spelling: str) -> Spec:
 
 def checked(values: Mapping[str, Any]) -> dict[str, Any]:
     """`values` parsed, by field name. A value of None means the default."""
-    specs = {find_spec(key).name: value for key, value in values.items()}
+    specs = {find_spec(str(key)).name: value for key, value in values.items()}
     return {name: SPECS[name].parsed(value) for name, value in specs.items() if value is not None}

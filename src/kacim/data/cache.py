@@ -5,13 +5,14 @@ import json
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from kacim import atomic
+from kacim.checksums import cached_folder
 from kacim.data.images import BadImage, read_image
 from kacim.errors import UserError
 from kacim.parallel import in_parallel
@@ -44,28 +45,30 @@ class PixelCache:
         name = hashlib.sha256(f"{_DECODER} {''.join(digests)}".encode()).hexdigest()[:16]
         self.folder = cache_dir / f"pixels-{size}-{name}"
         self.file = self.folder / "pixels.uint8"
-        if not self.folder.is_dir():
-            self._build({digest: files[digest] for digest in digests})
-        if not (self.file.is_file() and self.file.stat().st_size == self.bytes):
+        cached_folder(self.folder, partial(self._build, {digest: files[digest] for digest in digests}))
+        try:  # format 1 has no checksums
+            self.problems: dict[str, str] = json.loads((self.folder / "problems.json").read_bytes())
+            is_whole = self.file.stat().st_size == self.bytes
+        except (FileNotFoundError, ValueError):
+            is_whole = False
+        if not is_whole:
             raise UserError(f"The cache {self.folder} is damaged. Delete that folder, and it is built again.")
-        self.problems: dict[str, str] = json.loads((self.folder / "problems.json").read_bytes())
 
-    def _build(self, files: dict[str, Path]) -> None:
-        with atomic.new_folder(self.folder) as draft:
-            if self.bytes > shutil.disk_usage(draft).free:
-                raise UserError(
-                    f"The cache needs {self.bytes / 1e9:.1f} GB, more than {draft.parent} has free. "
-                    "Give a --cache-dir on a larger disk, or a smaller --image-size."
-                )
-            problems = {}
-            with (draft / self.file.name).open("wb") as out:
-                for digest, pixels in zip(files, decode_all(list(files.values()), self.shape[1]), strict=True):
-                    if isinstance(pixels, str):
-                        problems[digest], pixels = pixels, np.zeros(self.shape[1:], np.uint8)
-                    out.write(pixels.tobytes())
-                out.flush()
-                os.fsync(out.fileno())
-            atomic.write_json(draft / "problems.json", problems)
+    def _build(self, files: dict[str, Path], draft: Path) -> None:
+        if self.bytes > shutil.disk_usage(draft).free:
+            raise UserError(
+                f"The cache needs {self.bytes / 1e9:.1f} GB, more than {draft.parent} has free. "
+                "Give a --cache-dir on a larger disk, or a smaller --image-size."
+            )
+        problems = {}
+        with (draft / self.file.name).open("wb") as out:
+            for digest, pixels in zip(files, decode_all(list(files.values()), self.shape[1]), strict=True):
+                if isinstance(pixels, str):
+                    problems[digest], pixels = pixels, np.zeros(self.shape[1:], np.uint8)
+                out.write(pixels.tobytes())
+            out.flush()
+            os.fsync(out.fileno())
+        atomic.write_json(draft / "problems.json", problems)
 
     @cached_property
     def pixels(self) -> np.ndarray:

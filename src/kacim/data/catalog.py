@@ -5,21 +5,24 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from kacim.config.settings import DataSettings
-from kacim.data import ham10000
 from kacim.data.cache import PixelCache, decode_all
-from kacim.data.classes import Classes, choose_classes
+from kacim.data.classes import Classes, choose_classes, class_of, findings
 from kacim.data.listing import Entry, Listing
+from kacim.data.notes import notes_on
 from kacim.data.sources import list_source, list_test_source, source_name
 from kacim.errors import UserError, listing
 from kacim.parallel import in_parallel
 from kacim.results.records import DataDescription
-from kacim.tables.spelling import is_missing, label_key, side_of, spellings
+from kacim.tables.spelling import group_key, is_missing, label_key, side_of, spellings
+
+_SAMPLED_SIDE = 16  # rows of an image that are enough to tell whether it is dark
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Catalog:
     columns: dict[str, list[str]]  # further columns, by the names that they were asked for under
     source_labels: dict[str, int]  # counts before a binary task merged them
     description: DataDescription
+    how: str  # the source was read
 
     def fingerprint(self, rows: np.ndarray, columns: Iterable[str] = ()) -> str:
         """A hash of these rows' images, classes, groups and `columns`."""
@@ -72,15 +76,18 @@ def inspect_data(settings: DataSettings) -> Catalog:
     """The catalog, with every image decoded to check it and none kept."""
     source, images = _read(settings)
     files = {image.digest: image.entry.file for image in images}
-    decoded = zip(files, decode_all(list(files.values()), 8), strict=True)
-    return _catalog(source, images, {digest: why for digest, why in decoded if isinstance(why, str)}, settings)
+    decoded = decode_all(list(files.values()), _SAMPLED_SIDE)
+    found = {digest: each if isinstance(each, str) else each.max() for digest, each in zip(files, decoded, strict=True)}
+    return _catalog(source, images, found, settings)
 
 
 def load_data(settings: DataSettings, attributes: Sequence[str] = ()) -> tuple[Catalog, PixelCache]:
     source, images = _read(settings, attributes)
     files = {image.digest: image.entry.file for image in images}
     cache = PixelCache(files, settings.image_size, Path(settings.cache_dir))
-    return _catalog(source, images, cache.problems, settings), cache
+    step = max(1, settings.image_size // _SAMPLED_SIDE)
+    brightest = np.asarray(cache.pixels)[:, ::step].max((1, 2, 3)) if files else []
+    return _catalog(source, images, dict(zip(cache.slots, brightest, strict=True)) | cache.problems, settings), cache
 
 
 def _read(settings: DataSettings, attributes: Sequence[str] = ()) -> tuple[Listing, list[_Image]]:
@@ -91,6 +98,8 @@ def _read(settings: DataSettings, attributes: Sequence[str] = ()) -> tuple[Listi
         test = list_test_source(settings.test_data, settings, attributes, source)
         prefix = settings.test_data.rstrip("/")
         entries += [(replace(entry, name=f"{prefix}/{entry.name}"), True) for entry in test.entries]
+        source.how += f"; for testing, {test.how}"
+        source.notes += [f"--test-data: {note}" for note in test.notes if "left out" in note]
         source.problems |= {f"{prefix}/{name}": why for name, why in test.problems.items()}
     if source.entries and not source.problems:
         _classes(source, source.entries, settings)  # a wrong flag is refused before the slow part
@@ -129,10 +138,12 @@ def _digest(file: Path) -> str | OSError:
 
 def _classes(source: Listing, entries: Iterable[Entry], settings: DataSettings) -> Classes:
     labels = spellings(entry.label for entry in entries)
-    return choose_classes(labels, settings.task, settings.positive, source.is_ham10000)
+    return choose_classes(labels, settings.task, settings.positive, source.is_ham10000, settings.keep_labels)
 
 
-def _catalog(source: Listing, images: list[_Image], undecodable: dict[str, str], settings: DataSettings) -> Catalog:
+def _catalog(source: Listing, images: list[_Image], decoded: dict[str, Any], settings: DataSettings) -> Catalog:
+    """`decoded` has, by digest, each image's brightest value, or why it has none."""
+    undecodable = {digest: why for digest, why in decoded.items() if isinstance(why, str)}
     problems = source.problems | {i.entry.name: undecodable[i.digest] for i in images if i.digest in undecodable}
     images = [image for image in images if image.digest not in undecodable]
     if problems and not (settings.skip_bad and images):
@@ -150,6 +161,7 @@ def _catalog(source: Listing, images: list[_Image], undecodable: dict[str, str],
     cells = [dict(image.entry.cells) for image in images]
     names = spellings(image.entry.label for image in images)
     counts = Counter(names[label_key(image.entry.label)] for image in images)
+    entries, digests = [image.entry for image in images], [image.digest for image in images]
     description = DataDescription(
         name=source_name(settings.data or "demo"),
         images=len(images),
@@ -157,13 +169,14 @@ def _catalog(source: Listing, images: list[_Image], undecodable: dict[str, str],
         classes=dict(zip(classes.names, np.bincount(labels).tolist(), strict=True)),
         positive=classes.positive,
         root=str(source.root),
-        notes=source.notes + _notes(source, images, labels),
+        notes=source.notes
+        + list(notes_on(source, entries, digests, labels, [decoded[digest] for digest in digests], classes)),
         skipped=dict(sorted(problems.items())),
         demo=settings.data in (None, "demo"),
     )
     return Catalog(
         paths=[image.entry.name for image in images],
-        digests=[image.digest for image in images],
+        digests=digests,
         labels=labels,
         groups=groups,
         group_names=_group_names(images, groups),
@@ -171,6 +184,7 @@ def _catalog(source: Listing, images: list[_Image], undecodable: dict[str, str],
         columns={name: [own.get(name, "") for own in cells] for name in cells[0]},
         source_labels=dict(counts.most_common()),
         description=description,
+        how=source.how,
     )
 
 
@@ -178,6 +192,8 @@ def _class_index(entry: Entry, classes: Classes) -> int:
     key = label_key(entry.label)
     if key in classes.index:
         return classes.index[key]
+    if len(findings(key)) > 1 and (index := class_of(key, classes.names)) is not None:
+        return index
     merged = [label_key(name) for name in classes.names]  # a test set may say `malignant` where HAM10000 says `mel`
     if key not in merged:
         raise UserError(f"{entry.name} has the label {entry.label!r}, which the training data lacks. Relabel it.")
@@ -189,7 +205,7 @@ def _group_keys(image: _Image, settings: DataSettings) -> list[Hashable]:
     if settings.separate_groups:
         cell = dict(image.entry.cells).get(settings.split_column or settings.leave_out or "", "")
         scope = image.fixed_test, side_of(cell) if settings.split_column else label_key(cell)
-    return [image.digest, *((scope, key) for key in image.entry.groups)]
+    return [image.digest, *((scope, column, group_key(cell)) for column, cell in image.entry.groups)]
 
 
 def _connected(keys: Sequence[Sequence[Hashable]]) -> np.ndarray:
@@ -207,25 +223,3 @@ def _group_names(images: list[_Image], groups: np.ndarray) -> list[str]:
         if image.entry.groups:
             named.setdefault(group, "/".join(value for _, value in image.entry.groups))
     return [named.get(group, images[group].entry.name) for group in groups.tolist()]
-
-
-def _notes(source: Listing, images: list[_Image], labels: np.ndarray) -> list[str]:
-    notes = []
-    ungrouped = sum(not image.entry.groups for image in images)
-    if ungrouped:
-        which = "The data has no groups" if ungrouped == len(images) else f"{ungrouped} images have no group"
-        notes.append(
-            f"{which}, so each distinct image is its own group. If one lesion or patient has several images, "
-            "splits leak and scores are too high: give a table with --group-column."
-        )
-    digests = [image.digest for image in images]
-    if copies := len(digests) - len(set(digests)):
-        notes.append(f"Byte-identical copies of other images: {copies}. Each shares its original's group.")
-    if conflicts := len(set(zip(digests, labels.tolist(), strict=True))) - len(set(digests)):
-        notes.append(f"Byte-identical images that have different classes: {conflicts}.")
-    written = {image.entry.label for image in images}
-    if merged := sorted(written - set(spellings(image.entry.label for image in images).values())):
-        notes.append(f"Read as other spellings of a label: {listing(map(repr, merged))}.")
-    if source.is_ham10000 and len(source.entries) != ham10000.IMAGES:
-        notes.append(f"This copy of HAM10000 has {len(source.entries)} of its {ham10000.IMAGES} images.")
-    return notes

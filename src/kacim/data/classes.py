@@ -1,5 +1,6 @@
 """From a source's labels to the classes of the task."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -19,21 +20,42 @@ class Classes:
     index: dict[str, int]  # by `label_key`
 
 
-def choose_classes(labels: dict[str, str], task: str | None, positive: Sequence[str], is_ham10000: bool) -> Classes:
-    """`labels` is from `spellings`. With two classes and no way to tell, `positive` is left None."""
+def names_an_outcome(name: str) -> bool:
+    return name.isalpha() and label_key(name) in _POSITIVE | _NEGATIVE
+
+
+def findings(label: str, marks: str = "|;") -> list[str]:
+    """The keys of what a label such as `Edema|Effusion` joins."""
+    return [label_key(part.strip(" []'\"")) for part in re.split(f"[{marks}]", label)]
+
+
+def choose_classes(
+    labels: dict[str, str], task: str | None, positive: Sequence[str], is_ham10000: bool, whole: Sequence[str] = ()
+) -> Classes:
+    """`labels` is from `spellings`, and those in `whole` join no findings.
+
+    With two classes and no way to tell, `positive` is left None.
+    """
+    joined = {key: findings(key) for key in labels.keys() - map(label_key, whole) if len(findings(key)) > 1}
+    if len(labels) > MAX_CLASSES and not (positive and joined):
+        raise UserError(f"The data has {len(labels)} classes, past the limit of {MAX_CLASSES}. Check --label-column.")
     if len(labels) < 2:
         raise UserError(f"The data has a single class, {listing(map(repr, labels.values()))}. It needs two or more.")
-    if len(labels) > MAX_CLASSES:
-        raise UserError(f"The data has {len(labels)} classes, past the limit of {MAX_CLASSES}. Check --label-column.")
     if positive and task == "multiclass":
         raise UserError("--positive makes the task binary. Leave out it or --task multiclass.")
     for name in positive:
-        if label_key(name) not in labels:
+        if label_key(name) not in {*labels, *(part for parts in joined.values() for part in parts)}:
             if is_ham10000 and tuple(map(label_key, positive)) == ("malignant",):
                 return choose_classes(labels, "binary", (), is_ham10000)
             raise UserError(f"--positive {name!r} is not a class. {suggestion(name, labels.values())}")
 
     chosen = {label_key(name) for name in positive}
+    for key in sorted(labels.keys() - chosen - joined.keys() - set(map(label_key, whole))):
+        if re.search(r"[^\W\d]", key) and (named := chosen.intersection(findings(key, ",+&/"))):
+            raise UserError(
+                f"The label {labels[key]!r} may include the finding {min(named)!r}. If so, join findings with | "
+                "or name it in --positive too. If not, name it in --keep-labels."
+            )
     if not chosen and (task == "binary" or (task is None and is_ham10000)):
         if labels.keys() <= ham10000.DIAGNOSES:
             return _two_classes(labels, labels.keys() & ham10000.MALIGNANT, ["benign", "malignant"])
@@ -47,10 +69,11 @@ def choose_classes(labels: dict[str, str], task: str | None, positive: Sequence[
         chosen = next((keys for keys in (by_name, by_exclusion) if len(keys) == 1), set())
     if not chosen:
         return Classes(list(labels.values()), None, {key: index for index, key in enumerate(labels)})
-    sides = [[name for key, name in labels.items() if (key in chosen) == side] for side in (False, True)]
-    positive_name = "+".join(sides[1])
-    rest = f"not {positive_name}" if len(sides[0]) != 1 else sides[0][0]
-    return _two_classes(labels, chosen, [rest, positive_name])
+    spelt = {label_key(name): name for name in positive} | labels
+    positive_name = "+".join(spelt[key] for key in sorted(chosen))
+    chosen = chosen & labels.keys() | {key for key, parts in joined.items() if positive and chosen.intersection(parts)}
+    others = [name for key, name in labels.items() if key not in chosen]
+    return _two_classes(labels, chosen, [others[0] if len(others) == 1 else f"not {positive_name}", positive_name])
 
 
 def class_of(label: str, names: Sequence[str]) -> int | None:
@@ -62,7 +85,7 @@ def class_of(label: str, names: Sequence[str]) -> int | None:
         return None
     if keys == ["benign", "malignant"] and key in ham10000.DIAGNOSES:
         return int(key in ham10000.MALIGNANT)
-    if key in map(label_key, names[1].split("+")):
+    if {key, *findings(key)}.intersection(map(label_key, names[1].split("+"))):
         return 1
     return 0 if names[0] == f"not {names[1]}" else None
 

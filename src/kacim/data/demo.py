@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from kacim import atomic
+from kacim.checksums import cached_folder
 from kacim.tables.writing import csv_text
 
 _LESIONS = 420
@@ -15,21 +16,21 @@ _SIZE = 64
 
 def demo_table(cache_dir: Path) -> Path:
     """The table of the demo images, which are drawn into the cache on first use."""
-    folder = cache_dir / "demo-1"
-    if not folder.is_dir():
-        with atomic.new_folder(folder) as draft:
-            random = np.random.default_rng(0)
-            rows = []
-            for lesion in range(_LESIONS):
-                malignant = lesion < _LESIONS * _MALIGNANT_SHARE
-                # The classes' severities overlap, so no classifier is perfect.
-                severity = float(np.clip(random.normal(0.68 if malignant else 0.32, 0.15), 0, 1))
-                for view, pixels in enumerate(_views(severity, random)):
-                    name = f"lesion{lesion:03}-{view}.png"
-                    Image.fromarray(pixels).save(draft / name)
-                    rows.append([name, "malignant" if malignant else "benign", f"lesion{lesion:03}"])
-            atomic.write_text(draft / "demo.csv", csv_text(["path", "label", "group"], rows))
-    return folder / "demo.csv"
+    return cached_folder(cache_dir / "demo-1", _draw) / "demo.csv"
+
+
+def _draw(folder: Path) -> None:
+    random = np.random.default_rng(0)
+    rows = []
+    for lesion in range(_LESIONS):
+        malignant = lesion < _LESIONS * _MALIGNANT_SHARE
+        # The classes' severities overlap, so no classifier is perfect.
+        severity = float(np.clip(random.normal(0.68 if malignant else 0.32, 0.15), 0, 1))
+        for view, pixels in enumerate(_views(severity, random)):
+            name = f"lesion{lesion:03}-{view}.png"
+            Image.fromarray(pixels).save(folder / name)
+            rows.append([name, "malignant" if malignant else "benign", f"lesion{lesion:03}"])
+    atomic.write_text(folder / "demo.csv", csv_text(["path", "label", "group"], rows))
 
 
 def _views(severity: float, random: np.random.Generator) -> list[np.ndarray]:

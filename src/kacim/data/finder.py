@@ -1,20 +1,24 @@
-"""From a table's cell to the image that it names."""
+"""From a table's cells to the images that they name."""
 
 import filecmp
+import os
+import posixpath
 from collections import defaultdict
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from kacim.data.images import IMAGE_SUFFIXES
-from kacim.data.tree import Tree, files_inside, files_under, is_archive, unpacked
+from kacim.data.archives import is_archive, unpacked
+from kacim.data.masks import masks_among
+from kacim.data.tree import Tree, files_inside, files_under, images_in
 from kacim.errors import UserError
-from kacim.tables.spelling import column_key, text_key
+from kacim.tables.spelling import column_key, side_of, text_key
 
 
 class Finder:
-    """Finds the image that a cell names, by its path or else by its file name, with or without the suffix."""
+    """Finds an image by its path, or else by its file name, with or without the suffix."""
 
     def __init__(self, root: Path, cache_dir: Path) -> None:
+        self.root = root
         self.cache_dir = cache_dir
         self.folder = unpacked(root, cache_dir)
         self.inside_archives: Tree = {}
@@ -23,32 +27,39 @@ class Finder:
     def tree(self) -> Tree:
         return files_under(self.folder)
 
+    @property
+    def images(self) -> Tree:
+        return images_in(self.inside_archives | self.tree)
+
     @cached_property
     def index(self) -> dict[str, Tree]:
         index: dict[str, Tree] = defaultdict(dict)
-        for name, file in (self.inside_archives | self.tree).items():
-            if file.suffix.lower() in IMAGE_SUFFIXES:
-                path = PurePosixPath(text_key(name))
-                index[path.name][name] = index[path.stem][name] = file
+        for name, file in self.images.items():
+            path = PurePosixPath(text_key(name))
+            index[path.name][name] = index[path.stem][name] = file
         return dict(index)
 
-    def find_all(self, references: list[str], is_ham10000: bool) -> list[tuple[str, Path] | None]:
-        found = list(map(self.find, references))
-        if all(image or not cell for image, cell in zip(found, references, strict=True)):
-            return found
-        archives = list(filter(is_archive, self.tree))
-        if is_ham10000:
-            archives = [name for name in archives if "ham10000images" in column_key(name)]
-        elif any(found):
-            return found
-        self.inside_archives = files_inside(self.tree, archives, self.cache_dir)
+    def open_archives(self, names: list[str]) -> None:
+        self.inside_archives = self.inside_archives or files_inside(self.tree, names, self.cache_dir)
         self.__dict__.pop("index", None)
-        return [image or self.find(reference) for image, reference in zip(found, references, strict=True)]
 
-    def find(self, reference: str) -> tuple[str, Path] | None:
-        path = PurePosixPath(reference.replace("\\", "/"))
-        if len(path.name) < 250 and (self.folder / path).is_file():
-            return str(path), self.folder / path
+    def find_all(self, cells: list[str], table: Path, is_ham10000: bool) -> list[Tree]:
+        """Each cell's images: one, none, or those of the folder that it names."""
+        cells = [cell.replace("\\", "/") for cell in cells]
+        near = table.parent.relative_to(self.folder) if table.is_relative_to(self.folder) else Path()
+        found = [self._find(cell, near) for cell in cells]
+        if all(image or not cell for image, cell in zip(found, cells, strict=True)) or (any(found) and not is_ham10000):
+            return found
+        archives = filter(is_archive, self.tree)
+        self.open_archives([name for name in archives if not is_ham10000 or "ham10000images" in column_key(name)])
+        found = [image or self._find(cell, near) for image, cell in zip(found, cells, strict=True)]
+        return found if any(found) else self._without_top_folders(cells) or self._in_folders(cells)
+
+    def _find(self, cell: str, near: Path) -> Tree:
+        path = PurePosixPath(cell)
+        for place in dict.fromkeys((path, near.as_posix() / path)):
+            if _is_file(self.folder / place):
+                return {str(place): self.folder / place}
         wanted = PurePosixPath(text_key(str(path)))
         matches = sorted(
             (name, file)
@@ -59,7 +70,36 @@ class Finder:
             # Kaggle ships every image twice, in folders that differ in letter case.
             if not filecmp.cmp(file, matches[0][1], shallow=False):
                 raise UserError(
-                    f"{reference!r} could be {matches[0][0]} or {name}, which differ. "
+                    f"{cell!r} could be {matches[0][0]} or {name}, which differ. "
                     "Put paths in the table, or narrow --image-root or --test-image-root."
                 )
-        return matches[0] if matches else None
+        return dict(matches[:1])
+
+    def _without_top_folders(self, cells: list[str]) -> list[Tree]:
+        """For paths that all start in a folder of another machine, or in the root's former name."""
+        paths = [cell.split("/") for cell in cells]
+        for depth, top in enumerate(posixpath.commonprefix([path[:-1] for path in paths if path != [""]]), 1):
+            if side_of(top) not in (None, side_of(self.root.resolve().name)):  # test/1.png is not train/1.png
+                break
+            rests = ["/".join(path[depth:]) for path in paths]
+            if any(found := [{rest: self.folder / rest} if _is_file(self.folder / rest) else {} for rest in rests]):
+                return found
+        return []
+
+    def _in_folders(self, cells: list[str]) -> list[Tree]:
+        """For a row a lesion, whose images lie in a folder of that name."""
+        folders: dict[str, Tree] = defaultdict(dict)
+        masks = masks_among(images := self.images)
+        for name in sorted(images.keys() - masks):
+            parts = text_key(name).split("/")[:-1]
+            for start in range(len(parts)):
+                folders["/".join(parts[start:])][name] = images[name]
+        found = [folders.get(text_key(cell).strip("/"), {}) for cell in cells]
+        for cell, own in zip(cells, found, strict=True):
+            if len(places := sorted(set(map(posixpath.dirname, own)))) > 1:
+                raise UserError(f"{cell!r} could be the folder {places[0]} or {places[1]}. Put paths in the table.")
+        return found
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.isfile(path)  # noqa: PTH113, as Path's raises for a cell that is too long to be a name

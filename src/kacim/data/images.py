@@ -1,6 +1,7 @@
 """One image file → RGB pixels."""
 
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -27,20 +28,26 @@ def read_image(path: Path, size: int) -> np.ndarray:
     """The image upright, as (size, size, 3) uint8. Raises `BadImage`."""
     try:
         with path.open("rb") as file:
-            if file.read(132)[128:] == b"DICM" or path.suffix.lower() in (".dcm", ".dicom"):
+            if not (start := file.read(132)):
+                raise BadImage("empty, or in an archive a link to nothing")
+            if start[128:] == b"DICM" or path.suffix.lower() in (".dcm", ".dicom"):
                 raise BadImage("DICOM is not read; export it as PNG with the window that you want")
             with Image.open(file) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise BadImage(f"{image.width} × {image.height} is {_TOO_LARGE}")
-                rgb = _as_rgb(ImageOps.exif_transpose(image))
-                return np.asarray(rgb.resize((size, size), Image.Resampling.BILINEAR))
+                image.load()
+                with suppress(Exception):  # it turns the image, and may then fail to write odd tags back
+                    ImageOps.exif_transpose(image, in_place=True)
+                return np.asarray(_as_rgb(image).resize((size, size), Image.Resampling.BILINEAR))
+    except BadImage:
+        raise
     except Image.DecompressionBombError:
         raise BadImage(_TOO_LARGE) from None
     except FileNotFoundError:
         raise BadImage("missing") from None
     except UnidentifiedImageError:
         raise BadImage(f"not a {FORMATS} image") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except Exception as error:  # the decoders raise errors of many kinds
         raise BadImage(f"broken ({error})") from None
 
 

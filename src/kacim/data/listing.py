@@ -26,7 +26,9 @@ class Named:
 @dataclass
 class Listing:
     root: Path
+    how: str  # it was read
     entries: list[Entry] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)  # image → why it can't be used
     notes: list[str] = field(default_factory=list)
+    tables: list[str] = field(default_factory=list)  # that were found in a folder, and read
     is_ham10000: bool = False

@@ -1,72 +1,125 @@
 """Images labelled by a table: a column of paths or ids, labels or one-hot columns, and optional groups."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+import posixpath
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path, PurePosixPath
 
 from kacim.config.settings import SourceSettings
 from kacim.data import ham10000
+from kacim.data.archives import is_archive
 from kacim.data.finder import Finder
+from kacim.data.images import IMAGE_SUFFIXES
 from kacim.data.listing import Entry, Listing, Named
-from kacim.data.tree import is_archive
+from kacim.data.tree import Tree
 from kacim.errors import UserError, listing
 from kacim.progress import say
-from kacim.tables.reading import Table, read_table
-from kacim.tables.spelling import column_key, is_missing, side_of
+from kacim.tables.reading import Table, read_table, table_blocks
+from kacim.tables.spelling import column_key, group_key, is_missing, label_key, side_in, side_of
 
 # In order of preference.
 _ID_COLUMNS = ("image_id", "image_name", "isic_id", "id")
 PATH_COLUMNS = ("path", "image_path", "file_path", "file", "file_name", "image", *_ID_COLUMNS)
 LABEL_COLUMNS = ("label", "class", "dx", "diagnosis", "target", "category")
 GROUP_COLUMNS = ("group", "group_id", "lesion_id", "lesion", "patient_id", "patient")
-_NO_VALUE = {"", "nan", "n/a", "#n/a", "null"}
-_NO_GROUP = _NO_VALUE | {"na", "none", "unknown", "-"}
-_FLAGS = {
-    "1": True,
-    "1.0": True,
-    "1,0": True,
-    "true": True,
-    "0": False,
-    "0.0": False,
-    "0,0": False,
-    "false": False,
-}
+POOLED = "The sides of a split are pooled, then split anew. To keep them apart, give --split-column split."
+_FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}
 
 
 class NoImagesFound(UserError):
     """None of a table's images is where it was looked for."""
 
 
-def list_table(path: Path, settings: SourceSettings, columns: Sequence[str] = ()) -> Listing:
-    """Entries carry their cells of `columns`."""
+def _expected(settings: SourceSettings) -> list[str]:
     named = filter(None, (settings.path_column, settings.label_column, settings.group_column))
-    table = read_table(path, (*named, *PATH_COLUMNS, *LABEL_COLUMNS, *GROUP_COLUMNS))
+    return [*named, *PATH_COLUMNS, *LABEL_COLUMNS, *GROUP_COLUMNS]
+
+
+def labels_images(path: Path, settings: SourceSettings) -> bool:
+    """Whether a table's first rows have images and labels. The output of `kacim predict` has no true ones."""
+    try:
+        table = next(table_blocks(path, _expected(settings), 200))
+        column = _path_column(table, settings)
+        if table.header[:2] == ["path", "label"] and table.header[2:3] and table.header[2].startswith("p_"):
+            return False
+        known = not settings.label_column and any(map(table.find, LABEL_COLUMNS))
+        return known or bool(_labels(table, settings.label_column, {table.find(column)}))
+    except UserError:
+        return False
+
+
+def column_of_folders(path: Path, folders: Collection[str], settings: SourceSettings) -> str | None:
+    """The column in which a table names `folders`, if it gives several of them one label."""
+    with suppress(UserError):
+        table = next(table_blocks(path, _expected(settings), 200))
+        for name, cell in zip(table.header, table.rows[0], strict=True):
+            if cell in folders and len(set(_labels(table, None, {name})[1])) < len(set(table.column(name))):
+                return name
+    return None
+
+
+def list_table(
+    path: Path, settings: SourceSettings, columns: Sequence[str] = (), finder: Finder | None = None
+) -> Listing:
+    """Entries carry their cells of `columns`. A table with no column `split` takes it from the images' folders."""
+    table = read_table(path, _expected(settings))
     path_column = _path_column(table, settings)
     references = table.column(path_column)
     group_columns = [settings.group_column] if settings.group_column else list(filter(table.find, GROUP_COLUMNS))
     groups = {column: table.column(column) for column in group_columns}
-    carried = {column: table.column(column) for column in columns}
-    labels = _labels(table, settings.label_column, {table.find(name) for name in (path_column, *groups, *columns)})
-
+    taken = {table.find(name) for name in (path_column, *groups, *columns)}
+    label_source, labels = _labels(table, settings.label_column, taken)
     is_ham10000 = all(map(table.find, ham10000.COLUMNS)) and labels == table.column("dx")
-    root, found = _find(references, path, settings, is_ham10000)
+    finder = finder or _finder(path, settings)
+    found = _find(references, path, finder, is_ham10000)
+    sides = [_side(posixpath.dirname(next(iter(images), "")), path.stem) for images in found]
+    carried = {
+        name: sides if column_key(name) == "split" and not table.find(name) and any(sides) else table.column(name)
+        for name in columns
+    }
+    if any(len(images) > 1 for images in found):  # a folder's images stay together
+        groups[path_column] = references
 
-    result = Listing(root, notes=list(_unused_splits(table, columns)), is_ham10000=is_ham10000)
+    grouped = " and ".join(repr(table.find(name)) for name in groups) or "no column"
+    named = repr(table.find(path_column)) if path_column else "the unnamed column"
+    how = f"images from {named}, labels from {label_source}, groups from {grouped}"
+    notes = list(_unused_splits(table, columns))
+    if len(set(sides) - {""}) > 1 and not (notes or columns):
+        notes.append(POOLED)
+    result = Listing(finder.root, f"the table {path.name}: {how}", notes=notes, is_ham10000=is_ham10000)
+    asked_for = set(map(label_key, (*settings.positive, *settings.keep_labels))) - {""}
     entries: dict[str, Entry] = {}
-    for row, (reference, label, image) in enumerate(zip(references, labels, found, strict=True)):
+    repeats = []
+    for row, (reference, label, images) in enumerate(zip(references, labels, found, strict=True)):
         where = f"{path.name}, row {table.row_numbers[row]}"
         if not reference:
             result.problems[where] = "names no image"
-        elif image is None:
+        elif not images:
             result.problems[reference] = f"missing ({where})"
-        elif label.lower() in _NO_VALUE:
-            result.problems[reference] = f"has no label, or more than one ({where})"
+        elif is_missing(label) and label_key(label) not in asked_for:
+            hint = f"; if {label} is a class, give --keep-labels {label}" if label else ", or more than one"
+            result.problems[reference] = f"has no label{hint} ({where})"
         else:
-            keys = [(column, cells[row]) for column, cells in groups.items() if cells[row].lower() not in _NO_GROUP]
-            entry = Entry(*image, label, tuple(keys), tuple((name, cells[row]) for name, cells in carried.items()))
-            if entries.setdefault(entry.name, entry) != entry:
-                raise UserError(f"{where} lists {reference!r} again, with another label, group or split. Keep one row.")
+            keys = tuple((column, cells[row]) for column, cells in groups.items() if group_key(cells[row]) is not None)
+            for name, file in images.items():
+                entry = Entry(name, file, label, keys, tuple((column, cells[row]) for column, cells in carried.items()))
+                if name in entries:
+                    if entries[name] != entry:
+                        raise UserError(
+                            f"{where} lists {reference!r} again, with another label, group or split. Keep one row."
+                        )
+                    repeats.append(where)
+                entries[name] = entry
+    if repeats:
+        notes.append(f"Rows that repeat an earlier one are left out: {len(repeats)} ({listing(repeats, 3, '; ')}).")
     result.entries = list(entries.values())
     return result
+
+
+@lru_cache(1000)
+def _side(folder: str, table: str) -> str:
+    return next(filter(None, map(side_in, [*folder.split("/"), table])), "")
 
 
 def _unused_splits(table: Table, used: Sequence[str]) -> Iterator[str]:
@@ -82,61 +135,69 @@ def _unused_splits(table: Table, used: Sequence[str]) -> Iterator[str]:
 def images_in_table(path: Path, settings: SourceSettings) -> list[Named]:
     """Each row's image, or the place where that is missing, with the row's ids and its label if it has one."""
     table = read_table(path, (settings.path_column or "path", *PATH_COLUMNS))
-    path_column = _path_column(table, settings)
+    path_column, finder = _path_column(table, settings), _finder(path, settings)
     references = table.column(path_column)
-    root, found = _find(references, path, settings, False)
     names = dict.fromkeys(filter(None, map(table.find, (path_column, *_ID_COLUMNS))))
     ids = {name: table.column(name) for name in names if table.header.count(name) == 1}
     try:
-        labels: Sequence[str | None] = _labels(table, settings.label_column or table.find("truth"), set(ids))
+        labels: Sequence[str | None] = _labels(table, settings.label_column or table.find("truth"), set(ids))[1]
     except UserError as error:
         if settings.label_column:
             raise
         labels = [None] * len(references)
         if any(map(table.find, LABEL_COLUMNS)):
             say(f"Nothing is scored: {error}", "yellow")
-    return [
-        Named(cell, image[1] if image else root / cell, {name: cells[row] for name, cells in ids.items()}, labels[row])
-        for row, (cell, image) in enumerate(zip(references, found, strict=True))
-        if cell
-    ]
+    named = []
+    for row, (cell, images) in enumerate(zip(references, _find(references, path, finder, False), strict=True)):
+        if not cell:
+            say(f"Left out: {path.name}, row {table.row_numbers[row]}: names no image", "yellow")
+            continue
+        own = {name: cells[row] for name, cells in ids.items()}
+        files = images if len(images) > 1 else {cell: next(iter(images.values()), finder.root / cell)}
+        named += [Named(name, file, own, labels[row]) for name, file in files.items()]
+    return named
 
 
 def _path_column(table: Table, settings: SourceSettings) -> str:
-    column = settings.path_column or next(filter(table.find, PATH_COLUMNS), None)
-    if column is None:
+    """The one that is named, known by its name, or alone in holding images' file names."""
+    if column := settings.path_column or next(filter(table.find, PATH_COLUMNS), None):
+        return column
+    first = zip(table.header, table.rows[0], strict=True)
+    if len(found := [name for name, cell in first if PurePosixPath(cell).suffix.lower() in IMAGE_SUFFIXES]) != 1:
         raise UserError(f"{table.path} has no column of images that is known by name. {_offer('--path-column', table)}")
-    return column
+    return found[0]
 
 
-def _find(
-    references: list[str], table: Path, settings: SourceSettings, is_ham10000: bool
-) -> tuple[Path, list[tuple[str, Path] | None]]:
+def _finder(table: Path, settings: SourceSettings) -> Finder:
     root = Path(settings.image_root).expanduser() if settings.image_root else table.parent
     if not (root.is_dir() or (root.is_file() and is_archive(root.name))):
         raise UserError(f"--image-root {root} is not a folder or an archive.")
-    found = Finder(root, Path(settings.cache_dir)).find_all(references, is_ham10000)
-    if not any(found):
+    return Finder(root, Path(settings.cache_dir))
+
+
+def _find(references: list[str], table: Path, finder: Finder, is_ham10000: bool) -> list[Tree]:
+    if not any(found := finder.find_all(references, table, is_ham10000)):
         raise NoImagesFound(
-            f"None of the images in {table} (such as {references[0]!r}) is under {root}. "
+            f"None of the images in {table} (such as {references[0]!r}) is under {finder.root}. "
             "Name their folder or archive with --image-root, or for --test-data with --test-image-root."
         )
-    return root, found
+    return found
 
 
 def _offer(flag: str, table: Table) -> str:
     return f"Give {flag}, one of {listing(map(repr, filter(None, table.header)), most=30)}."
 
 
-def _labels(table: Table, given: str | None, taken: set[str | None]) -> list[str]:
+def _labels(table: Table, given: str | None, taken: set[str | None]) -> tuple[str, list[str]]:
+    """Where they come from, and each row's label."""
     candidates = [given] if given else list(filter(table.find, LABEL_COLUMNS))
     if len(candidates) > 1:
         raise UserError(f"{table.path} has several columns that may be labels. {_offer('--label-column', table)}")
     if candidates:
-        return table.column(candidates[0])
+        return repr(table.find(candidates[0])), table.column(candidates[0])
 
     others = [name for name in table.header if name and name not in taken]
-    flags = {name: [_FLAGS.get(cell.lower() or "0") for cell in table.column(name)] for name in others}
+    flags = {name: [_FLAGS.get(label_key(cell)) for cell in table.column(name)] for name in others}
     one_hot = {name: cells for name, cells in flags.items() if None not in cells}
     chosen = [[name for name, cells in one_hot.items() if cells[row]] for row in range(len(table.rows))]
     # A few rows with no class or two are reported one by one. Many mean that these columns are something else.
@@ -145,4 +206,4 @@ def _labels(table: Table, given: str | None, taken: set[str | None]) -> list[str
             f"{table.path} has no label column that is known by name, and no 0/1 columns with one 1 a row. "
             + _offer("--label-column", table)
         )
-    return [names[0] if len(names) == 1 else "" for names in chosen]
+    return f"the 0/1 columns {listing(map(repr, one_hot))}", [names[0] if len(names) == 1 else "" for names in chosen]

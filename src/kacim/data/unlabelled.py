@@ -5,10 +5,11 @@ from itertools import chain
 from pathlib import Path
 
 from kacim.config.settings import SourceSettings
+from kacim.data.archives import is_archive, unpacked
 from kacim.data.images import IMAGE_SUFFIXES
 from kacim.data.listing import Named
 from kacim.data.manifest import images_in_table
-from kacim.data.tree import is_archive, unpacked, walk
+from kacim.data.tree import walk
 from kacim.errors import UserError
 from kacim.progress import say
 from kacim.tables.reading import TABLE_SUFFIXES

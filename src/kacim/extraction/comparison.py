@@ -1,10 +1,9 @@
 """The paper's comparison: each extractor at each dimension on random splits, scored by logistic regression."""
 
-import json
 import time
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
@@ -17,15 +16,14 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from kacim import atomic
+from kacim import checksums
 from kacim.config.settings import MAX_RUNS
 from kacim.errors import UserError, suggestion
 from kacim.extraction.datasets import Dataset
 from kacim.extraction.extractor import KacIMExtractor
 from kacim.measures.pairwise import MAX_ROWS_EIGENVALUES
-from kacim.progress import bar
+from kacim.progress import bar, say
 
-FORMAT = 1
 METHODS = ("RAW", "KacIM", "KacIM-many", "MI", "HSIC", "NCA", "PCA", "LDA")
 NCA_ROWS = 3000  # its time and memory grow with the square of the rows
 _OBJECTIVES = {"KacIM": "single", "KacIM-many": "many", "MI": "mi", "HSIC": "hsic"}
@@ -99,21 +97,21 @@ def compare(datasets: Sequence[Dataset], protocol: Protocol, folder: Path) -> li
         for seed, (dataset, method, size) in product(range(protocol.seed, protocol.seed + protocol.runs), plan):
             batch = protocol.pairwise_batch if method in ("MI", "HSIC") else 1024
             path = homes[dataset.name] / f"{method}-batch{batch}-dimension{size}-seed{seed}.json"
-            if not path.exists():
-                atomic.write_json(path, {"format": FORMAT, **asdict(_fit(dataset, method, size, seed, batch))})
-            fits.append(_stored(path, dataset.name))
+            if (fit := _stored(path, dataset.name)) is None:
+                checksums.write_json(path, asdict(fit := _fit(dataset, method, size, seed, batch)))
+            fits.append(fit)
             advance()
     return fits
 
 
-def _stored(path: Path, name: str) -> Fit:
+def _stored(path: Path, name: str) -> Fit | None:
     try:
-        stored = json.loads(path.read_bytes())
-        if stored.pop("format") > FORMAT:
-            raise ValueError("a later kacim wrote it")
-        return Fit(**stored | {"dataset": name})
-    except (ValueError, TypeError, KeyError) as error:
-        raise UserError(f"{path} can't be read ({error}). Delete it, or give another --out.") from None
+        return replace(Fit(**checksums.read_json(path)), dataset=name)
+    except FileNotFoundError:
+        return None
+    except (checksums.Damaged, TypeError):
+        say(f"{path} is damaged, so that fit is made again.", "yellow")
+        return None
 
 
 def _fit(dataset: Dataset, method: str, dimension: int, seed: int, batch: int) -> Fit:

@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass, fields
 from itertools import permutations
-from pathlib import Path
 
 import matplotlib
 import pandas as pd
@@ -13,7 +12,9 @@ from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
 from kacim import atomic
-from kacim.extraction.comparison import FORMAT, METHODS, Fit, Protocol
+from kacim.checksums import FORMAT
+from kacim.extraction.comparison import METHODS, Fit, Protocol
+from kacim.own_files import OwnFiles
 from kacim.progress import printable
 from kacim.report.palette import COLOURS, FIGURE_STYLE
 from kacim.tables.writing import csv_text
@@ -57,22 +58,22 @@ def rank(fits: Sequence[Fit]) -> Ranking:
     return Ranking(accuracy, spread, sizes, table(frame, "seconds", "mean"), wins, pvalues, frame["seed"].nunique())
 
 
-def write_report(fits: Sequence[Fit], protocol: Protocol, folder: Path) -> Ranking:
+def write_report(fits: Sequence[Fit], protocol: Protocol, own: OwnFiles) -> Ranking:
     ranking = rank(fits)
-    atomic.write_text(folder / "fits.csv", csv_text([item.name for item in fields(Fit)], map(astuple, fits)))
+    atomic.write_text(own.claim("fits.csv"), csv_text([item.name for item in fields(Fit)], map(astuple, fits)))
     tables = {name: table for name, table in vars(ranking).items() if isinstance(table, pd.DataFrame)}
     long = pd.DataFrame({name: table.stack(future_stack=True) for name, table in tables.items()}).reset_index()
     long = long.astype(object).where(long.notna(), None)
-    atomic.write_text(folder / "accuracies.csv", csv_text(list(long.columns), long.to_numpy()))
+    atomic.write_text(own.claim("accuracies.csv"), csv_text(list(long.columns), long.to_numpy()))
     summary = {"format": FORMAT, "protocol": asdict(protocol), "ranking_score": ranking.wins.sum().to_dict()}
     atomic.write_json(
-        folder / "comparison.json", summary | {"results": long.to_dict("records"), "tests": ranking.pvalues}
+        own.claim("comparison.json"), summary | {"results": long.to_dict("records"), "tests": ranking.pvalues}
     )
     with matplotlib.rc_context(FIGURE_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Glyph .* missing")
         figure = dimension_figure(pd.DataFrame(fits))
         for kind in ("png", "pdf"):
-            with atomic.new_file(folder / f"accuracy.{kind}") as draft:
+            with atomic.new_file(own.claim(f"accuracy.{kind}")) as draft:
                 figure.savefig(draft, format=kind, dpi=150)
     return ranking
 

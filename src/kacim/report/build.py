@@ -4,14 +4,15 @@ import base64
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
-from pathlib import Path
 
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
 from kacim import atomic
+from kacim.checksums import FORMAT
 from kacim.named_sources import DEMO_NOTICE
+from kacim.own_files import OwnFiles
 from kacim.report import grids
 from kacim.report.confusion_figure import confusion_figure
 from kacim.report.curve_figures import calibration_figure, roc_figure, training_figure, validation_figure
@@ -20,29 +21,26 @@ from kacim.report.gallery_figure import gallery_figure
 from kacim.report.latex import latex_tables
 from kacim.report.palette import FIGURE_STYLE
 from kacim.report.summary import Summary, summarize
-from kacim.results.folder import FORMAT, ResultsFolder
-from kacim.results.gallery import worst_mistakes
+from kacim.results.folder import FIGURES, ResultsFolder
+from kacim.results.gallery import is_whole, worst_mistakes
 from kacim.results.metrics import CLASS_METRICS, METRICS
 from kacim.results.records import RunRecord
 from kacim.tables.writing import csv_text
 
-_FIGURES = ("confusion", "roc", "differences", "training", "validation", "calibration", "lambda", "mistakes")
-
 
 def build_report(results: ResultsFolder) -> Summary:
     """Write runs.csv, classes.csv, summary.json, tables.tex, figures/ and report.html."""
+    own = results.own_files()
     while True:
         records = results.records()
         diagnosed = [_with_diagnostics(record, results) for record in records]
         summary = summarize(results, diagnosed)
-        atomic.write_text(results.path / "runs.csv", _runs_csv(results, diagnosed))
-        atomic.write_text(results.path / "classes.csv", _classes_csv(results, records))
-        atomic.write_json(results.path / "summary.json", {"format": FORMAT, **asdict(summary)})
-        atomic.write_text(results.path / "tables.tex", latex_tables(summary))
-        atomic.write_text(
-            results.path / "report.html",
-            _page(summary, _save_figures(_figures(summary, results, records), results.path)),
-        )
+        atomic.write_text(own.claim("runs.csv"), _runs_csv(results, diagnosed))
+        atomic.write_text(own.claim("classes.csv"), _classes_csv(results, records))
+        atomic.write_json(own.claim("summary.json"), {"format": FORMAT, **asdict(summary)})
+        atomic.write_text(own.claim("tables.tex"), latex_tables(summary))
+        figures = _save_figures(_figures(summary, results, records), own)
+        atomic.write_text(own.claim("report.html"), _page(summary, figures))
         # Another process may have added a run meanwhile, and its newer report must not be lost under this one.
         if results.records() == records:
             return summary
@@ -86,7 +84,7 @@ def _figures(summary: Summary, results: ResultsFolder, records: Sequence[RunReco
         yield "calibration", calibration_figure(summary, results)
     if summary.arms and any(record.by_epoch for record in records):
         yield "validation", validation_figure(summary, records)
-    if mistakes := {file: each for file, each in worst_mistakes(results, records).items() if file.exists()}:
+    if mistakes := {file: each for file, each in worst_mistakes(results, records).items() if is_whole(file)}:
         yield "mistakes", gallery_figure(mistakes, results.classes)
     if "auroc" in summary.metrics:
         yield "roc", roc_figure(summary, results)
@@ -96,20 +94,20 @@ def _figures(summary: Summary, results: ResultsFolder, records: Sequence[RunReco
         yield "lambda", lambda_figure(summary)
 
 
-def _save_figures(figures: Iterable[tuple[str, Figure]], out: Path) -> dict[str, str]:
+def _save_figures(figures: Iterable[tuple[str, Figure]], own: OwnFiles) -> dict[str, str]:
     """Save each figure as PNG and PDF, and return the PNGs in base64."""
-    folder, encoded = out / "figures", {}
+    encoded = {}
     with matplotlib.rc_context(FIGURE_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Glyph .* missing")  # the page's tables have such names in full
         for name, figure in figures:
-            with atomic.new_file(folder / f"{name}.png") as draft:
+            with atomic.new_file(own.claim(f"figures/{name}.png")) as draft:
                 figure.savefig(draft, format="png", dpi=150)
                 encoded[name] = base64.b64encode(draft.read_bytes()).decode()
-            with atomic.new_file(folder / f"{name}.pdf") as draft:
+            with atomic.new_file(own.claim(f"figures/{name}.pdf")) as draft:
                 figure.savefig(draft, format="pdf", metadata={"CreationDate": None})
-    for name in set(_FIGURES) - encoded.keys():
+    for name in set(FIGURES) - encoded.keys():
         for suffix in ("png", "pdf"):
-            (folder / f"{name}.{suffix}").unlink(missing_ok=True)  # of runs that are gone
+            own.remove(f"figures/{name}.{suffix}")  # of runs that are gone
     return encoded
 
 

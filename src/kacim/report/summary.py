@@ -116,7 +116,8 @@ def summarize(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
         n_train=float(np.mean([record.n_train or 0 for record in first])) if first else None,
         n_test=float(np.mean([record.n_test or 0 for record in first])) if first else None,
         missing=[str(run) for run in missing],
-        warnings=cautions(study, records, missing, unpaired, beaten),
+        warnings=[f"{damage}, and is not used." for damage in sorted(results.damage.values())]
+        + cautions(study, records, missing, unpaired, beaten),
         environments=list(
             {repr(record.environment): record.environment for record in records if record.finished}.values()
         ),

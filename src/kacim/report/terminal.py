@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 
 from kacim.named_sources import DEMO_NOTICE
-from kacim.progress import printable
+from kacim.progress import PlainConsole, printable
 from kacim.report.grids import Grid, main_grids
 from kacim.report.summary import Summary
 
@@ -18,7 +18,7 @@ def _line(console: Console, text: str, style: str | None = None) -> None:
 
 
 def print_grids(grids: Iterable[Grid]) -> Console:
-    console = Console(markup=False, highlight=False, emoji=False)
+    console = PlainConsole()
     if not console.is_terminal:
         console.width = 200  # a log has no width to fit
     for grid in grids:

@@ -23,9 +23,19 @@ def worst_mistakes(results: ResultsFolder, records: Sequence[RunRecord]) -> dict
     return dict(list(worst.items())[:MISTAKES])
 
 
+def is_whole(file: Path) -> bool:
+    """By PNG's own checksums."""
+    try:
+        with Image.open(file, formats=["PNG"]) as image:
+            image.verify()
+    except (OSError, SyntaxError, ValueError, IndexError):
+        return False
+    return True
+
+
 def save_gallery(results: ResultsFolder, image_of: Callable[[str], Image.Image | None]) -> None:
     for file, mistake in worst_mistakes(results, results.records()).items():
-        if not file.exists() and (image := image_of(mistake.path)):
+        if not is_whole(file) and (image := image_of(mistake.path)):
             with atomic.new_file(file) as draft:
                 image.save(draft, "png")
 

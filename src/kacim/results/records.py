@@ -79,6 +79,7 @@ class RunRecord:
     left_out: str | None = None  # the site that it tested
     by_epoch: list[dict[str, float | None]] = field(default_factory=list)  # the validation loss and AUROC
     best_epoch: int | None = None  # from 1: with --patience, the one that was tested
+    checksums: dict[str, str] = field(default_factory=dict)  # of the run's other files; format 1 lacks them
 
     @property
     def finished(self) -> bool:

@@ -35,7 +35,9 @@ def _arms_of(entry: Any, settings: StudySettings) -> Iterator[Arm]:
     """An entry's one setting with several values gives an arm a value, or with --tune one arm that chooses."""
     if not isinstance(entry, dict):
         raise UserError(f"Write each arm like `- {{regularizer: hsic, lambda: 0.5}}`, not {entry!r}.")
-    entry = {str(key).lower().replace("-", "_"): value for key, value in entry.items()}
+    written, entry = entry, {str(key).lower().replace("-", "_"): value for key, value in entry.items()}
+    if len(entry) < len(written):
+        raise UserError(f"The arm {written} gives one setting twice, in two spellings. Keep one.")
     name, options = entry.pop("name", None), _options(entry.pop("options", None))
     regularizer = str(entry.pop("regularizer", None) or ("kacim" if "lambda" in entry else "none"))
     if regularizer.lower() == "none":

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,19 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from kacim import atomic
+from kacim import checksums
 from kacim.config.arms import Run
 from kacim.config.settings import SPECS, Recipe
 from kacim.data.splits import with_validation
 from kacim.regularizers.registry import find_regularizer
-from kacim.results.folder import CURVES, MODEL_FILE, ResultsFolder
+from kacim.results.folder import CURVES, ResultsFolder
 from kacim.results.metrics import METRICS, scores
 from kacim.results.records import RunRecord, short_hash
 from kacim.study.watching import Watching
 from kacim.training.checkpoints import remove_checkpoints
+from kacim.training.classifier import KacIMClassifier
 from kacim.training.cluster import from_first_rank
 from kacim.training.fit import RunResult, RunSpec, fit
-from kacim.training.model_file import ModelCard, save_model
+from kacim.training.model_file import ModelCard, model_bytes
 from kacim.training.workspace import Workspace
 
 OnProgress = Callable[[float], None]
@@ -83,11 +85,10 @@ class Executor:
             best_epoch=result.best_epoch,
         )
         if hardware.is_global_zero:
-            if self.save_models and record.finished:
-                adapter = model.encoder if spec.recipe.freeze else None
-                encoder = self.workspace.encoder.load(0) if adapter else model.encoder
-                save_model(folder / MODEL_FILE, encoder, adapter, model.head, self._card(spec.recipe, record))
-            self.results.save(record, dict(zip(CURVES, model.history.T.tolist(), strict=True)), tested)
+            saved = (
+                partial(self._model_file, model, spec.recipe, record) if self.save_models and record.finished else None
+            )
+            self.results.save(record, dict(zip(CURVES, model.history.T.tolist(), strict=True)), tested, saved)
             remove_checkpoints(folder)
         return record
 
@@ -96,8 +97,7 @@ class Executor:
     ) -> list[tuple[float | None, float]]:
         """Each spec's AUROC on a validation part of the training side, and its seconds. `notes` outlives a kill."""
         workspace, hardware = self.workspace, self.workspace.hardware
-        noted = json.loads(notes.read_bytes()) if hardware.is_global_zero and notes.exists() else []
-        trials = from_first_rank(noted, hardware.cluster)
+        trials = from_first_rank(_noted_trials(notes), hardware.cluster)
         for part, spec in list(enumerate(specs))[len(trials) :]:
             groups, share = workspace.store.catalog.groups, workspace.data.validation_fraction
             split = with_validation(spec.split, groups, share, spec.seed)
@@ -107,12 +107,12 @@ class Executor:
                 (METRICS["auroc"].compute(result.predictions) if result.predictions else None, result.seconds)
             )
             if hardware.is_global_zero:
-                atomic.write_json(notes, trials)
+                checksums.write_json(notes, {"trials": trials})
         return trials
 
-    def _card(self, recipe: Recipe, record: RunRecord) -> ModelCard:
+    def _model_file(self, model: KacIMClassifier, recipe: Recipe, record: RunRecord) -> bytes:
         encoder, hardware = self.workspace.encoder, self.workspace.hardware
-        return ModelCard(
+        card = ModelCard(
             encoder=encoder.name,
             encoder_options=encoder.options,
             head=recipe.head,
@@ -127,3 +127,14 @@ class Executor:
             origin=record.run.as_json() | {"choice": record.choice, "settings": record.settings},
             frozen_width=self.workspace.features.shape[1] if recipe.freeze else None,
         )
+        if recipe.freeze:
+            return model_bytes(encoder.load(0), model.encoder, model.head, card)
+        return model_bytes(model.encoder, None, model.head, card)
+
+
+def _noted_trials(notes: Path) -> list[Any]:
+    """None if the file is damaged, so that they are done again."""
+    with suppress(FileNotFoundError, ValueError):
+        noted = json.loads(notes.read_bytes())
+        return noted if isinstance(noted, list) else list(checksums.read_json(notes)["trials"])  # format 1 is a list
+    return []

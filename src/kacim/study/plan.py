@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from kacim.config.arms import Arm, Run
 from kacim.errors import UserError
-from kacim.results.folder import MODEL_FILE, ResultsFolder
+from kacim.results.folder import ResultsFolder
 
 
 def plan_runs(arms: Sequence[Arm], first_seed: int, seeds: int) -> list[Run]:
@@ -21,11 +21,11 @@ def shard_of(runs: list[Run], shard: tuple[int, int] | None) -> list[Run]:
 
 
 def pending_runs(runs: list[Run], results: ResultsFolder, precision: str | None, save_models: bool) -> list[Run]:
-    """Those of `runs` that have not finished. A failed run is tried again, as is one that lacks a wanted model.
+    """Those of `runs` that have not finished. A failed run is tried again, as is one that lacks a whole model.
 
     `precision` is what they will use.
     """
-    finished = {record.run: record.environment["precision"] for record in results.records() if record.finished}
+    finished = {record.run: record for record in results.records() if record.finished}
     stored = {run.arm.name.lower(): run.arm for run in finished}  # some file systems ignore letter case
     for arm in {run.arm for run in runs}:
         if (old := stored.get(arm.name.lower(), arm)) != arm:
@@ -38,14 +38,10 @@ def pending_runs(runs: list[Run], results: ResultsFolder, precision: str | None,
                 f"{results.path} has an arm {old.name} with other settings: {'; '.join(changes)}. "
                 "Give this arm another name, or give another --out."
             )
-    pending = [
-        run
-        for run in runs
-        if run not in finished or (save_models and not (results.path / run.folder / MODEL_FILE).exists())
-    ]
+    pending = [run for run in runs if run not in finished or (save_models and not results.has_model(finished[run]))]
     seeds = {run.seed for run in pending}
-    for run, earlier in finished.items():
-        if run.seed in seeds and precision not in (None, earlier):
+    for run, record in finished.items():
+        if run.seed in seeds and precision not in (None, earlier := record.environment["precision"]):
             raise UserError(
                 f"The runs of one seed must share a precision, and {run} used {earlier}, not {precision}. "
                 f"Give --precision {earlier}, or another --out."

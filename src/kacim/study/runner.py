@@ -59,6 +59,7 @@ def run_study(
             notes.append("Finished runs are not done again, so loggers and callbacks do not see them.")
         if pending and settings.precision == "auto" and hardware.could_use_bfloat16() and not prepare_only:
             notes.append("This CPU has bfloat16 instructions: --precision bf16 is about twice as fast.")
+        notes += [f"{damage}. If this command plans that run, it is done again." for damage in results.damage.values()]
         for note in notes:
             say(f"Note:     {note}", "yellow")
         results.note_plan(runs)
@@ -80,6 +81,7 @@ def _say_plan(
     spec = executor.spec(runs[0], {})
     sides = {"train": spec.split.train, "validate": spec.split.validation, "test": spec.split.test}
     say(f"Data:     {data.name}, {data.images} images in {data.groups} groups ({classes})")
+    say(f"Source:   {workspace.store.catalog.how}")
     if data.skipped:
         say(f"          {len(data.skipped)} images left out; the report lists them", "yellow")
     sizes = ", ".join(f"{len(rows)} to {name}" for name, rows in sides.items() if len(rows))

@@ -1,5 +1,6 @@
 """Chosen columns of a table as a frame of numbers and labels, however the numbers are spelt."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -19,6 +20,9 @@ _NOISE = str.maketrans("−", "-", " \u00a0\u202f\u2009'’%$€£")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # The year comes first, or the month has its name. 01/02/2024 could be either of two days.
 _CLEAR_DATE = re.compile(rf"\d{{4}}[-/]\d\d?[-/]\d|(\d\d?\W+{_MONTH}|{_MONTH}\W+\d\d?)\W+\d{{2}}", re.IGNORECASE)
+_WITH_UNIT = re.compile(r"[-+<>~]?\s?\d[\d.,]*\s?([^\W\d]|°)[\w/°.]{0,9}|[A-Z]{3} \d[\d.,]*")
+_MOST_CLASSES_WITH_UNITS = 10  # doses and stages are written so too
+_SUMMARY = re.compile(r"((grand|sub) ?)?totals?|sum|summe|gesamt|mean|average|avg|median")
 _NUMBER = {
     mark: re.compile(rf"[-+]?(([1-9]\d{{0,2}}(\{group}\d{{3}})+|\d+)(\{mark}\d*)?|\{mark}\d+)([eE][-+]?\d+)?")
     for mark, group in (".,", ",.")
@@ -72,8 +76,18 @@ class TableColumns:
             for name in names:
                 parts[name].append(self._labels(block, name) if name in texts else self._numbers(block, name))
         joined = {name: np.concatenate(parts.pop(name)) for name in names}
+        self._refuse_totals(block, [values for name, values in joined.items() if name not in texts])
         columns = {name: pd.Categorical(values) if name in texts else values for name, values in joined.items()}
         return pd.DataFrame(columns, index=np.concatenate(rows), copy=False)
+
+    def _refuse_totals(self, last: Table, columns: list[np.ndarray]) -> None:
+        """One such row is far from the rest in every column, which reads as dependence."""
+        firsts = [label_key(next(filter(None, row))).rstrip(":") for row in last.rows]
+        found = [row for row, text in enumerate(firsts) if _SUMMARY.fullmatch(text) and firsts.count(text) == 1]
+        if columns and all(map(_ends_with_its_sum, columns)):
+            found.append(-1)
+        if found:
+            raise UserError(f"{self.path}, row {last.row_numbers[found[0]]} is a total of other rows. Delete it.")
 
     def _labels(self, block: Table, name: str) -> np.ndarray:
         cells = block.column(name)
@@ -96,7 +110,7 @@ class TableColumns:
             if is_missing(cell):
                 raise self._error(block, name, position, "a missing value")
             if not _NUMBER[mark or "."].fullmatch(cell):
-                remedy = "Mend it, write dates as 2024-12-31, or name the column in --labels."
+                remedy = "Write numbers with no unit and dates as 2024-12-31, or name the column in --labels."
                 raise self._error(block, name, position, "text among numbers", remedy)
             if mark is None and "," in cell:
                 remedy = "Give --decimal , for a decimal comma, or --decimal . for thousands."
@@ -128,9 +142,17 @@ def _parsed(cells: list[str]) -> np.ndarray | None:
     return np.array([int(cell) for cell in cells]) if all(cell.lstrip("+-").isdigit() for cell in cells) else numbers
 
 
+def _ends_with_its_sum(values: np.ndarray) -> bool:
+    above = values[:-1].astype(float)
+    return bool(np.count_nonzero(above) > 4 and values[-1]) and math.isclose(values[-1], above.sum(), rel_tol=1e-4)
+
+
 def _is_text(cells: list[str]) -> bool:
-    """Dates and times do not count as text: as labels they would give a wrong answer without a word."""
+    """Dates, times and quantities do not count as text: as labels they would give a wrong answer without a word."""
     filled = [cell for cell in cells if not is_missing(cell)]
+    quantities = list(filter(_WITH_UNIT.fullmatch, filled))
+    if 2 * len(quantities) > len(filled) and len(set(quantities)) > _MOST_CLASSES_WITH_UNITS:
+        return False
     figures = re.compile(r"[-+(.,]?\d[-+\d.,:/)eETZ]*")
     return 2 * sum(bool(_CLEAR_DATE.match(c) or figures.fullmatch(c.translate(_NOISE))) for c in filled) < len(filled)
 

@@ -5,7 +5,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
-_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
+_MISSING = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "\\n", "?", "#value!", "#ref!", "#div/0!"}
+_NO_ONE = {"none", "unknown", "-"}  # each is a class in some data set, but no patient
 _SIDES = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
@@ -37,6 +38,21 @@ def spellings(labels: Iterable[str]) -> dict[str, str]:
 
 def is_missing(cell: str) -> bool:
     return text_key(cell).strip() in _MISSING
+
+
+def group_key(cell: str) -> str | None:
+    """Equal for spellings of one id, by the rule for labels. None if the cell names no one."""
+    return None if is_missing(cell) or text_key(cell) in _NO_ONE else label_key(cell)
+
+
+def words(name: str) -> list[str]:
+    """`ISIC2017_TrainingData` → isic, training, data."""
+    return re.findall(r"[^\W\d_]+", text_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+
+
+def side_in(name: str) -> str | None:
+    """The side of a split that a file's or folder's name mentions, as `seg_train` does."""
+    return side_of(name) or next(filter(None, map(side_of, words(name))), None)
 
 
 def side_of(text: str) -> str | None:

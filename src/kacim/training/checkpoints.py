@@ -2,8 +2,8 @@
 
 import io
 import logging
-import pickle
 import time
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,44 @@ import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from kacim import atomic
+from kacim.checksums import check_zip
 
 log = logging.getLogger(__name__)
 
 
+def read_checkpoint(path: Path) -> dict[str, Any] | None:
+    """None if it is absent or damaged. It is a zip file, with a CRC for each part that torch itself never checks."""
+    try:
+        content = io.BytesIO(path.read_bytes())
+        check_zip(zipfile.ZipFile(content), content=True)
+        content.seek(0)
+        saved = torch.load(content, "cpu", weights_only=True)
+        log.info("Resuming %s after epoch %d.", path.parent.name, saved["epoch"] + 1)
+        return dict(saved)
+    except FileNotFoundError:
+        return None
+    except Exception:  # the readers of zip and pickle raise errors of many kinds
+        log.warning("%s is damaged, so the run starts again.", path)
+        return None
+
+
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own writer goes through the temporary folder, from where a move may be a copy."""
+    """Lightning's own writer goes through the temporary folder, from where a move may be a copy.
+
+    A run resumes from the `saved` that was checked: another process may have replaced or deleted the file since.
+    """
+
+    def __init__(self, saved: dict[str, Any] | None) -> None:
+        self.saved = saved
 
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         content = io.BytesIO()  # or torch would report a full disk as a RuntimeError
         torch.save(checkpoint, content)
-        with atomic.new_file(Path(path)) as draft:
-            draft.write_bytes(content.getbuffer())
+        atomic.write_bytes(Path(path), content.getbuffer())
+
+    def load_checkpoint(self, path: Any, *arguments: Any, **keywords: Any) -> dict[str, Any]:
+        saved, self.saved = self.saved, None
+        return saved or super().load_checkpoint(path, *arguments, **keywords)
 
 
 class EpochCheckpoint(pl.callbacks.Checkpoint):
@@ -44,19 +70,6 @@ class EpochCheckpoint(pl.callbacks.Checkpoint):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._started -= state_dict["seconds"]
-
-    def saved_step(self) -> int:
-        """The step to go on from: 0 without a usable checkpoint."""
-        if not self.path.exists():
-            return 0
-        try:
-            saved = torch.load(self.path, "cpu", weights_only=True, mmap=True)
-            epoch, step = saved["epoch"], int(saved["global_step"])
-        except (RuntimeError, OSError, ValueError, EOFError, KeyError, pickle.UnpicklingError):
-            log.warning("%s is damaged, so the run starts again.", self.path)
-            return 0
-        log.info("Resuming %s after epoch %d.", self.path.parent.name, epoch + 1)
-        return step
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         """Format 1 has no scheduler's state, but that follows from the step."""
@@ -80,5 +93,7 @@ def first_bad_step(model: Any) -> int | None:
 
 def remove_checkpoints(folder: Path) -> None:
     """Delete a run's checkpoints, with any that a killed process left half written."""
-    for path in folder.glob("*checkpoint-*"):
+    pattern = f"checkpoint-{'[0-9a-f]' * 8}[-.]*"
+    atomic.remove_abandoned(folder, pattern)
+    for path in folder.glob(pattern):
         path.unlink(missing_ok=True)

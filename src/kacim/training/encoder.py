@@ -16,6 +16,7 @@ from torch import nn
 from kacim.data.transforms import IMAGENET_MEAN, IMAGENET_STD
 from kacim.errors import UserError, listing, suggestion
 from kacim.results.folder import MODEL_FILE
+from kacim.training.model_file import read_weights
 from kacim.training.network import pooled
 
 _HUB_FILE = "model.safetensors"
@@ -98,7 +99,9 @@ class EncoderSource:
             if file.suffix == ".npz":  # Google's ViT and BiT files, which the model itself reads
                 encoder.load_pretrained(str(file))  # type: ignore[operator]
                 return encoder
-            state = timm.models.load_state_dict(str(file))
+            is_safetensors = file.suffix == ".safetensors"  # one of ours is checked
+            state = read_weights(file)[0] if is_safetensors else timm.models.load_state_dict(str(file))
+            state = timm.models.clean_state_dict(state)
             if "head.0.weight" in state:  # a model or a checkpoint of ours
                 state = {key.removeprefix("encoder."): state[key] for key in state if key.startswith("encoder.")}
             state = {key: values for key, values in state.items() if key in wanted}
@@ -107,6 +110,8 @@ class EncoderSource:
                 options = {"num_classes": 0, "pretrained_cfg_overlay": overlay, **self.options}
                 state = timm.create_model(self.name, pretrained=True, **options).state_dict()
             missing = encoder.load_state_dict(state, strict=False).missing_keys
+        except UserError:
+            raise
         except Exception as error:  # so do the readers of weights
             raise UserError(
                 f"--weights {file} does not load into {self.name}: {_first_line(error)}. Check --encoder."

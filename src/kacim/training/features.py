@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kacim import atomic
+from kacim.checksums import cached_folder
 from kacim.data.cache import PixelCache
 from kacim.data.transforms import Normalize
 from kacim.progress import bar
@@ -24,9 +24,7 @@ def cached_features(cache: PixelCache, encoder: EncoderSource, hardware: Hardwar
     """(distinct images, width), in the order of the pixels."""
     made_by = encoder.name, encoder.weights_identity(), hardware.accelerator, hardware.precision
     folder = cache.folder.with_name(f"features-{short_hash([_POOLING, cache.folder.name, *made_by], 16)}")
-    if not folder.is_dir():
-        with atomic.new_folder(folder) as draft:
-            _write_features(draft, cache, encoder, hardware)
+    cached_folder(folder, lambda draft: _write_features(draft, cache, encoder, hardware))
     return torch.from_numpy(np.load(folder / "features.npy"))
 
 

@@ -17,7 +17,7 @@ from kacim.errors import UserError
 from kacim.results.metrics import Predictions
 from kacim.results.records import FINISHED
 from kacim.training.callbacks import EpochSeeds, Progress, TestProbabilities, Validation
-from kacim.training.checkpoints import EpochCheckpoint, first_bad_step
+from kacim.training.checkpoints import EpochCheckpoint, first_bad_step, read_checkpoint
 from kacim.training.classifier import KacIMClassifier
 from kacim.training.cluster import from_first_rank
 from kacim.training.frozen import Adapter
@@ -62,14 +62,15 @@ def fit(
     """
     hardware, rows, catalog = workspace.hardware, spec.split.test, workspace.store.catalog
     saver, tested = EpochCheckpoint(checkpoint, hardware.checkpoint_seconds), TestProbabilities()
-    step = from_first_rank(saver.saved_step() if hardware.is_global_zero else 0, hardware.cluster)
+    saved = from_first_rank(read_checkpoint(checkpoint) if hardware.is_global_zero else None, hardware.cluster)
+    step = int(saved["global_step"]) if saved else 0
     progress = Progress(on_progress, spec.steps, -(-len(rows) // spec.recipe.batch_size))
     validation = Validation(spec.recipe.patience)
     with isolated(hardware), watch(step) as watchers:
         data = _data_module(spec, workspace)
         model = _classifier(spec, workspace, data.train_counts())
         callbacks = [progress, EpochSeeds(spec.seed), validation, tested]
-        trainer = make_trainer(hardware, spec.recipe.epochs, saver, callbacks, watchers)
+        trainer = make_trainer(hardware, spec.recipe.epochs, saver, saved, callbacks, watchers)
         try:
             trainer.fit(model, datamodule=data, ckpt_path=checkpoint if step else None, weights_only=True)
             if validation.weights:

@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pytorch_lightning as pl
 import torch
@@ -31,7 +31,12 @@ class Watchers(NamedTuple):
 
 
 def make_trainer(
-    hardware: Hardware, epochs: int, checkpoint: EpochCheckpoint, callbacks: list[pl.Callback], watchers: Watchers
+    hardware: Hardware,
+    epochs: int,
+    checkpoint: EpochCheckpoint,
+    saved: dict[str, Any] | None,
+    callbacks: list[pl.Callback],
+    watchers: Watchers,
 ) -> pl.Trainer:
     ddp = hardware.cluster is not None
     return pl.Trainer(
@@ -41,7 +46,7 @@ def make_trainer(
         num_nodes=hardware.nodes,
         precision=hardware.precision,  # type: ignore[arg-type]
         # Left to itself, a lone process inside a SLURM job takes itself for a rank.
-        plugins=[hardware.cluster or LightningEnvironment(), AtomicCheckpointIO()],
+        plugins=[hardware.cluster or LightningEnvironment(), AtomicCheckpointIO(saved)],
         default_root_dir=checkpoint.path.parent,  # in the working folder, a stale hpc_ckpt would take over the fit
         max_epochs=epochs,
         callbacks=[

@@ -1,0 +1,129 @@
+"""What labels the images of a folder or archive: its table, a table for each side of a split, or its folders."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from kacim.config.settings import SourceSettings
+from kacim.data import ham10000
+from kacim.data.archives import is_archive
+from kacim.data.finder import Finder
+from kacim.data.folders import doubt, list_class_folders
+from kacim.data.images import FORMATS
+from kacim.data.listing import Listing
+from kacim.data.manifest import POOLED, NoImagesFound, column_of_folders, labels_images, list_table
+from kacim.data.masks import masks_among
+from kacim.data.tree import Tree
+from kacim.errors import UserError, listing
+from kacim.tables.reading import TABLE_SUFFIXES
+from kacim.tables.spelling import column_key, label_key, side_in
+
+_OR_FOLDERS = "If the folders are the classes, give --folder-labels."
+
+
+def list_folder(source: Path, settings: SourceSettings, columns: Sequence[str]) -> Listing:
+    finder = Finder(source, Path(settings.cache_dir))
+    tree, table_finder = finder.tree, None if settings.image_root else finder
+    if not settings.folder_labels and (metadata := [file for name, file in tree.items() if ham10000.is_metadata(name)]):
+        return list_table(metadata[0], settings, columns, table_finder)
+    if not finder.images:
+        if len(archives := list(filter(is_archive, tree))) == 1 and len(_tables(tree)) == 0:
+            return list_folder(tree[archives[0]], settings, columns)
+        finder.open_archives(archives)
+    if not (images := finder.images):
+        raise UserError(
+            f"{source} holds no {FORMATS} images (DICOM is not read). "
+            "For HAM10000, `kacim fetch ham10000` completes the download."
+        )
+    masks, files = masks_among(images), finder.inside_archives | tree
+    folders = list_class_folders(source, {name: images[name] for name in images if name not in masks}, columns)
+    tables = _tables(files)
+    chosen = folders if settings.folder_labels else _choose(folders, tables, settings, columns, table_finder)
+
+    unread = files.keys() - {entry.name for entry in chosen.entries} - chosen.problems.keys() - set(chosen.tables)
+    unread -= {name for name in tree if is_archive(name) and finder.inside_archives}
+    kinds = {"Masks and overlays": masks, "Images that no row names": images.keys() - masks}
+    for kind, names in (kinds | {"Other files": files.keys() - images.keys()}).items():
+        if own := sorted(unread & names):
+            chosen.notes.append(f"{kind} are left out: {len(own)} ({listing(own, 3)}).")
+    if chosen is folders and settings.image_root:
+        chosen.notes.append("--image-root has no effect on class folders: it is for a table.")
+    return chosen
+
+
+def _tables(tree: Tree) -> Tree:
+    return {name: file for name, file in tree.items() if file.suffix.lower() in TABLE_SUFFIXES - {".txt"}}
+
+
+def _choose(
+    folders: Listing, tables: Tree, settings: SourceSettings, columns: Sequence[str], finder: Finder | None
+) -> Listing:
+    """Tables come first. Folders are classes where nothing speaks against that."""
+    flags = settings.changed("path_column", "label_column", "group_column")
+    flags += [name for name in columns if not any(name in dict(entry.cells) for entry in folders.entries)]
+    names, looks_like = {entry.label for entry in folders.entries}, doubt(folders)
+    could_be_classes = len(names) > 1 and not looks_like and not flags
+    labelling = {name: file for name, file in tables.items() if labels_images(file, settings)}
+    if not labelling and len(tables) == 1 and (flags or len(names) < 2):
+        labelling = tables  # its own error says what it lacks
+    try:
+        tabled = _list_tables(labelling, settings, columns, finder, optional=could_be_classes)
+    except UserError as error:
+        raise UserError(f"{error} {_OR_FOLDERS}" if len(names) > 1 and not flags else str(error)) from None
+    if tabled:
+        return _reconcile(folders, tabled) if could_be_classes else tabled
+    remedy = "Give a table of labels as --data"
+    if flags:
+        raise UserError(f"{flags[0]} needs a table of labels, and none is known in {folders.root}. {remedy}.")
+    for name, file in tables.items():
+        if column := column_of_folders(file, names, settings):
+            raise UserError(
+                f"{name} gives the folders labels. To use those, give --path-column {column}. {_OR_FOLDERS}"
+            )
+    if looks_like:
+        raise UserError(f"The folders {listing(sorted(names), 4)} look like {looks_like}. {remedy}. {_OR_FOLDERS}")
+    if not names:
+        raise UserError(f"{folders.root} has no class folders. {remedy}, or put the images in one folder a class.")
+    return folders
+
+
+def _list_tables(
+    tables: Tree, settings: SourceSettings, columns: Sequence[str], finder: Finder | None, optional: bool
+) -> Listing | None:
+    """One table, or one for each side of a split."""
+    listings = {}
+    for name, file in tables.items():
+        with suppress(*[NoImagesFound] * (optional or len(tables) > 1)):
+            listings[name] = list_table(file, settings, columns, finder)
+    if not listings:
+        return None
+    joined, *others = listings.values()
+    joined.tables = list(listings)
+    if others:
+        sides = {next(filter(None, map(side_in, reversed(name.split("/")))), None) for name in listings}
+        entries = [entry for each in listings.values() for entry in each.entries]
+        if len(sides - {None}) < len(listings) or len({entry.name for entry in entries}) < len(entries):
+            raise UserError(f"{joined.root} has several tables of labels: {listing(listings, 6)}. Give one as --data.")
+        joined.entries, joined.how = entries, f"the tables {listing(listings)}:{joined.how.partition(':')[2]}"
+        joined.problems = {name: why for each in listings.values() for name, why in each.problems.items()}
+        joined.notes = list(dict.fromkeys(note for each in listings.values() for note in each.notes))
+        if "split" not in map(column_key, columns):
+            joined.notes.append(POOLED)
+    return joined
+
+
+def _reconcile(folders: Listing, table: Listing) -> Listing:
+    """A table that sorts the images as the folders do is needed only for its groups. Any other is a question."""
+    in_folder = {entry.file: label_key(entry.label) for entry in folders.entries}
+    pairs = {(in_folder.get(entry.file), label_key(entry.label)) for entry in table.entries}
+    names = set(in_folder.values())
+    alike = len(pairs) == len(dict(pairs)) == len({label for _, label in pairs})
+    alike &= all(folder == label for folder, label in pairs if label in names)
+    if alike and not any(entry.groups for entry in table.entries):
+        return folders
+    if alike and len(table.entries) + len(table.problems) >= len(folders.entries):
+        return table
+    raise UserError(
+        f"{table.tables[0]} and the folders' names both label the images of {folders.root}, and they differ. "
+        f"For the table, give it as --data, or name its --label-column. {_OR_FOLDERS}"
+    )
