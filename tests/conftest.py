@@ -1,5 +1,9 @@
+import os
+
 import pytest
 import samples
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run two at a time
 
 
 @pytest.fixture(autouse=True)

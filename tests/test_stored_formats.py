@@ -1,10 +1,11 @@
-"""What format 1 stored opens whole. Its files are never made again: a new format gets a folder of its own."""
+"""What a format stored opens whole. Its files are never made again: a new format gets a folder of its own."""
 
 import json
 import shutil
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 from first_step import first_steps
 from samples import read_rows
@@ -12,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from kacim import KacIMLoss
 from kacim.cli.main import main
+from kacim.training.model_file import read_weights
 
 STORED = Path(__file__).parent / "stored" / "format-1"
 
@@ -66,3 +68,13 @@ def test_an_interrupted_study_resumes_and_takes_a_further_seed(capsys):
     assert float(read_rows("interrupted/runs/hsic-0.1-seed0/curves.csv")[0]["loss"]) == 0.5615485310554504
     assert [row["status"] for row in read_rows("interrupted/runs.csv")] == ["finished"] * 4
     assert Path("interrupted/runs/baseline-seed0/run.json").read_bytes() == finished
+
+
+def test_the_checksums_of_format_2_still_hold():
+    shutil.copytree(STORED.with_name("format-2") / "results", "out")
+    assert main(["report", "out"]) == 0
+    assert [row["status"] for row in read_rows("out/runs.csv")] == ["finished"]
+    weights = {"b": torch.arange(3.0), "a": torch.tensor(7)}
+    metadata = {"kacim": '{"format": 2, "head": "linear"}', "checksum": "f3014d45"}
+    safetensors.torch.save_file(weights, "m.safetensors", metadata)
+    assert read_weights(Path("m.safetensors"))[1] == {"head": "linear"}

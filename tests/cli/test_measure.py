@@ -79,7 +79,7 @@ def test_row_names_and_a_comma_in_the_header_change_nothing(capsys, header, row,
     [
         ("s{},{},{}", "Mean,39.5,30", "row 62 is a total"),
         ("s{},{},{}", ",{},{}".format(*map(sum, zip(*PAIRS, strict=True))), "row 62 is a total"),
-        ("s{},{} kg,{}", "", "no unit"),
+        ("s{},{} kg,{}", "", "Leave out units"),
         ("{},{},5,{}", "", "more cells"),
     ],
 )

@@ -135,6 +135,8 @@ def test_a_table_beside_folders_comes_first():
     for harmless in (["file", "label"], ["file", "age"], ["path", "label", "p_a"]):
         beside(harmless, *("112" if len(harmless) == 2 else "abb"))
         assert inspect("set").fingerprint(range(3)) == alone
+    write_table(Path("set/t.csv"), [["id", "category"], ["a", "apple"], ["b", "bean"]])
+    assert inspect("set").fingerprint(range(3)) == alone
     beside(["file", "label", "patient"], "ap", "ap", "bq")
     assert found("set").groups == 2
     beside(["file", "label"], *"xyy")

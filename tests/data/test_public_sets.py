@@ -9,7 +9,7 @@ from samples import write_image
 
 from kacim.cli.main import main
 
-# Each has 4 images: an image's path, the table's header and row, and the groups. {y} is 0 or 1, and {p} one of two patients.
+# An image's path, the table's header and row, and the groups of 4 images. {y} is 0 or 1, and {p} one of two patients.
 SETS = {
     "ISIC 2019": ("ISIC_2019_Training_Input/ISIC_{n}.jpg", "image,MEL,NV,UNK", "ISIC_{n},{y}.0,{other}.0,0.0", 4),
     "ISIC 2020": ("train/ISIC_{n}.jpg", "image_name,patient_id,diagnosis,target", "ISIC_{n},IP_{p},unknown,{y}", 2),

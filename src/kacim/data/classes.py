@@ -43,6 +43,9 @@ def choose_classes(
         raise UserError(f"The data has a single class, {listing(map(repr, labels.values()))}. It needs two or more.")
     if positive and task == "multiclass":
         raise UserError("--positive makes the task binary. Leave out it or --task multiclass.")
+    for name in whole:
+        if label_key(name) not in labels:
+            raise UserError(f"--keep-labels {name!r} is not a label. {suggestion(name, labels.values())}")
     for name in positive:
         if label_key(name) not in {*labels, *(part for parts in joined.values() for part in parts)}:
             if is_ham10000 and tuple(map(label_key, positive)) == ("malignant",):

@@ -1,5 +1,6 @@
 """What labels the images of a folder or archive: its table, a table for each side of a split, or its folders."""
 
+import posixpath
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -27,7 +28,8 @@ def list_folder(source: Path, settings: SourceSettings, columns: Sequence[str]) 
     if not settings.folder_labels and (metadata := [file for name, file in tree.items() if ham10000.is_metadata(name)]):
         return list_table(metadata[0], settings, columns, table_finder)
     if not finder.images:
-        if len(archives := list(filter(is_archive, tree))) == 1 and len(_tables(tree)) == 0:
+        archives = list(filter(is_archive, tree))
+        if len(archives) == 1 and not any(labels_images(file, settings) for file in _tables(tree).values()):
             return list_folder(tree[archives[0]], settings, columns)
         finder.open_archives(archives)
     if not (images := finder.images):
@@ -63,7 +65,7 @@ def _choose(
     flags += [name for name in columns if not any(name in dict(entry.cells) for entry in folders.entries)]
     names, looks_like = {entry.label for entry in folders.entries}, doubt(folders)
     could_be_classes = len(names) > 1 and not looks_like and not flags
-    labelling = {name: file for name, file in tables.items() if labels_images(file, settings)}
+    labelling = {name: file for name, file in tables.items() if labels_images(file, settings, () if flags else names)}
     if not labelling and len(tables) == 1 and (flags or len(names) < 2):
         labelling = tables  # its own error says what it lacks
     try:
@@ -90,7 +92,7 @@ def _choose(
 def _list_tables(
     tables: Tree, settings: SourceSettings, columns: Sequence[str], finder: Finder | None, optional: bool
 ) -> Listing | None:
-    """One table, or one for each side of a split."""
+    """One table, or one for each side of a split or in each folder of images."""
     listings = {}
     for name, file in tables.items():
         with suppress(*[NoImagesFound] * (optional or len(tables) > 1)):
@@ -102,12 +104,14 @@ def _list_tables(
     if others:
         sides = {next(filter(None, map(side_in, reversed(name.split("/")))), None) for name in listings}
         entries = [entry for each in listings.values() for entry in each.entries]
-        if len(sides - {None}) < len(listings) or len({entry.name for entry in entries}) < len(entries):
+        homes = {name: posixpath.dirname(name) + "/" for name in listings}
+        apart = all(entry.name.startswith(homes[name]) for name in listings for entry in listings[name].entries)
+        if not (apart or len(sides - {None}) == len(listings)) or len({entry.name for entry in entries}) < len(entries):
             raise UserError(f"{joined.root} has several tables of labels: {listing(listings, 6)}. Give one as --data.")
         joined.entries, joined.how = entries, f"the tables {listing(listings)}:{joined.how.partition(':')[2]}"
         joined.problems = {name: why for each in listings.values() for name, why in each.problems.items()}
         joined.notes = list(dict.fromkeys(note for each in listings.values() for note in each.notes))
-        if "split" not in map(column_key, columns):
+        if None not in sides and "split" not in map(column_key, columns):
             joined.notes.append(POOLED)
     return joined
 

@@ -36,12 +36,14 @@ def _expected(settings: SourceSettings) -> list[str]:
     return [*named, *PATH_COLUMNS, *LABEL_COLUMNS, *GROUP_COLUMNS]
 
 
-def labels_images(path: Path, settings: SourceSettings) -> bool:
-    """Whether a table's first rows have images and labels. The output of `kacim predict` has no true ones."""
+def labels_images(path: Path, settings: SourceSettings, folders: Collection[str] = ()) -> bool:
+    """Whether a table's first rows have images and labels, as neither a key to `folders` nor predictions have."""
     try:
         table = next(table_blocks(path, _expected(settings), 200))
         column = _path_column(table, settings)
         if table.header[:2] == ["path", "label"] and table.header[2:3] and table.header[2].startswith("p_"):
+            return False
+        if all(cell in folders for cell in table.column(column)):
             return False
         known = not settings.label_column and any(map(table.find, LABEL_COLUMNS))
         return known or bool(_labels(table, settings.label_column, {table.find(column)}))

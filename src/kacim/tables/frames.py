@@ -110,7 +110,7 @@ class TableColumns:
             if is_missing(cell):
                 raise self._error(block, name, position, "a missing value")
             if not _NUMBER[mark or "."].fullmatch(cell):
-                remedy = "Write numbers with no unit and dates as 2024-12-31, or name the column in --labels."
+                remedy = "Leave out units, write dates as 2024-12-31, or name the column in --labels."
                 raise self._error(block, name, position, "text among numbers", remedy)
             if mark is None and "," in cell:
                 remedy = "Give --decimal , for a decimal comma, or --decimal . for thousands."

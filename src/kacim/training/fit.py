@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import pytorch_lightning as pl
 import torch
 from timm.layers import convert_sync_batchnorm
 
@@ -106,6 +108,8 @@ def _data_module(spec: RunSpec, workspace: Workspace) -> ImageDataModule:
     workers = workspace.hardware.loader_workers
     data = ImageDataModule(settings, encoder.mean, encoder.std, seed=spec.seed, num_workers=workers, channels_last=True)
     data.store, data.split = workspace.store, spec.split
+    # All is prepared. Under DDP, Lightning would connect a new process group in each run to wait for that hook.
+    vars(data)["prepare_data"] = partial(pl.LightningDataModule.prepare_data, data)
     data.features = workspace.features if spec.recipe.freeze else None
     return data
 
