@@ -78,3 +78,11 @@ def test_the_checksums_of_format_2_still_hold():
     metadata = {"kacim": '{"format": 2, "head": "linear"}', "checksum": "f3014d45"}
     safetensors.torch.save_file(weights, "m.safetensors", metadata)
     assert read_weights(Path("m.safetensors"))[1] == {"head": "linear"}
+
+
+def test_a_name_that_format_1_did_not_use_is_the_users(capsys):
+    shutil.copytree(STORED / "results", "out")
+    for name in ("classes.csv", "runs.csv"):
+        Path("out", name).write_text("earlier")
+    assert main(["report", "out"]) == 2 and "classes.csv" in capsys.readouterr().err
+    assert Path("out/classes.csv").read_text() == "earlier" != Path("out/runs.csv").read_text()

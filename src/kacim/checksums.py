@@ -30,10 +30,13 @@ def of_bytes(*parts: Any) -> str:
 
 
 def of_file(path: str | Path) -> str:
-    value = 0
-    with open(path, "rb", buffering=0) as file:  # noqa: PTH123, as a Path for each of a million files is slow
-        while block := file.read(1 << 18):
+    # With bare system calls: for small files, Python's file objects cost more than the checksum.
+    value, file = 0, os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        while block := os.read(file, 1 << 16):
             value = zlib.crc32(block, value)
+    finally:
+        os.close(file)
     return f"{value:08x}"
 
 

@@ -86,6 +86,8 @@ def _choose(
         raise UserError(f"The folders {listing(sorted(names), 4)} look like {looks_like}. {remedy}. {_OR_FOLDERS}")
     if not names:
         raise UserError(f"{folders.root} has no class folders. {remedy}, or put the images in one folder a class.")
+    if unread := [name for name in tables if name not in labelling]:
+        folders.notes.append(f"Labels come from folder names. If {unread[0]} has the right ones, give it as --data.")
     return folders
 
 

@@ -73,13 +73,12 @@ def list_table(
     taken = {table.find(name) for name in (path_column, *groups, *columns)}
     label_source, labels = _labels(table, settings.label_column, taken)
     is_ham10000 = all(map(table.find, ham10000.COLUMNS)) and labels == table.column("dx")
-    finder = finder or _finder(path, settings)
+    in_folder, finder = finder is not None, finder or _finder(path, settings)
     found = _find(references, path, finder, is_ham10000)
     sides = [_side(posixpath.dirname(next(iter(images), "")), path.stem) for images in found]
-    carried = {
-        name: sides if column_key(name) == "split" and not table.find(name) and any(sides) else table.column(name)
-        for name in columns
-    }
+    several_sides = len(set(sides) - {""}) > 1
+    has_sides = (several_sides or (in_folder and any(sides))) and not table.find("split")
+    carried = {name: sides if column_key(name) == "split" and has_sides else table.column(name) for name in columns}
     if any(len(images) > 1 for images in found):  # a folder's images stay together
         groups[path_column] = references
 
@@ -87,7 +86,7 @@ def list_table(
     named = repr(table.find(path_column)) if path_column else "the unnamed column"
     how = f"images from {named}, labels from {label_source}, groups from {grouped}"
     notes = list(_unused_splits(table, columns))
-    if len(set(sides) - {""}) > 1 and not (notes or columns):
+    if several_sides and not (notes or columns):
         notes.append(POOLED)
     result = Listing(finder.root, f"the table {path.name}: {how}", notes=notes, is_ham10000=is_ham10000)
     asked_for = set(map(label_key, (*settings.positive, *settings.keep_labels))) - {""}
@@ -121,7 +120,8 @@ def list_table(
 
 @lru_cache(1000)
 def _side(folder: str, table: str) -> str:
-    return next(filter(None, map(side_in, [*folder.split("/"), table])), "")
+    names = [*reversed(folder.split("/")), table]
+    return next(filter(None, [*map(side_of, names), *map(side_in, names)]), "")
 
 
 def _unused_splits(table: Table, used: Sequence[str]) -> Iterator[str]:

@@ -77,7 +77,10 @@ class ResultsFolder:
     def own_files(self) -> OwnFiles:
         """The derived ones. Their names are so common that a folder of the user's may have them."""
         names = [*_DERIVED, *(f"figures/{name}.{kind}" for name in FIGURES for kind in ("png", "pdf"))]
-        return OwnFiles(self.path, names, (self.path / "study.json").exists() or any(self.path.glob("runs/*/run.json")))
+        study = self.path / "study.json"
+        if study.exists() and json.loads(study.read_bytes())["format"] == 1:
+            names = [name for name in names if Path(name).stem not in ("classes", "validation", "mistakes")]
+        return OwnFiles(self.path, names, study.exists() or any(self.path.glob("runs/*/run.json")))
 
     def note_plan(self, runs: Sequence[Run]) -> None:
         """Record which runs were asked for, so that a report can say which are missing."""

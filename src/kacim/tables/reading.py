@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kacim.errors import UserError, suggestion
 from kacim.tables.cells import ROWS_SAMPLED, read_cells
-from kacim.tables.spelling import column_key
+from kacim.tables.spelling import column_key, words
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".xlsx", ".jsonl"}
 
@@ -95,6 +95,8 @@ def _has_number(row: list[str]) -> bool:
 
 
 def _has_row_names(header: list[str], rows: list[list[str]]) -> bool:
-    """R writes no header over its row names, which are distinct."""
+    """R writes no header over its row names, which are distinct. Ids under their own name are not those."""
+    if {"id", "name"}.intersection(words(header[0])) and not all(row[0].isdigit() for row in rows):
+        return False
     widths = {max(index for index, cell in enumerate(row, 1) if cell) for row in rows}
     return max(widths) == len(header) + 1 <= min(map(len, rows)) and len({row[0] for row in rows}) == len(rows)

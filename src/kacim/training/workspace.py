@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
@@ -37,6 +37,9 @@ class Workspace:
         """What the encoder, frozen, gives for each of the store's slots."""
         with isolated(self.hardware):
             return cached_features(self.store.cache, self.encoder, self.hardware)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "features"}  # a worker reads the cache
 
     def bottleneck_width(self, recipe: Recipe) -> int:
         """It also tries the encoder on the image size."""
