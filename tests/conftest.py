@@ -1,7 +1,9 @@
 import os
+from pathlib import Path
 
 import pytest
 import samples
+from matplotlib.figure import Figure
 
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run two at a time
 
@@ -15,3 +17,19 @@ def own_working_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def lesions(tmp_path_factory):
     return samples.lesions(tmp_path_factory.mktemp("lesions"))
+
+
+@pytest.fixture(autouse=True)
+def each_figure_drawn_once(request, monkeypatch):
+    """Drawing is most of a tiny study's time. The report's own tests draw the PDFs too."""
+
+    def savefig(figure, path, real=Figure.savefig, **options):
+        Path(path).touch() if options.get("format") == "pdf" else real(figure, path, **options)
+
+    if request.path.parent.name not in ("report", "extraction"):
+        monkeypatch.setattr(Figure, "savefig", savefig)
+
+
+def pytest_collection_modifyitems(items):
+    """The longest first, or one worker would end long after the other."""
+    items.sort(key=lambda item: item.path.name != "test_examples.py")

@@ -78,6 +78,7 @@ def test_patience_tests_the_best_epoch_and_survives_a_stop_with_its_log(lesions)
     name = "runs/baseline-seed0/predictions.csv"
     assert outputs("short")[name] == outputs("calm")[name]
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     with pytest.raises(SystemExit):
         kacim.run_study(**patient, out="stopped", callbacks=[Stop()])
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Lightning leaves it ignored

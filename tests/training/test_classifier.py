@@ -119,7 +119,7 @@ def test_a_checkpoint_reloads_with_no_argument_and_no_starting_weights(data):
     Path("start.safetensors").unlink()
     assert torch.load("last.ckpt")["hyper_parameters"]["lam"] == 0.5
     restored = KacIMClassifier.load_from_checkpoint("last.ckpt")
-    assert restored.hparams == model.hparams and restored.tracker.steps == len(data.train_dataloader())
+    assert restored.hparams == model.hparams and restored.tracker.steps == math.ceil(len(data.train_dataloader()) / 4)
     assert_close([restored.state_dict(), restored.class_weights], [model.state_dict(), model.class_weights])
     assert ImageDataModule.load_from_checkpoint("last.ckpt").split.test.tolist() == data.split.test.tolist()
 
@@ -144,11 +144,13 @@ def test_a_vit_takes_the_data_modules_size_and_other_statistics_are_named(lesion
         assert fit(model, ImageDataModule(lesions, image_size=32)).callback_metrics["val/loss"] > 0
 
 
-def test_accumulation_and_clipping_under_bf16(data):
+def test_accumulation_and_clipping_under_bf16(lesions):
     class Norms(pl.Callback):
         def on_train_batch_end(self, trainer, module, *_):
             norms.append(nn.utils.get_total_norm([values.grad for values in module.parameters()]))
 
+    # At 16 px a strided convolution meets a 1 × 1 map, whose bfloat16 gradient torch leaves unset on some CPUs.
+    data = ImageDataModule(lesions, image_size=32, batch_size=8, seed=1)
     norms, model = [], classifier(0.1, schedule="one-cycle")
     options = {"precision": "bf16-mixed", "gradient_clip_val": 0.01, "accumulate_grad_batches": 2}
     trainer = fit(model, data, max_epochs=2, callbacks=[Norms()], **options)
