@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
 
-from kacim import KacIMLoss
+from kacim import InvarianceLoss, KacIMLoss
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 
@@ -19,6 +19,11 @@ def complex_version() -> Loss:
     reference = runpy.run_path(Path(__file__).parents[1] / "tests" / "reference.py")
     algorithm = reference["Algorithm1"](torch.rand(512), torch.rand(2))
     return lambda x, y: -algorithm(x, torch.eye(2)[y])
+
+
+def invariance(nuisance_width: int) -> Loss:
+    term = InvarianceLoss(512, nuisance_width, 2)
+    return lambda x, y: term(x, torch.randint(4, y.shape) if nuisance_width > 1 else torch.randn(y.shape), y)
 
 
 def plain_hsic(x: Tensor, y: Tensor) -> Tensor:
@@ -52,6 +57,8 @@ def main() -> None:
     losses = {
         "KacIMLoss": KacIMLoss(512, 2),
         "16 frequencies": KacIMLoss(512, 2, frequencies=16, balanced=True),
+        "InvarianceLoss, 4 sites": invariance(4),
+        "InvarianceLoss, an age": invariance(1),
         "complex numbers and AdamW": complex_version(),
         "plain HSIC": plain_hsic,
     }

@@ -1,8 +1,8 @@
-"""The estimators against the Gaussian closed form, and the default's false alarms on independent data."""
+"""The estimators against the Gaussian closed form."""
 
 import machine
 import numpy as np
-from shapes import gaussians, independent
+from shapes import gaussians
 
 import kacim
 
@@ -19,10 +19,6 @@ def main() -> None:
         truth = rho * (1 - rho) ** ((1 - rho) / rho) if rho else 0
         cells = [f"{truth:.3f}", f"{min(held):.3f} to {max(held):.3f}", *(f"{value:.3f}" for value in others)]
         machine.row([f"{rows}, {width}, {rho}", *cells])
-    pvalues = np.array([kacim.dependence(*independent(np.random.default_rng(s)), seed=s).pvalue for s in range(1000)])
-    print(
-        f"\nOf 1000 independent samples, {(pvalues <= 0.05).sum()} have p ≤ 0.05 and {(pvalues <= 0.01).sum()} ≤ 0.01."
-    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""A million rows' peak memory, and the time of a test on 20,000 rows beside dcor's. dcor needs about 16 GB."""
+"""A million rows' peak memory, a table's time, and 20,000 rows' time beside dcor's. dcor needs about 16 GB."""
 
 import resource
 
@@ -16,6 +16,13 @@ def main() -> None:
     taken = seconds(lambda: print(kacim.dependence(x, y)))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     print(f"A million rows of 16 and 16 columns: {taken:.1f} s; the process peaks at {peak:.2f} GB with the data.")
+
+    from sklearn.datasets import load_breast_cancer
+
+    table = load_breast_cancer(as_frame=True).frame
+    table = table.assign(**{f"noise{number}": x[: len(table), number] for number in range(4)})
+    taken = seconds(lambda: kacim.dependence_table(table))
+    print(f"All pairs of {table.shape[1]} columns and {len(table)} rows: {taken:.1f} s.")
 
     x, y = x[:20_000].copy(), y[:20_000].copy()
     ours = seconds(lambda: kacim.dependence(x, y, permutations=999))

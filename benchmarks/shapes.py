@@ -59,19 +59,3 @@ SHAPES: dict[str, Shape] = {
     "10 weak linear pairs": _many_weak,
     "shared scale, 5 and 5 columns": _radial,
 }
-
-_LAWS: list[Callable[[np.random.Generator, tuple[int, int]], np.ndarray]] = [
-    lambda rng, size: rng.normal(size=size),
-    lambda rng, size: rng.standard_cauchy(size),
-    lambda rng, size: rng.lognormal(0, 2, size),
-    lambda rng, size: rng.poisson(1.0, size),
-    lambda rng, size: rng.random(size) < 0.1,
-    lambda rng, size: rng.choice(list("abc"), size),
-]
-
-
-def independent(rng: np.random.Generator) -> Sample:
-    """20 to 300 rows and 1 to 6 columns a side: normal, Cauchy, log-normal, counts, rare flags or labels."""
-    rows = int(rng.integers(20, 301))
-    x, y = (_LAWS[rng.integers(len(_LAWS))](rng, (rows, int(rng.integers(1, 7)))) for _ in range(2))
-    return x, y

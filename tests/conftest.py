@@ -5,7 +5,9 @@ import pytest
 import samples
 from matplotlib.figure import Figure
 
-os.environ.setdefault("OMP_NUM_THREADS", "1")  # tests run two at a time
+# Tests run two at a time. Numba, which dcor and hyppo load, would raise torch's threads to its own number.
+for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
+    os.environ.setdefault(name, "1")
 
 
 @pytest.fixture(autouse=True)

@@ -30,11 +30,10 @@ def test_an_example_learns_its_task_and_finds_dependence(name, score, low, high)
     assert low <= found[score] <= high and found["kappa"] > 0.25
 
 
-def test_the_nuisance_gets_harder_to_predict_and_the_class_does_not():
-    without, removed = (example("nuisance")["train"](weight, seed=0) for weight in (0, 1))
-    for probe in ("site, linear probe", "site, forest probe"):
-        assert removed[probe] < without[probe] - 0.1
-    assert removed["class"] > 0.9
+def test_both_remedies_beat_a_model_that_reads_the_site_and_minimizing_does_not():
+    script = example("nuisance")
+    plain, minimized, *remedied = (script["train"](remedy, seed=0) for remedy in script["REMEDIES"])
+    assert min(remedied) > max(plain, minimized) + 0.04
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)

@@ -12,8 +12,11 @@ if TYPE_CHECKING:
     from kacim.extraction.extractor import KacIMExtractor as KacIMExtractor
     from kacim.measures.dependence import Dependence as Dependence
     from kacim.measures.dependence import dependence as dependence
+    from kacim.measures.table import dependence_table as dependence_table
     from kacim.regularizers.callback import KacIMCallback as KacIMCallback
+    from kacim.regularizers.invariance import InvarianceLoss as InvarianceLoss
     from kacim.regularizers.loss import KacIMLoss as KacIMLoss
+    from kacim.regularizers.offset import NuisanceOffset as NuisanceOffset
     from kacim.study.api import StudyResults as StudyResults
     from kacim.study.api import run_study as run_study
     from kacim.training.classifier import KacIMClassifier as KacIMClassifier
@@ -27,8 +30,11 @@ _HOMES = {
     "run_study": "kacim.study.api",
     "StudyResults": "kacim.study.api",
     "KacIMLoss": "kacim.regularizers.loss",
+    "InvarianceLoss": "kacim.regularizers.invariance",
+    "NuisanceOffset": "kacim.regularizers.offset",
     "KacIMCallback": "kacim.regularizers.callback",
     "dependence": "kacim.measures.dependence",
+    "dependence_table": "kacim.measures.table",
     "Dependence": "kacim.measures.dependence",
     "KacIMExtractor": "kacim.extraction.extractor",
 }

@@ -86,3 +86,30 @@ def test_row_names_and_a_comma_in_the_header_change_nothing(capsys, header, row,
 def test_totals_units_and_bare_decimal_commas_are_refused(capsys, row, last, cause):
     assert main(["measure", pairs_as("id,a,b", row, last), "--x", "a", "--y", "b"]) == 2
     assert cause in capsys.readouterr().err
+
+
+def test_groups_given_and_dropped_rows_give_the_librarys_result(capsys):
+    rows = [[*row, f"P{number // 2}", "ab"[number // 2 % 2]] for number, row in enumerate(ROWS[1:])]
+    expected = dependence(X, [row[2] for row in rows], groups=np.arange(80) // 2, given=[row[4] for row in rows])
+    rows[0][3] = "p0"
+    write_table(
+        Path("a.csv"),
+        [[*ROWS[0], "patient", "site"], *rows, [1, "NA", "big", "P1", "a"], [1, 1, "big", "unknown", "a"]],
+    )
+    command = ["measure", "a.csv", "--x", "*", "--y", "kind", "--groups", "patient", "--given", "site", "--json"]
+    assert main(command) == 2 and main([*command, "--missing", "drop"]) == 0
+    shown = capsys.readouterr()
+    assert json.loads(shown.out)["value"] == expected.value and "2 of 82 rows" in shown.err
+
+
+def test_pairs_writes_a_table_and_a_heat_map_and_keeps_the_users_files(capsys):
+    write_table(Path("a.csv"), [["=size $1$", *ROWS[0][1:], "same", "empty"], *([*row, 1, ""] for row in ROWS[1:])])
+    for _ in range(2):
+        assert main(["measure", "a.csv", "--pairs"]) == 0
+    assert "same (constant), empty (empty)" in capsys.readouterr().err
+    lines = Path("results/a-pairs/pairs.csv").read_text().splitlines()
+    assert len(lines) == 4 and lines[1].startswith("'=size $1$,kind,80,")
+    assert Path("results/a-pairs/pairs.png").read_bytes().startswith(b"\x89PNG")
+    assert main(["measure", "a.csv", "--pairs", "--y", "kind", "--out", "kind.csv", "--json"]) == 0
+    assert [row["y"] for row in json.loads(capsys.readouterr().out)] == ["kind", "kind"]
+    assert main(["measure", "a.csv", "--pairs", "--out", "a.csv"]) == 2

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy.stats import ortho_group
+from scipy.stats import ortho_group, pearsonr
 
 import kacim.measures.dependence
 from kacim import dependence
@@ -128,3 +128,25 @@ def test_bad_input_is_named(x, options, message):
 def test_docstring_example():
     result = doctest.testmod(kacim.measures.dependence)
     assert result.attempted > 0 and result.failed == 0
+
+
+def test_a_score_from_0_to_10_has_the_power_of_the_same_numbers():
+    rng = np.random.default_rng(0)
+    score = np.arange(220) % 11
+    y = 0.05 * score + rng.normal(size=220)
+    spellings = score, pd.Categorical.from_codes(score, list("kjihgfedcba"), ordered=True), score.astype(float)
+    pvalues = [dependence(each, y, permutations=4999).pvalue for each in spellings]
+    assert pvalues[:2] == pytest.approx([pvalues[2]] * 2, abs=0.015)
+
+
+@pytest.mark.parametrize("rows", [300, 3000])
+def test_a_weak_correlation_gets_about_pearsons_p_value(rows):
+    x, y = gaussians(rows, 2, 0, seed=1)
+    x = x[:, 0] / x[:, 0].std()
+    y = y[:, 0] - np.polyfit(x, y[:, 0], 1)[0] * x + 3 / rows**0.5 * x
+    assert 0.5 < dependence(x, y, permutations=4999).pvalue / pearsonr(x, y).pvalue < 6
+
+
+def test_one_direction_among_too_many_columns_for_the_grid_is_found():
+    found = dependence(*gaussians(6000, 300, 0.9), steps=5)
+    assert found.value > 0.3 and found.pvalue < 0.001

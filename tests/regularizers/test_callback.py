@@ -1,4 +1,5 @@
 import copy
+import io
 from collections import OrderedDict
 
 import lightning.pytorch
@@ -11,7 +12,7 @@ from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
-from kacim import KacIMCallback, KacIMLoss
+from kacim import InvarianceLoss, KacIMCallback, KacIMLoss
 
 WEIGHT = 0.5
 LABELS = torch.arange(128) % 3
@@ -238,3 +239,50 @@ def test_never_does_nothing_quietly(make, options, cause):
     with pytest.raises((ValueError, TypeError, RuntimeError), match=cause):
         fit(model, KacIMCallback(**{"layer": "encoder", "num_classes": 3} | options))
     assert "training_step" not in vars(model) and not model.encoder._forward_hooks
+
+
+@pytest.mark.parametrize("given", [True, False])
+def test_a_nuisance_with_a_warm_up_and_a_mask_equals_the_term_by_hand_through_a_resume(given):
+    def sites(batch):
+        return (batch[0][:, 0] > 1).long()
+
+    def mask(batch):
+        return batch[0][:, 1] < 2
+
+    def step(self, batch, batch_idx):
+        z = self.encode(batch[0])
+        term = self.term(z, sites(batch), batch[1] if given else None, mask(batch))
+        return cross_entropy(self.head(z.clone()), batch[1]) + self.global_step / 4 * term
+
+    def callback():
+        targets = None if given else lambda batch: None
+        options = {"targets": targets, "nuisance": sites, "nuisance_classes": 2, "mask": mask, "learned": 2}
+        return KacIMCallback("encoder", lambda step: step / 4, 3, **options)
+
+    fit(by_hand := with_step(step, term=InvarianceLoss(8, 2, 3 * given, learned=2)))
+    fit(plain := Model())
+    fit(Model(), callback(), max_epochs=1).save_checkpoint("half.ckpt")
+    model = Model()
+    assert "kacim_invariance/encoder" in fit(model, callback(), resume="half.ckpt").callback_metrics
+    assert_close(weights(model), weights(by_hand))
+    assert (weights(model) - weights(plain)).abs().max() > 1e-3
+
+
+def test_a_copy_made_in_mid_fit_is_the_users_module_and_nothing_more():
+    class Copier(pl.Callback):
+        def on_train_batch_end(self, trainer, module, *_):
+            self.copies, self.file = (copy.deepcopy(module), copy.deepcopy(module.encoder)), io.BytesIO()
+            torch.save(module, self.file)
+
+    model, copier = Model(), Copier()
+    callbacks = [KacIMCallback("encoder", WEIGHT / 2, 3, targets=lambda batch: batch[1], name=name) for name in "ab"]
+    fit(model, copier, *callbacks)
+    fit(by_hand := ByHand())
+    assert_close(weights(model), weights(by_hand))
+    assert b"kacim" not in copier.file.getvalue().replace(b"kacim_kappa", b"")
+    for module in (model, *copier.copies):
+        assert not any({"training_step", "__getstate__"} & set(vars(each)) for each in module.modules())
+        assert not any(each._forward_hooks for each in module.modules())
+    fit(model)
+    fit(copier.copies[0])
+    assert_close(weights(copier.copies[0]), weights(model))

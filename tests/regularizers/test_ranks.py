@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.testing import assert_close
 
-from kacim import KacIMCallback, KacIMLoss
+from kacim import InvarianceLoss, KacIMCallback, KacIMLoss
 from kacim.regularizers import rivals
 
 CASES = {
@@ -23,6 +23,10 @@ CASES = {
     "mask": (7, {"max_pixels": 4}),
     "many": (5, {"frequencies": 4, "balanced": True}),
     "many, empty": (0, {"frequencies": 4}),
+    "sites": (5, (3, 2)),
+    "sites, empty": (0, (3, 2)),
+    "ages": (7, (1, 2)),
+    "numbers given": (7, (3, 1)),
     "hsic": (5, rivals.HSICLoss),
     "dcor": (0, rivals.DistanceCorrelationLoss),
     "mi": (12, rivals.MutualInformationLoss),
@@ -44,16 +48,23 @@ def network():
 def train(case, rank=None):
     cut, options = CASES[case]
     rows = {None: slice(None), 0: slice(cut), 1: slice(cut, None)}[rank]
-    model = nn.ModuleList([network(), options(6, 3) if callable(options) else KacIMLoss(6, 3, **options)])
+    if isinstance(options, tuple):  # ranks agree even if their seeds do not
+        term = InvarianceLoss(6, *options, fresh=4, learned=2, seed=rank or 0).double()
+    else:
+        term = options(6, 3) if callable(options) else KacIMLoss(6, 3, **options)
+    model = nn.ModuleList([network(), term])
     forward = model[0] if rank is None else nn.parallel.DistributedDataParallel(model[0])
     seen = []
     for step in range(3):
         x, labels = batch(step, case == "mask")
+        inputs, numbers = [labels], x[:, 0, 0, 0]
+        if isinstance(options, tuple):
+            inputs = [numbers if options[0] == 1 else labels, numbers if options[1] == 1 else torch.arange(24) % 2]
         model.zero_grad()
-        value = model[1](forward(x[rows]), labels[rows])
+        value = term(forward(x[rows]), *(each[rows] for each in inputs))
         value.backward()
         seen.append([value.detach(), *(values.grad.clone() for values in model.parameters())])
-    return seen, model[1].state_dict()
+    return seen, {name: each for name, each in term.state_dict().items() if name not in ("draws", "keys")}
 
 
 class Module(pl.LightningModule):

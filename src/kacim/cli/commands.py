@@ -105,15 +105,9 @@ def data(args: Namespace) -> int:
 
 
 def measure(args: Namespace) -> int:
-    from kacim.tables.frames import TableColumns
+    from kacim.cli.measure import measure
 
-    x, y = TableColumns(Path(args.table), [*args.x, *args.y], args.decimal).sides(args.x, args.y, args.labels)
-    from kacim.measures.dependence import dependence
-
-    options = {} if args.permutations is None else {"permutations": args.permutations}
-    found = dependence(x, y, method=args.method.lower(), seed=args.seed, device=args.device, **options)
-    print(json.dumps(asdict(found), indent=2) if args.json else printable(str(found)))
-    return 0
+    return measure(args)
 
 
 def extract(args: Namespace) -> int:

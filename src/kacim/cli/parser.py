@@ -62,9 +62,29 @@ def build_parser() -> argparse.ArgumentParser:
     measure = command("measure", "measure the dependence between columns of a table")
     measure.add_argument("table", metavar="TABLE", help="CSV, TSV or xlsx")
     for side in ("--x", "--y"):
-        measure.add_argument(side, required=True, help="column names, or patterns such as 'V*'", **_COLUMNS)
+        measure.add_argument(side, default=[], help="column names, or patterns such as 'V*'", **_COLUMNS)
     measure.add_argument(
-        "--method", default="held-out", help="held-out (default), algorithm1, direct, smoothed, hsic, dcor or mi"
+        "--pairs", action="store_true", help="test every pair of the columns --x (default: all), or each against --y"
+    )
+    measure.add_argument(
+        "--out", type=with_home, metavar="DIR", help="for --pairs' CSV and heat map (default: results/TABLE-pairs)"
+    )
+    measure.add_argument(
+        "--groups", default=[], help="the ids of lesions or patients, where rows repeat them", **_COLUMNS
+    )
+    measure.add_argument("--given", default=[], help="test the dependence beyond these classes or numbers", **_COLUMNS)
+    measure.add_argument(
+        "--missing",
+        default="error",
+        choices=["error", "drop"],
+        type=str.lower,
+        help="of a row that lacks a value (default: error)",
+    )
+    measure.add_argument(
+        "--method",
+        default="held-out",
+        type=str.lower,
+        help="held-out (default), algorithm1, direct, smoothed, hsic, dcor or mi",
     )
     measure.add_argument("--permutations", type=int, metavar="N", help="for the p-value (default: 999; peers: none)")
     measure.add_argument("--seed", type=int, default=0, help="fixes the result (default: 0)")

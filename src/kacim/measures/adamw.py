@@ -19,3 +19,9 @@ def adamw_ascent(
     deviation = torch.sqrt(second / (1 - _BETA2**step)) + _EPSILON
     stepped = (values * (1 - lr * weight_decay)).addcdiv(first, deviation * (1 - _BETA1**step), value=lr)
     return torch.stack([stepped, first, second])
+
+
+def is_adamw_state(moments: Tensor) -> bool:
+    """Whether steps can have left these moments. By Cauchy and Schwarz, first² ≤ 53 · second."""
+    first, second = moments.unbind()
+    return bool(second.any() and moments.isfinite().all() and (first.square() <= 60 * second + 1e-30).all())

@@ -8,16 +8,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from kacim.errors import UserError, listing, suggestion
 from kacim.measures import estimators, peers
 from kacim.measures.estimators import Estimate
-from kacim.measures.held_out import held_out
+from kacim.measures.held_out import held_out, prepared
+from kacim.measures.inputs import MIN_ROWS, aligned, design_of, side_of
 from kacim.tables.encoding import Columns, standardized_columns
 
-MIN_ROWS = 8
 MAX_COLUMNS = 10_000
 MAX_COUNT = 10**6  # of steps or permutations
 KACIM_METHODS: dict[str, Callable[..., Estimate]] = {
@@ -67,6 +68,9 @@ def dependence(
     x: Any,
     y: Any = None,
     *,
+    groups: Any = None,
+    given: Any = None,
+    missing: str = "error",
     method: str = "held-out",
     seed: int = 0,
     x_labels: bool | None = None,
@@ -80,6 +84,9 @@ def dependence(
         x: An array, tensor, frame or list of shape (n,) or (n, d). With no y: an iterable of (x, y) batches of
             numbers, for `method="algorithm1"`.
         y: Likewise, with n rows.
+        groups: (n,) ids, where rows repeat a lesion or a patient. Only the groups need be independent draws.
+        given: (n,) or (n, q) classes or numbers. The value and the test are then of the dependence beyond these.
+        missing: "drop" leaves out each row that lacks a value. The result's `n` counts the rest.
         method: "held-out", "algorithm1", "direct" or "smoothed" for KacIM; or "hsic", "dcor" or "mi".
         seed: Fixes the result. The global generators are left alone.
         x_labels: Whether x holds labels. By default text, booleans, categoricals and class indices do.
@@ -97,30 +104,40 @@ def dependence(
         raise UserError(f"There is no method {method!r}. {suggestion(method, METHODS)}")
     if y is None and method != "algorithm1":
         raise UserError("y is missing. Only method='algorithm1' takes a stream of (x, y) batches in place of both.")
+    if method != "held-out" and not (groups is None and given is None):
+        raise UserError(f"Only the default method takes groups and given, not {method!r}.")
     estimator: Callable[..., Estimate] = estimators.algorithm1_on_stream if y is None else METHODS[method]
-    _check_options(estimator, method, options)
-    generator = torch.Generator().manual_seed(int(seed) % 2**64)
+    check_options(estimator, method, options)
+    generator = seeded(seed)
     device = _device(device, x, y)
-    if device.type == "mps" and method not in KACIM_METHODS:  # these need float64, which MPS lacks
+    if device.type == "mps" and (method not in KACIM_METHODS or given is not None):  # MPS lacks their number types
         device = torch.device("cpu")
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         if y is None:
-            return _on_stream(x, generator, device, options)
-        sides = _paired(x, y, x_labels, y_labels, np.float32 if method in KACIM_METHODS else np.float64)
+            return _on_stream(x, missing, generator, device, options)
+        frames = aligned(missing, x=x, y=y, groups=groups, given=given)
+        sides = _encoded(frames, x_labels, y_labels, np.float32 if method in KACIM_METHODS else np.float64)
         n, varying = len(sides[0].values), [side.varying for side in sides]
+        order = torch.randperm(n, generator=generator).numpy()
+        design = design_of(n, frames.get("groups"), frames.get("given"))[order]
         frequencies = np.zeros(sum(len(side.names) for side in sides))
-        if all(map(np.any, varying)):
-            order = torch.randperm(n, generator=generator).numpy()
-            tensors = [_tensor(side, order, method, device) for side in sides]
-            found = estimator(*tensors, generator, **options)
-        else:
+        if not all(map(np.any, varying)):
             found = Estimate(0.0, torch.empty(0), torch.empty(0), 1.0)
+        elif estimator is held_out:
+            first, second = (prepared(side_of(side, order, device), design) for side in sides)
+            found = held_out(first, second, design, generator, **options)
+        else:
+            found = estimator(*(_tensor(side, order, method, device) for side in sides), generator, **options)
     if len(found.frequencies):
         frequencies[np.concatenate(varying)] = found.frequencies.cpu().numpy()
     return _result(found, n, method, sides, frequencies)
 
 
-def _check_options(estimator: Callable[..., Estimate], method: str, options: dict[str, Any]) -> None:
+def seeded(seed: int) -> torch.Generator:
+    return torch.Generator().manual_seed(int(seed) % 2**64)
+
+
+def check_options(estimator: Callable[..., Estimate], method: str, options: dict[str, Any]) -> None:
     known = inspect.getfullargspec(estimator).kwonlydefaults or {}
     for name, value in options.items():
         if name not in known:
@@ -141,26 +158,26 @@ def _device(wanted: str | torch.device | None, *inputs: Any) -> torch.device:
         raise UserError(f"The device {wanted} can't be used: {str(error).splitlines()[0]}") from None
 
 
-def _paired(x: Any, y: Any, x_labels: bool | None, y_labels: bool | None, dtype: type) -> tuple[Columns, Columns]:
+def _encoded(
+    frames: dict[str, pd.DataFrame], x_labels: bool | None, y_labels: bool | None, dtype: type
+) -> tuple[Columns, Columns]:
+    x, y = frames["x"], frames["y"]
     sides = standardized_columns(x, "x", x_labels, dtype), standardized_columns(y, "y", y_labels, dtype)
-    rows, other = (len(side.values) for side in sides)
-    if rows != other:
-        raise UserError(f"x has {rows} rows and y has {other}. Each row of x needs its row of y.")
-    if rows < MIN_ROWS:
-        raise UserError(f"{rows} rows are too few. At least {MIN_ROWS} are needed.")
     if (width := max(len(side.names) for side in sides)) > MAX_COLUMNS:
         raise UserError(f"{width:,} columns are past the limit of {MAX_COLUMNS:,} a side. Reduce them first.")
     return sides
 
 
 def _tensor(side: Columns, order: np.ndarray, method: str, device: torch.device) -> Tensor:
-    values = side.values[np.ix_(order, side.varying)]
+    values = side_of(side, order, device).columns
     if side.classes is not None and method not in KACIM_METHODS:
-        values = (values > 0).astype(values.dtype)  # all classes equally far apart
-    return torch.from_numpy(values).to(device)
+        return (values > 0).to(values.dtype)  # all classes equally far apart
+    return values
 
 
-def _on_stream(batches: Iterable[Any], generator: torch.Generator, device: torch.device, options: Any) -> Dependence:
+def _on_stream(
+    batches: Iterable[Any], missing: str, generator: torch.Generator, device: torch.device, options: Any
+) -> Dependence:
     rows = 0
     last: list[Columns] = []
 
@@ -171,7 +188,7 @@ def _on_stream(batches: Iterable[Any], generator: torch.Generator, device: torch
                 raise UserError(f"With no y, x must yield (x, y) batches, not a {type(batch).__name__}.")
             if rows and len(batch[0]) < MIN_ROWS:  # what a loader had left over
                 continue
-            last[:] = _paired(batch[0], batch[1], False, False, np.float32)
+            last[:] = _encoded(aligned(missing, x=batch[0], y=batch[1]), False, False, np.float32)
             rows += len(last[0].values)
             yield torch.from_numpy(last[0].values).to(device), torch.from_numpy(last[1].values).to(device)
 

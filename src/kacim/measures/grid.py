@@ -4,6 +4,26 @@ import torch
 from torch import Tensor
 
 _DIRECTIONS = 8
+_ROWS_FOR_A_SPREAD = 8192
+
+
+def bulk_spread(columns: Tensor) -> Tensor:
+    """Each column's spread without its tails, if that is far below its deviation of 1.
+
+    κ does not depend on a column's scale, but a grid does: outliers would make every frequency too short.
+    """
+    ordered = columns[:: 1 + len(columns) // _ROWS_FOR_A_SPREAD].sort(0).values
+    low, high = ordered[len(ordered) // 10], ordered[-1 - len(ordered) // 10]
+    spread = (high - low) / 2.56  # 1 for a normal column
+    return torch.where((spread > 1e-6) & (spread < 0.7), spread, 1)
+
+
+def normal_scores(columns: Tensor) -> Tensor:
+    """The normal quantile of each value's rank in its column. Equal values share their middle rank."""
+    values = columns.T.contiguous()
+    ordered = values.sort().values
+    ranks = torch.searchsorted(ordered, values) + torch.searchsorted(ordered, values, right=True) + 1
+    return 2**0.5 * torch.erfinv(ranks.T.to(columns) / (len(columns) + 1) - 1)
 
 
 def frequency_grid(width: int, generator: torch.Generator) -> Tensor:

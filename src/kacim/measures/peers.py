@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kacim.measures import pairwise
 from kacim.measures.estimators import Estimate
-from kacim.measures.permutation import permutation_p
+from kacim.measures.permutation import rank_p
 
 
 def hsic(
@@ -46,9 +46,9 @@ def _estimate(
     pvalue = None
     if permutations:
         first, second = matrix(x), matrix(y)
-
-        def statistics(orders: Tensor) -> Tensor:
-            return torch.stack([statistic(first * second[order][:, order]) for order in orders])[:, None]
-
-        pvalue = permutation_p(statistics, len(x), len(x), permutations, generator)
+        found = value.new_empty(1 + permutations)  # a small tensor kept from each draw would split the heap
+        for draw in range(len(found)):
+            order = torch.randperm(len(x), generator=generator) if draw else torch.arange(len(x))
+            found[draw] = statistic(first * second[order][:, order])
+        pvalue = rank_p(found.cpu() - found.mean().cpu())
     return Estimate(float(value), torch.empty(0), torch.empty(0), pvalue)

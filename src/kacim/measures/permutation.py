@@ -1,66 +1,44 @@
-"""Permutation p-values for statistics that need no refit."""
+"""P-values from statistics under permutations, of which the first row is the observed one."""
 
-from collections.abc import Callable
+import math
 
-import torch
 from torch import Tensor
 
-from kacim.measures.grid import centred_waves, frequency_grid, products, squared_gaps
-
-_FLOATS_AT_ONCE = 2**19
-_SCAN_WORK = 2**23  # rows × pairs of frequencies
-_SCAN_ROWS = 64, 20_000
+_UPPER = 0.25  # the share of the draws that gives a statistic its scale
+_LEAST_FOR_A_TAIL = 99
+_ANCHORS = 0.1, 0.005
 
 
-def permutation_p(
-    statistics: Callable[[Tensor], Tensor], rows: int, floats: int, permutations: int, generator: torch.Generator
-) -> float:
-    """(1 + exceedances) / (1 + permutations). Of several statistics, the best rank is itself the statistic.
+def rank_p(values: Tensor, threshold: Tensor | None = None) -> float:
+    """(1 + exceedances) / (1 + permutations). Discrete data gives ties, which rounding must not break."""
+    threshold = values[0] if threshold is None else threshold
+    return float((values >= threshold - 1e-4 * (values.std() + threshold.abs())).double().mean())
 
-    `statistics` maps orders (b, rows) to (b, statistics), with about `floats` of memory an order.
+
+def combined_p(statistics: Tensor, shares: Tensor) -> float:
+    """Of the harmonic mean of the statistics' rough p-values, weighted by `shares`.
+
+    All rows are treated alike, so its rank is an exact p-value, however rough those are.
     """
-    # One table for all: a small result kept from each block would split the heap, and memory would grow with them.
-    found = statistics(torch.arange(rows)[None]).repeat(1 + permutations, 1)
-    for block in found[1:].split(max(1, _FLOATS_AT_ONCE // floats)):
-        block[:] = statistics(torch.stack([torch.randperm(rows, generator=generator) for _ in range(len(block))]))
-    values = found.T.contiguous().cpu()
-    # Discrete data gives ties, which rounding must not break.
-    slack = 1e-4 * values.std(1, keepdim=True) + 1e-5 * values.abs()
-    ranks = values.shape[1] - torch.searchsorted(values.sort().values, values - slack)
-    ranks = ranks.cpu()  # MPS has no float64
-    scores = ranks.amin(0) + ranks.double().mean(0) / (1 + values.shape[1])  # the mean rank breaks ties
-    return float((scores <= scores[0]).double().mean())
+    statistics = statistics.double()
+    upper = statistics.topk(max(2, round(_UPPER * len(statistics))), dim=0).values
+    upper[0] = upper[1]  # or a strong dependence would set its own scale
+    scales = (upper.mean(0) - upper[-1]).maximum(1e-3 * upper[0]).clamp(min=1e-12)
+    surprises = ((statistics - upper[-1]) / scales - math.log(_UPPER)).clamp(min=0)  # −log p, for an exponential tail
+    combined = (surprises + (shares / shares.sum()).log()).logsumexp(1).clamp(min=0).sqrt()
+    pvalue = rank_p(combined)
+    if len(combined) > _LEAST_FOR_A_TAIL and pvalue < 1.5 / len(combined):
+        return min(pvalue, _tail_p(combined[0], combined[1:]))
+    return pvalue
 
 
-def fitted_p(u: Tensor, v: Tensor, phases: Tensor, permutations: int, generator: torch.Generator) -> float:
-    """For projections (k, n) on frequencies fitted to other rows: is Δ, along the fitted phase, above chance?"""
-    x_waves, _ = centred_waves(u.T - phases)
-    y_waves, _ = centred_waves(-v.T)  # the real part of a product is then a plain sum
-    return permutation_p(
-        lambda orders: (y_waves[orders] * x_waves).sum((1, 2)), len(x_waves), x_waves.numel(), permutations, generator
-    )
+def _tail_p(observed: Tensor, draws: Tensor) -> float:
+    """Past the last draw, log p goes on as a line in |Δ|, through two of the draws' quantiles.
 
-
-def grid_p(x: Tensor, y: Tensor, permutations: int, generator: torch.Generator) -> float | None:
-    """From Δ on a fixed grid, which may use all rows: its largest ratio to the noise, and two sums of |Δ|².
-
-    None where the columns are too many for that. Rows must be in random order.
+    That is about right for rare events, whose counts have Poisson's tail. Smooth data falls faster, as |Δ|².
     """
-    if x.shape[1] > y.shape[1]:  # the narrower side is the cheaper one to permute
-        x, y = y, x
-    if x.shape[1] * y.shape[1] * 4 * _SCAN_ROWS[0] > _SCAN_WORK or y.shape[1] > 4096:
-        return None
-    alphas, betas = (frequency_grid(side.shape[1], generator).to(side) for side in (x, y))
-    rows = min(len(x), _SCAN_ROWS[1], _SCAN_WORK // (len(alphas) * len(betas)))
-    (x_waves, x_noise), (y_waves, y_noise) = centred_waves(x[:rows] @ alphas.T), centred_waves(y[:rows] @ betas.T)
-    by_noise = torch.outer(y_noise, x_noise).square().clamp(min=1e-6).reciprocal()[:, None]
-    # Like distance covariance, the first sum favours short frequencies. The second is like HSIC.
-    lengths = [side.square().sum(1) for side in (betas, alphas)]
-    weights = torch.stack([torch.outer(*lengths) ** -1.5, torch.outer(*(torch.exp(-each / 8) for each in lengths))])
-
-    def statistics(orders: Tensor) -> Tensor:
-        even, odd = squared_gaps(products(y_waves, x_waves[orders.T]))  # (β, orders, α)
-        largest = ((even + odd.abs()) * by_noise).amax((0, 2))
-        return torch.cat([largest[:, None], torch.einsum("lbk,wlk->bw", even, weights)], dim=1)
-
-    return permutation_p(statistics, rows, x_waves.numel() + 4 * by_noise.numel(), permutations, generator)
+    ordered = draws.sort(descending=True).values
+    low, high = (ordered[max(2, round(share * len(draws)))] for share in _ANCHORS)
+    at_low, at_high = rank_p(draws, low), rank_p(draws, high)
+    slope = math.log(at_low / at_high) / float(high - low) if at_low > at_high else 0.0
+    return max(at_high * math.exp(-slope * float(observed - high)), 1e-300)

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from kacim.measures.adamw import adamw_ascent
 from kacim.measures.characteristic import gap, gap_slopes
+from kacim.measures.design import Design
+from kacim.measures.given import Residuals, conditional_deltas
 from kacim.measures.grid import centred_waves, frequency_grid, products, squared_gaps
 
 _GRID_STARTS, _RANDOM_STARTS = 3, 2
@@ -78,22 +80,30 @@ def ascend(
     batch_size: int,
     smoothing: float = 0.0,
     bound: float = math.inf,
+    design: Design | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Climb exp(−smoothing² · ‖(α, β)‖² / 2) · |Δ| with ‖α‖, ‖β‖ ≤ `bound`, by Adam on rows in random order.
 
+    With a `design` that gives something, |Δ| is the conditional one.
     Returns the ends, and the objective before each step, (steps, starts).
     """
     widths = [x.shape[1], y.shape[1]]
     rates = torch.cat([x.new_full((width,), lr / width**0.5) for width in widths])
     # Adam moves every entry at one rate, so it works on the frequencies divided by their side's rate.
     state = torch.nn.functional.pad((bounded(frequencies, widths, bound) / rates)[None], (0, 0, 0, 0, 0, 2))
-    batches = list(zip(*(side.tensor_split(-(-len(x) // batch_size)) for side in (x, y)), strict=True))
+    rows = torch.arange(len(x)).tensor_split(-(-len(x) // batch_size))[:steps]
+    given = [Residuals(design[some.numpy()], x) for some in rows] if design and design.conditional else []
+    batches = [(x[some], y[some]) for some in rows]
     trace = []
     for step in range(steps):
         (x_rows, y_rows), frequencies = batches[step % len(batches)], state[0] * rates
         u, v = project(frequencies, x_rows, y_rows)
-        weights = even_weights(x_rows)
-        value, slopes = gap(u, v, weights), gap_slopes(u, v, weights)
+        if given:
+            deltas, slopes = conditional_deltas(u, v, given[step % len(batches)])
+            value = deltas.abs().sum(1)
+        else:
+            weights = even_weights(x_rows)
+            value, slopes = gap(u, v, weights), gap_slopes(u, v, weights)
         clipped = (side.clamp(-_CLIP, _CLIP) for side in (x_rows, y_rows))
         gradient = torch.cat([slope @ side for slope, side in zip(slopes, clipped, strict=True)], dim=1)
         gradient = gradient - smoothing**2 * value[:, None] * frequencies

@@ -48,23 +48,71 @@ def is_mask(features: Tensor, targets: Tensor) -> bool:
     return features.ndim > 3 and targets.ndim >= features.ndim - 1
 
 
-def image_rows(features: Tensor, targets: Tensor, width: int, ignore_index: int | None, dtype: torch.dtype) -> Rows:
-    """A row an image: maps and tokens are averaged over their positions."""
+def require_rows(features: Tensor, values: Tensor, what: str) -> None:
+    if not isinstance(values, Tensor):
+        raise TypeError(f"Expected the {what} as a tensor, not a {type(values).__name__}.")
+    if values.shape[:1] != features.shape[:1]:
+        raise ValueError(
+            f"The features have {features.shape[0]} rows, but the shape of the {what} is {tuple(values.shape)}."
+        )
+
+
+def image_rows(
+    features: Tensor,
+    targets: Tensor,
+    width: int,
+    ignore_index: int | None,
+    dtype: torch.dtype,
+    padding: Tensor | None = None,
+    what: str = "targets",
+) -> Rows:
+    """A row an image: maps and tokens are averaged over their positions, but for those where `padding` is 0."""
+    y, known, one_hot = as_columns(targets, width, ignore_index, dtype, what)
     positions = tuple(range(2, features.ndim))
-    x = features.mean(positions, dtype=dtype) if positions else features.to(dtype)
-    columns = targets[:, None] if targets.ndim == 1 else targets
+    if padding is None:
+        x = features.mean(positions, dtype=dtype) if positions else features.to(dtype)
+    else:
+        real = _real_positions(features, padding)[..., None]
+        counts = real.flatten(2).sum(2)
+        x = torch.where(real, features[..., None], 0).flatten(2).sum(2, dtype=dtype) / counts.clamp(min=1)
+        known = known & (counts[:, 0] > 0)
+    return Rows(x, y, known.to(dtype), one_hot)
+
+
+def as_columns(
+    values: Tensor, width: int, ignore_index: int | None, dtype: torch.dtype, what: str
+) -> tuple[Tensor, Tensor, bool]:
+    """(rows, width), which of the rows are known, and whether `values` were class indices."""
+    columns = values[:, None] if values.ndim == 1 else values
     if columns.ndim == 2 and columns.shape[1] == width:
-        return Rows(x, columns.to(dtype), x.new_ones(x.shape[0]))
-    if columns.ndim == 2 and columns.shape[1] == 1 and not targets.is_floating_point():
+        return *_known_values(columns, ignore_index, dtype), False
+    if columns.ndim == 2 and columns.shape[1] == 1 and not values.is_floating_point():
         indices = columns[:, 0].long()
-        _check_indices(indices, width, ignore_index)
-        y = _one_hot(indices, width, dtype)
-        kept = x.new_ones(x.shape[0]) if ignore_index is None else (indices != ignore_index).to(dtype)
-        return Rows(x, y, kept, one_hot=True)
+        check_indices(indices, width, ignore_index)
+        return _one_hot(indices, width, dtype), indices != (-1 if ignore_index is None else ignore_index), True
     raise ValueError(
-        f"Expected integer class indices of shape (n,) or values of shape (n, {width}), "
-        f"but the targets are {targets.dtype} of shape {tuple(targets.shape)}."
+        f"Expected the {what} as integer class indices of shape (n,) or values of shape (n, {width}), "
+        f"not {values.dtype} of shape {tuple(values.shape)}."
     )
+
+
+def _known_values(columns: Tensor, ignore_index: int | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Several columns of floats may be a network's features, in which `ignore_index` is a value like any other."""
+    values = columns.to(dtype)
+    missing = values.isnan()
+    if ignore_index is not None and (columns.shape[1] == 1 or not columns.is_floating_point()):
+        missing = missing | (values == ignore_index)
+    return values.masked_fill(missing, 0), ~missing.any(1)
+
+
+def _real_positions(features: Tensor, padding: Tensor) -> Tensor:
+    """(n, 1, *positions)."""
+    require_rows(features, padding, "mask")
+    shape = features.shape[0], 1, *features.shape[2:]
+    if padding.shape[1:] not in (shape[1:], shape[2:]):
+        raise ValueError(f"mask must have the shape {shape[:1] + shape[2:]}, not {tuple(padding.shape)}.")
+    require((padding == 0) | (padding == 1), padding, "mask must be 1 at real positions and 0 at padding")
+    return padding.reshape(shape).bool()
 
 
 def pixel_rows(
@@ -75,6 +123,7 @@ def pixel_rows(
     dtype: torch.dtype,
     max_pixels: int,
     step: Tensor,
+    padding: Tensor | None = None,
 ) -> Rows:
     """A row a pixel, for at most `max_pixels` of each map, on a strided grid that shifts with `step`."""
     shape = tuple(mask.shape)
@@ -89,8 +138,9 @@ def pixel_rows(
     if not mask.is_floating_point():
         mask = mask.long()
     if holds_indices:
-        _check_indices(mask, width, ignore_index)
+        check_indices(mask, width, ignore_index)
 
+    real = None if padding is None else _real_positions(maps, padding)
     sizes = maps.shape[2:]
     stride = 1
     while math.prod([-(-size // stride) for size in sizes]) > max_pixels:
@@ -104,21 +154,23 @@ def pixel_rows(
         inside = inside[..., None] & (grid < size)
         grid = grid.clamp(max=size - 1)
         maps = maps.index_select(axis, grid)
+        real = None if real is None else real.index_select(axis, grid)
         mask = mask.index_select(axis, grid * mask.shape[axis] // size)  # nearest neighbour
 
     x = maps.movedim(1, -1).flatten(0, -2).to(dtype)
     values = mask.movedim(1, -1).flatten(0, -2)
     kept = inside.flatten().repeat(maps.shape[0])
-    if mask.shape[1] == 1:
-        kept = kept & (values[:, 0] != ignore_index)
-    y = _one_hot(values[:, 0], width, dtype) if holds_indices else values.to(dtype)
-    return Rows(x, y, kept.to(dtype), holds_indices)
+    if real is not None:
+        x, kept = torch.where(real.reshape(-1, 1), x, 0), kept & real.flatten()
+    y, known = _known_values(values, ignore_index, dtype)
+    y = _one_hot(values[:, 0], width, dtype) if holds_indices else y
+    return Rows(x, y, (kept & known).to(dtype), holds_indices)
 
 
-def _check_indices(indices: Tensor, classes: int, ignore_index: int | None) -> None:
+def check_indices(indices: Tensor, classes: int, ignore_index: int | None) -> None:
     valid = indices == indices.clamp(0, classes - 1)
     if indices.is_floating_point():
-        valid = valid & (indices == indices.floor())
+        valid = valid & (indices == indices.floor()) | indices.isnan()
     message = f"Class labels must be whole numbers from 0 to {classes - 1}"
     if ignore_index is not None:
         valid, message = valid | (indices == ignore_index), f"{message} or ignore_index={ignore_index}"

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from kacim.errors import suggestion
+from kacim.regularizers.traces import forget, hide
 
 Output = int | str | Callable[[Any], Tensor] | None
 
@@ -27,7 +28,9 @@ class Tap:
         self.output = output
         self.calls: list[Tensor] = []
         self._recording = False
-        self._handle = find_layer(model, name).register_forward_hook(self._hook)
+        self._layer = find_layer(model, name)
+        self._handle = self._layer.register_forward_hook(self._hook)
+        hide(self._layer, self._erase)
         torch.compiler.reset()  # code that was compiled before the hook was added would never call it
 
     def start(self) -> None:
@@ -40,6 +43,11 @@ class Tap:
     def remove(self) -> None:
         self.stop()
         self._handle.remove()
+        forget(self._layer, self._erase)
+
+    def _erase(self, state: dict[str, Any]) -> None:
+        state["_forward_hooks"] = state["_forward_hooks"].copy()
+        state["_forward_hooks"].pop(self._handle.id, None)
 
     def _hook(self, layer: nn.Module, inputs: Any, result: Any) -> None:
         # Activation checkpointing runs the layer again in the backward pass, and expects the same operations.

@@ -12,6 +12,7 @@ MAX_CLASSES = 1000
 _ROWS_A_CLASS = 4
 _FEW_CLASSES = 20
 _VALUES_AT_ONCE = 2**17
+_DROP = "Fill such rows, or drop them: a measure does that with missing='drop', or --missing drop."
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Columns:
     values: np.ndarray  # (rows, names), with mean 0 and variance 1; a constant column is 0
     names: list[str]  # a class's column is called column=class
     classes: np.ndarray | None  # (rows,) indices, if the input was one column of labels
+    ordered: np.ndarray | None = None  # (rows, 1), standardised, if those labels have an order, as a score's do
 
     @property
     def varying(self) -> np.ndarray:
@@ -37,25 +39,76 @@ def standardized_columns(data: Any, side: str, labels: bool | None = None, dtype
         standard: list[np.ndarray] = [_standardized(block).astype(dtype) for block in blocks]
         return Columns(np.concatenate(standard, axis=1), list(map(str, frame.columns)), None)
     parts: list[np.ndarray] = []
-    names, classes = [], None
+    names, classes, ordered = [], None, None
     for name, column in frame.items():
         where = f"{side}, column {name!r}"
-        _refuse(column, column.isna(), f"{where} has no value", "Drop or fill such rows.")
+        _refuse(column, column.isna(), f"{where} has no value", _DROP)
         if column.dtype.kind == "O" and not labels and (labels is False or column.dtype != "category"):
             column = _numbers_if_most(column, where, required=labels is False)
         if _holds_labels(column, frame.shape[1] == 1) if labels is None else labels:
             classes, found = pd.factorize(column)  # in order of appearance, so that the classes' names change nothing
-            if len(found) > MAX_CLASSES or len(found) == len(column) > 2:
+            if _too_many_labels(len(found), len(column)):
                 raise UserError(
                     f"{where} has {len(found)} different labels in {len(column)} rows, such as {found[0]!r}. "
                     f"Labels must repeat, and the limit is {MAX_CLASSES}. Leave out ids, and give numbers as numbers."
                 )
             parts += [_standardized(classes == index).astype(dtype) for index in range(len(found))]
             names += [f"{name}={label}" for label in found]
+            if len(found) > 2 and labels is None and frame.shape[1] == 1:
+                ordered = _order(column, dtype)
         else:
             parts.append(_standardized(_floats(column, where)).astype(dtype))
             names.append(str(name))
-    return Columns(np.stack(parts, axis=1), names, classes if frame.shape[1] == 1 else None)
+    return Columns(np.stack(parts, axis=1), names, classes if frame.shape[1] == 1 else None, ordered)
+
+
+def _too_many_labels(count: int, rows: int) -> bool:
+    return count > MAX_CLASSES or count == rows > 2
+
+
+def holds_ids(column: pd.Series) -> bool:
+    """Whether `standardized_columns` would take the column for labels, and refuse them as too many."""
+    if column.dtype.kind != "O" or not _too_many_labels(column.nunique(), len(column)):
+        return False
+    return bool(column.dtype == "category" or pd.to_numeric(column, errors="coerce").notna().mean() < 0.5)
+
+
+def _order(column: pd.Series, dtype: type) -> np.ndarray | None:
+    values = column.cat.codes if getattr(column.dtype, "ordered", False) else column
+    return _standardized(values.to_numpy(float))[:, None].astype(dtype) if values.dtype.kind in "iu" else None
+
+
+def classes_and_numbers(frame: pd.DataFrame, side: str, groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """For conditioning: an index for each combination of classes, and the other columns, standardised.
+
+    Numbers are classes too where they take few values for that many `groups`, or count from 0 or 1 with no gap.
+    """
+    labels, numbers = [], [np.empty((len(frame), 0))]
+    for name, column in frame.items():
+        where = f"{side}, column {name!r}"
+        _refuse(column, column.isna(), f"{where} has no value", _DROP)
+        if column.dtype.kind == "O" and column.dtype != "category":
+            column = _numbers_if_most(column, where, required=False)
+        count = column.nunique()
+        few = count <= _FEW_CLASSES and groups >= _ROWS_A_CLASS * count
+        if column.dtype.kind not in "iufcmM" or few or (column.dtype.kind in "iu" and _gapless(column)):
+            labels.append(column)
+        else:
+            numbers.append(_standardized(_floats(column, where))[:, None])
+    return _combinations(labels, len(frame)), np.concatenate(numbers, axis=1)
+
+
+def group_indices(frame: pd.DataFrame, side: str) -> np.ndarray:
+    for name, column in frame.items():
+        _refuse(column, column.isna(), f"{side}, column {name!r} has no value", _DROP)
+    return _combinations([column for _, column in frame.items()], len(frame))
+
+
+def _combinations(columns: list[pd.Series], rows: int) -> np.ndarray:
+    indices = np.zeros(rows, dtype=np.int64)
+    for column in columns:
+        indices = pd.factorize(indices * rows + pd.factorize(column)[0])[0]
+    return indices
 
 
 def as_frame(data: Any, side: str) -> pd.DataFrame:
@@ -92,8 +145,11 @@ def _holds_labels(column: pd.Series, alone: bool) -> bool:
     if not alone or column.min() < -1 or column.max() > MAX_CLASSES:
         return False
     count = column.nunique()
-    gapless = column.min() <= 1 and int(column.max()) - int(column.min()) + 1 == count
-    return (gapless or count <= _FEW_CLASSES) and len(column) >= _ROWS_A_CLASS * count
+    return (_gapless(column) or count <= _FEW_CLASSES) and len(column) >= _ROWS_A_CLASS * count
+
+
+def _gapless(column: pd.Series) -> bool:
+    return bool(-1 <= column.min() <= 1 and int(column.max()) - int(column.min()) + 1 == column.nunique())
 
 
 def _floats(column: pd.Series, where: str) -> np.ndarray:

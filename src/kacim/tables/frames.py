@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from kacim.errors import UserError, suggestion
+from kacim.tables.cells import ROWS_SAMPLED
 from kacim.tables.reading import Table, table_blocks
 from kacim.tables.spelling import is_missing, label_key, text_key
 
@@ -55,30 +56,41 @@ class TableColumns:
                 raise UserError(f"{self.path} has no column {name!r}. {suggestion(name, self._top.header)}")
         return list(dict.fromkeys(found))
 
-    def sides(self, x: Sequence[str], y: Sequence[str], labels: Sequence[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Two selections. A column that both match stays with the narrower one, so `--x '*' --y Class` works."""
-        narrow, wide = sorted(chosen := (self.select(x), self.select(y)), key=len)
+    def sides(self, x: Sequence[str], y: Sequence[str], apart: Collection[str] = ()) -> tuple[list[str], list[str]]:
+        """Two selections, less those `apart`. A column in both stays with the narrower: `--x '*' --y Class`."""
+        chosen = tuple([name for name in self.select(side) if name not in apart] for side in (x, y))
+        narrow, wide = sorted(chosen, key=len)
         if len(narrow) < len(wide):
             wide[:] = [name for name in wide if name not in narrow]
-        frame = self.read(list(dict.fromkeys(narrow + wide)), self.select(labels))
-        return frame[chosen[0]], frame[chosen[1]]
+        return chosen[0], chosen[1]
 
     @property
     def last(self) -> str:
         return next(filter(None, reversed(self._top.header)))
 
-    def read(self, names: Sequence[str], labels: Collection[str] = ()) -> pd.DataFrame:
-        """The index is the row number that a spreadsheet shows. Columns of text, and `labels`, are categoricals."""
-        texts = {name for name in names if name in labels or _is_text(self._top.column(name))}
+    def read(self, names: Sequence[str], labels: Collection[str] = (), gaps: bool = False) -> pd.DataFrame:
+        """The index is the row number that a spreadsheet shows. Columns of text, and `labels`, are categoricals.
+
+        A missing value is an error, unless `gaps` are allowed.
+        """
+        texts: dict[str, bool] = {}  # by a column's first filled cells
+        filled: dict[str, list[int]] = defaultdict(list)
         parts, rows = defaultdict(list), []
         for block in table_blocks(self.path, self._expected, _BLOCK):
-            rows.append(block.row_numbers)
+            rows += block.row_numbers
             for name in names:
-                parts[name].append(self._labels(block, name) if name in texts else self._numbers(block, name))
-        joined = {name: np.concatenate(parts.pop(name)) for name in names}
-        self._refuse_totals(block, [values for name, values in joined.items() if name not in texts])
-        columns = {name: pd.Categorical(values) if name in texts else values for name, values in joined.items()}
-        return pd.DataFrame(columns, index=np.concatenate(rows), copy=False)
+                own = _filled_cells(block, name) if gaps else block
+                if own.rows:
+                    if name not in texts:
+                        texts[name] = name in labels or _is_text(own.column(name)[:ROWS_SAMPLED])
+                    parts[name].append(self._labels(own, name) if texts[name] else self._numbers(own, name))
+                    filled[name] += own.row_numbers * gaps
+        joined = {name: np.concatenate(parts.pop(name)) for name in texts}
+        self._refuse_totals(block, [values for name, values in joined.items() if not texts[name]])
+        columns = {name: pd.Categorical(values) if texts[name] else values for name, values in joined.items()}
+        if gaps:  # pandas' own array types keep whole numbers whole
+            columns = {name: pd.Series(pd.array(values), filled[name]) for name, values in columns.items()}
+        return pd.DataFrame(columns, index=np.array(rows), columns=list(names), copy=False)
 
     def _refuse_totals(self, last: Table, columns: list[np.ndarray]) -> None:
         """One such row is far from the rest in every column, which reads as dependence."""
@@ -128,6 +140,12 @@ class TableColumns:
         return UserError(
             f"{self.path}, row {block.row_numbers[position]}, column {name!r} has {problem}: {cell!r}. {remedy}"
         )
+
+
+def _filled_cells(block: Table, name: str) -> Table:
+    cells = block.column(name)
+    kept = [place for place, cell in enumerate(cells) if not (is_missing(cell) or is_missing(label_key(cell)))]
+    return Table(block.path, [name], [[cells[place]] for place in kept], [block.row_numbers[place] for place in kept])
 
 
 def _parsed(cells: list[str]) -> np.ndarray | None:
