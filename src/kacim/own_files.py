@@ -28,8 +28,11 @@ class OwnFiles:
         self._mark(name).touch()
         return self.folder / name
 
+    def wrote(self, name: str) -> bool:
+        return self._mark(name).exists() and (self.folder / name).exists()
+
     def remove(self, name: str) -> None:
-        if self._mark(name).exists():
+        if self.wrote(name):
             (self.folder / name).unlink(missing_ok=True)
 
     def _mark(self, name: str) -> Path:

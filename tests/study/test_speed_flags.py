@@ -71,3 +71,9 @@ def test_the_plan_offers_bfloat16_where_the_cpu_has_it(lesions, monkeypatch, cap
     (record,) = run_study(tiny_settings(lesions, runs=1, lambdas=0, accelerator="cpu")).records()
     assert ("--precision bf16" in capsys.readouterr().err) == ("bf16" in flags)
     assert record.environment["precision"] == "32-true"
+
+
+def test_freezing_a_preset_drops_its_augmentation_with_a_note(capsys):
+    assert main(["train", "--config", "tuned", "--freeze", "--data", "nowhere"]) == 2
+    said = capsys.readouterr().err
+    assert "flips, crop, test_flips of tuned can't act" in said and "nowhere does" in said

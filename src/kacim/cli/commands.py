@@ -15,6 +15,8 @@ from kacim.progress import DownloadBar, bars, printable, say
 if TYPE_CHECKING:
     from kacim.results.folder import ResultsFolder
 
+_PREDICTIVE = 0.6  # an attribute's own AUROC
+
 
 def _settings(args: Namespace) -> Settings:
     return load_settings(getattr(args, "config", None), **{name: getattr(args, name, None) for name in SPECS})
@@ -39,6 +41,10 @@ def report(args: Namespace) -> int:
     from kacim.results.gallery import delete_gallery
 
     results = ResultsFolder.open(args.folder)
+    if args.attributes or args.metadata:
+        from kacim.cli.attributes import choose_attributes
+
+        choose_attributes(results, args.attributes, args.metadata)
     if args.no_gallery:
         delete_gallery(results)
     _report(results)
@@ -54,9 +60,14 @@ def _report(results: "ResultsFolder") -> None:
     from kacim.report.build import build_report
     from kacim.report.terminal import print_summary
 
-    summary = build_report(results)
-    print_summary(summary)
+    print_summary(*build_report(results))
     print(printable(f"Report: {results.path / 'report.html'}"))
+
+
+def audit(args: Namespace) -> int:
+    from kacim.cli.audit import audit_table
+
+    return audit_table(args)
 
 
 def predict(args: Namespace) -> int:
@@ -85,12 +96,17 @@ def data(args: Namespace) -> int:
     if args.source and args.data:
         raise UserError("Give the source once: as SOURCE or as --data.")
     args.data = args.source or args.data
+    from kacim.audit.figures import auroc_alone
     from kacim.data.catalog import inspect_data
 
     catalog = inspect_data(_settings(args))
     found = catalog.description
+    alone = {
+        name: auroc_alone(catalog.labels, attribute.subgroups().indices, catalog.groups)
+        for name, attribute in catalog.attributes.items()
+    }
     if args.json:
-        print(json.dumps(asdict(found) | {"labels": catalog.source_labels}, indent=2))
+        print(json.dumps(asdict(found) | {"labels": catalog.source_labels, "auroc_alone": alone}, indent=2))
         return 0
     lines = [f"{found.name}: {found.images} images in {found.groups} groups"]
     for name, count in found.classes.items():
@@ -98,6 +114,13 @@ def data(args: Namespace) -> int:
     if catalog.source_labels.keys() != found.classes.keys():
         lines.append("Labels: " + ", ".join(f"{name} {count}" for name, count in catalog.source_labels.items()))
     lines.append(f"Source: {catalog.how}")
+    for name, auroc in alone.items():
+        if auroc is not None and auroc >= _PREDICTIVE:
+            lines.append(
+                f"Warning: {name} alone predicts the label, with an AUROC of {auroc:.2f}. A model may lean on it."
+            )
+        elif auroc is not None:
+            lines.append(f"Attribute: {name} alone has an AUROC of {auroc:.2f}.")
     lines += [f"Note: {note}" for note in found.notes]
     lines += [f"Left out: {name}: {why}" for name, why in found.skipped.items()]
     print(printable("\n".join(lines)))

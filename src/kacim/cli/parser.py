@@ -46,6 +46,26 @@ def build_parser() -> argparse.ArgumentParser:
     report = command("report", "rebuild the report of a results folder, finished or not")
     report.add_argument("folder", metavar="OUT", help="the results folder")
     report.add_argument("--no-gallery", action="store_true", help="delete the gallery, which shows patients' images")
+    report.add_argument(
+        "--attributes", default=[], help="columns to audit, in place of earlier ones; or none", **_COLUMNS
+    )
+    report.add_argument("--metadata", type=with_home, metavar="FILE", help="a table that has them, with a row an image")
+
+    audit = command("audit", "ask whether any model's scores lean on attributes such as the site")
+    audit.add_argument("table", metavar="TABLE", help="CSV, TSV or xlsx, with a row a prediction")
+    audit.add_argument("--truth", required=True, metavar="COL", help="the true class")
+    audit.add_argument(
+        "--score",
+        required=True,
+        help="the positive class's score, a column a model; or one a class, as 'p_*'",
+        **_COLUMNS,
+    )
+    audit.add_argument("--attributes", required=True, help="classes or numbers", **_COLUMNS)
+    audit.add_argument("--groups", metavar="COL", help="lesions or patients (default: a column known by its name)")
+    audit.add_argument("--positive", nargs="+", default=[], metavar="CLASS", help="where the names do not tell")
+    audit.add_argument("--threshold", type=float, help="above it a score is positive (default: 0.5, for probabilities)")
+    audit.add_argument("--out", type=with_home, metavar="DIR", help="default: results/TABLE-audit")
+    _add_decimal_flag(audit)
 
     predict = command("predict", "classify images with a saved model; research software, not a medical device")
     predict.add_argument("model", metavar="MODEL", help="a run's model.safetensors, or its folder")
@@ -127,6 +147,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_table_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--labels", default=[], help="columns whose numbers are the names of classes", **_COLUMNS)
+    _add_decimal_flag(parser)
+
+
+def _add_decimal_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help=". or , (default: as the numbers show)")
 
 

@@ -1,18 +1,25 @@
 """Settings from defaults, YAML files, presets and keywords."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
 from kacim.config.fields import with_home
-from kacim.config.settings import TUNING_LAMBDAS, Settings, checked, find_spec
+from kacim.config.settings import NEED_IMAGES, TUNING_LAMBDAS, Settings, checked, find_spec
 from kacim.config.yaml_file import read_yaml
-from kacim.errors import UserError, suggestion
+from kacim.errors import UserError, listing, suggestion
 from kacim.named_sources import source_defaults
+
+log = logging.getLogger(__name__)
 
 
 def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
     """Defaults, then the YAML file or preset `config`, then `overrides`. For λ the keyword is `lambdas`."""
-    given = (_read_yaml(_find_config(config)) if config else {}) | checked(overrides)
+    own, given = checked(overrides), _read_yaml(_find_config(config)) if config else {}
+    if own.get("freeze") and (unused := [name for name in NEED_IMAGES if name in given and name not in own]):
+        log.warning("Note:     --freeze encodes each image once, so %s of %s can't act.", listing(unused), config)
+        given = {name: value for name, value in given.items() if name not in unused}
+    given |= own
     defaults = source_defaults(given.pop("data", None))
     if given.get("tune") and len(given.get("lambdas", ())) < 2:
         given["lambdas"] = tuple(sorted({*TUNING_LAMBDAS, *given.get("lambdas", ())}))
@@ -20,8 +27,8 @@ def load_settings(config: str | Path | None = None, **overrides: Any) -> Setting
         defaults |= {"runs": 1, "save_models": True}
     if given.get("folds") or given.get("leave_out"):
         defaults |= {"runs": given.get("folds")}  # the plan counts the values to leave out
-    if given.get("arms") is not None:
-        defaults |= {"regularizers": ()}
+    if given.get("arms") is not None or given.get("remedy", "none") != "none":
+        defaults |= {"regularizers": ("kacim",) * (given.get("arms") is None and "lambdas" in given)}
     return Settings(**defaults | given)
 
 

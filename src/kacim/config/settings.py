@@ -14,6 +14,7 @@ from kacim.errors import UserError, listing, suggestion
 
 MAX_RUNS = 10_000
 TUNING_LAMBDAS = (0.1, 0.5, 0.9)
+NEED_IMAGES = "flips", "crop", "augment", "test_flips"  # which --freeze does not keep
 
 Kind = TypeVar("Kind", bound="Part")
 
@@ -70,6 +71,10 @@ class SourceSettings(Part):
     group_column: str | None = option(None, "the table's column of groups, such as lesions")
     image_root: str | None = option(None, "folder or archive that holds a table's images")
     test_image_root: str | None = option(None, "the same for the table of --test-data (default: beside it)")
+    metadata: str | None = option(None, "a second table, joined by image, with attributes and groups", kinds.with_home)
+    attributes: tuple[str, ...] = option(
+        (), "columns to audit, such as the site, or none (default: HAM10000's own)", many=True
+    )
     separate_groups: bool = option(False, "each source, site or split numbers its groups on its own", SWITCH)
     task: str | None = option(
         None, "binary or multiclass (default: binary for HAM10000, else as found)", choice("binary", "multiclass")
@@ -95,6 +100,12 @@ class SplitSettings(Part):
     split_column: str | None = setting(None, "the table's column of train, val and test", column=True)
     folds: int | None = setting(None, "cross-validate: this many seeds in a row test each image once", whole(2, 1000))
     leave_out: str | None = setting(None, "a column, such as the site: each run tests one of its values", column=True)
+    nuisance: str | None = setting(
+        None, "a column that the model should not need: verdicts use the AUROC balanced on it", column=True
+    )
+    trap: float | None = setting(
+        None, "of each rare pair of label and nuisance, the share that training keeps", kinds.ZERO_TO_ONE
+    )
     validate: bool = setting(False, "hold out a part of the training side, and score it each epoch", SWITCH)
     validation_fraction: float = setting(0.2, "share of the training side that validates", kinds.INSIDE_UNIT)
     explore: bool = setting(False, "score on validation images, and leave the test side unseen", SWITCH)
@@ -131,6 +142,15 @@ class ModelSettings(Part):
     prior_bias: bool = setting(True, "start the last bias at the log class shares", SWITCH, arm=True, identity="always")
     inner_lr: float = setting(0.07, "the frequencies' AdamW learning rate", POSITIVE, arm=True, identity="always")
     inner_weight_decay: float = setting(0.01, "the frequencies' decay", NOT_NEGATIVE, arm=True, identity="always")
+    remedy: str = option(
+        "none",
+        "an arm that removes --nuisance: offset, weights or dro",
+        choice("none", "offset", "weights", "dro"),
+        arm=True,
+    )
+    warm_up: float = setting(
+        0.0, "share of the steps: λ is 0 in its first half, and then rises", kinds.ZERO_TO_ONE, arm=True
+    )
     test_flips: bool = setting(False, "average each prediction over four mirror images", SWITCH, arm=True)
 
 
@@ -143,7 +163,7 @@ class Recipe(BatchSettings, ModelSettings):
     freeze: bool = setting(False, "encode the images once, and train only a small network on the features", SWITCH)
 
     def __post_init__(self) -> None:
-        if self.freeze and (unused := self.changed("flips", "crop", "augment", "test_flips")):
+        if self.freeze and (unused := self.changed(*NEED_IMAGES)):
             raise UserError(f"--freeze encodes each image once, as it is, so {listing(unused)} can't act. Drop one.")
 
 
@@ -194,8 +214,18 @@ class DataSettings(BatchSettings, SplitSettings, SourceSettings):
             raise UserError(f"--folder-labels reads no table, so {named[0]} can't act. Give one of them.")
         if self.test_image_root and not self.test_data:
             raise UserError("--test-image-root is for the table of --test-data. Give that too, or --image-root.")
-        if self.separate_groups and (self.split == "image" or not (self.test_data or self.columns())):
+        if self.separate_groups and (
+            self.split == "image" or not (self.test_data or self.split_column or self.leave_out)
+        ):
             raise UserError("--separate-groups needs a split by group, and --test-data, --split-column or --leave-out.")
+        if self.trap is not None and not self.nuisance:
+            raise UserError("--trap thins pairs of label and nuisance. Name the column with --nuisance.")
+
+    @property
+    def audited(self) -> list[str]:
+        """The nuisance, and the attributes that were asked for."""
+        names = [self.nuisance, *(() if self.attributes == ("none",) else self.attributes)]
+        return list(dict.fromkeys(filter(None, names)))
 
 
 @dataclass(frozen=True)

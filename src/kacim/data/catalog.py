@@ -3,7 +3,9 @@
 import hashlib
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,18 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from kacim.config.settings import DataSettings
+from kacim.data import ham10000
 from kacim.data.cache import PixelCache, decode_all
 from kacim.data.classes import Classes, choose_classes, class_of, findings
+from kacim.data.joined import with_metadata
 from kacim.data.listing import Entry, Listing
 from kacim.data.notes import notes_on
 from kacim.data.sources import list_source, list_test_source, source_name
 from kacim.errors import UserError, listing
 from kacim.parallel import in_parallel
 from kacim.results.records import DataDescription
-from kacim.tables.spelling import group_key, is_missing, label_key, side_of, spellings
+from kacim.tables.attributes import Attribute, Subgroups
+from kacim.tables.spelling import column_key, group_key, is_missing, label_key, side_of, spellings
 
 _SAMPLED_SIDE = 16  # rows of an image that are enough to tell whether it is dark
 
@@ -36,6 +41,7 @@ class Catalog:
     group_names: list[str]  # for each row
     fixed_test: np.ndarray  # (n,) true for the images of --test-data
     columns: dict[str, list[str]]  # further columns, by the names that they were asked for under
+    attributes: dict[str, Attribute]  # those of them to audit
     source_labels: dict[str, int]  # counts before a binary task merged them
     description: DataDescription
     how: str  # the source was read
@@ -55,6 +61,9 @@ class Catalog:
         names = spellings(cell for cell in cells if not is_missing(cell))
         index = {key: position for position, key in enumerate(names)}
         return list(names.values()), np.array([index.get(label_key(cell), -1) for cell in cells])
+
+    def nuisance(self, column: str) -> Subgroups:
+        return self.attributes[column].subgroups()
 
     def values_of(self, column: str) -> np.ndarray:
         """A column of numbers as float32 with NaN where it has none, and any other as indices of its classes."""
@@ -91,11 +100,14 @@ def load_data(settings: DataSettings, attributes: Sequence[str] = ()) -> tuple[C
 
 
 def _read(settings: DataSettings, attributes: Sequence[str] = ()) -> tuple[Listing, list[_Image]]:
-    source = list_source(settings.data or "demo", settings, [*settings.columns().values(), *attributes])
+    attributes = list(dict.fromkeys([*attributes, *settings.audited]))
+    columns = list(dict.fromkeys([*settings.columns().values(), *attributes]))
+    source = with_metadata(partial(list_source, settings.data or "demo"), settings, columns)
     _check_cells(source, settings)
     entries = [(entry, False) for entry in source.entries]
     if settings.test_data:
-        test = list_test_source(settings.test_data, settings, attributes, source)
+        read = partial(list_test_source, settings.test_data, trained=source)
+        test = with_metadata(read, settings, attributes, needed=False)
         prefix = settings.test_data.rstrip("/")
         entries += [(replace(entry, name=f"{prefix}/{entry.name}"), True) for entry in test.entries]
         source.how += f"; for testing, {test.how}"
@@ -116,7 +128,7 @@ def _read(settings: DataSettings, attributes: Sequence[str] = ()) -> tuple[Listi
 
 def _check_cells(source: Listing, settings: DataSettings) -> None:
     """An image with no side or site can't be placed: it may be of the very one that is tested."""
-    for column in settings.columns().values():
+    for column in filter(None, (settings.split_column, settings.leave_out)):
         for entry in source.entries:
             if is_missing(cell := dict(entry.cells)[column]):
                 source.problems[entry.name] = f"has no value in the column {column!r}"
@@ -162,6 +174,7 @@ def _catalog(source: Listing, images: list[_Image], decoded: dict[str, Any], set
     names = spellings(image.entry.label for image in images)
     counts = Counter(names[label_key(image.entry.label)] for image in images)
     entries, digests = [image.entry for image in images], [image.digest for image in images]
+    columns = {name: [own.get(name, "") for own in cells] for name in cells[0]}
     description = DataDescription(
         name=source_name(settings.data or "demo"),
         images=len(images),
@@ -181,11 +194,24 @@ def _catalog(source: Listing, images: list[_Image], decoded: dict[str, Any], set
         groups=groups,
         group_names=_group_names(images, groups),
         fixed_test=fixed_test,
-        columns={name: [own.get(name, "") for own in cells] for name in cells[0]},
+        columns=columns,
+        attributes=_attributes(columns, labels, settings, source.is_ham10000),
         source_labels=dict(counts.most_common()),
         description=description,
         how=source.how,
     )
+
+
+def _attributes(
+    columns: dict[str, list[str]], labels: np.ndarray, settings: DataSettings, is_ham10000: bool
+) -> dict[str, Attribute]:
+    found = {name: Attribute.checked(name, columns[name], labels) for name in settings.audited}
+    if is_ham10000 and not settings.attributes:
+        for name in ham10000.ATTRIBUTES:
+            if name in columns and name not in map(column_key, found):
+                with suppress(UserError):  # it was not asked for
+                    found[name] = Attribute.checked(name, columns[name], labels)
+    return found
 
 
 def _class_index(entry: Entry, classes: Classes) -> int:
@@ -206,6 +232,15 @@ def _group_keys(image: _Image, settings: DataSettings) -> list[Hashable]:
         cell = dict(image.entry.cells).get(settings.split_column or settings.leave_out or "", "")
         scope = image.fixed_test, side_of(cell) if settings.split_column else label_key(cell)
     return [image.digest, *((scope, column, group_key(cell)) for column, cell in image.entry.groups)]
+
+
+def linked_groups(columns: Sequence[Sequence[Any]], rows: int) -> list[int]:
+    """Rows that share an id in any column are one group."""
+    keys = [
+        [row, *((place, key) for place, cells in enumerate(columns) if (key := group_key(str(cells[row]))) is not None)]
+        for row in range(rows)
+    ]
+    return list(_connected(keys).tolist())
 
 
 def _connected(keys: Sequence[Sequence[Hashable]]) -> np.ndarray:

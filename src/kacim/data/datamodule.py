@@ -17,7 +17,7 @@ from kacim.config.settings import BatchSettings, DataSettings, checked
 from kacim.data.batches import Batches, Loader, Steps, loader_workers
 from kacim.data.cache import PixelCache
 from kacim.data.catalog import Catalog
-from kacim.data.splits import Split, make_split
+from kacim.data.splits import Split, counts_by_nuisance, make_split
 from kacim.data.store import ImageStore
 from kacim.data.transforms import IMAGENET_MEAN, IMAGENET_STD, Normalize
 from kacim.errors import UserError
@@ -149,6 +149,14 @@ class ImageDataModule(pl.LightningDataModule):
     def train_counts(self) -> list[int]:
         """The training images of each class."""
         return np.bincount(self.split.labels[self.split.train], minlength=self.num_classes).tolist()
+
+    def nuisance_counts(self) -> list[list[int]] | None:
+        """With `nuisance`, the training images of each of its values and each class."""
+        if self.settings.nuisance:
+            return counts_by_nuisance(
+                self.catalog, self.settings.nuisance, self.split.train, self.split.labels
+            ).tolist()
+        return None
 
     def use_seed(self, seed: int) -> None:
         """Change to that seed's split, with no need to read the images again."""

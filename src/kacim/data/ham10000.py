@@ -11,6 +11,7 @@ from kacim.tables.reading import TABLE_SUFFIXES, read_table
 
 IMAGES = 10015
 COLUMNS = ("lesion_id", "image_id", "dx")
+ATTRIBUTES = ("dataset", "age", "sex", "localization")  # the first is the site, which some copies lack
 MALIGNANT = frozenset({"akiec", "bcc", "mel"})
 DIAGNOSES = MALIGNANT | {"bkl", "df", "nv", "vasc"}
 

@@ -15,14 +15,11 @@ from kacim.data.listing import Entry, Listing, Named
 from kacim.data.tree import Tree
 from kacim.errors import UserError, listing
 from kacim.progress import say
+from kacim.tables.metadata import GROUP_COLUMNS, ID_COLUMNS, PATH_COLUMNS
 from kacim.tables.reading import Table, read_table, table_blocks
 from kacim.tables.spelling import column_key, group_key, is_missing, label_key, side_in, side_of
 
-# In order of preference.
-_ID_COLUMNS = ("image_id", "image_name", "isic_id", "id")
-PATH_COLUMNS = ("path", "image_path", "file_path", "file", "file_name", "image", *_ID_COLUMNS)
 LABEL_COLUMNS = ("label", "class", "dx", "diagnosis", "target", "category")
-GROUP_COLUMNS = ("group", "group_id", "lesion_id", "lesion", "patient_id", "patient")
 POOLED = "The sides of a split are pooled, then split anew. To keep them apart, give --split-column split."
 _FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}
 
@@ -79,6 +76,8 @@ def list_table(
     several_sides = len(set(sides) - {""}) > 1
     has_sides = (several_sides or (in_folder and any(sides))) and not table.find("split")
     carried = {name: sides if column_key(name) == "split" and has_sides else table.column(name) for name in columns}
+    if is_ham10000 and not settings.attributes:
+        carried |= {name: table.column(name) for name in ham10000.ATTRIBUTES if table.header.count(name) == 1}
     if any(len(images) > 1 for images in found):  # a folder's images stay together
         groups[path_column] = references
 
@@ -86,7 +85,7 @@ def list_table(
     named = repr(table.find(path_column)) if path_column else "the unnamed column"
     how = f"images from {named}, labels from {label_source}, groups from {grouped}"
     notes = list(_unused_splits(table, columns))
-    if several_sides and not (notes or columns):
+    if several_sides and not (notes or set(columns) - set(settings.attributes)):
         notes.append(POOLED)
     result = Listing(finder.root, f"the table {path.name}: {how}", notes=notes, is_ham10000=is_ham10000)
     asked_for = set(map(label_key, (*settings.positive, *settings.keep_labels))) - {""}
@@ -139,7 +138,7 @@ def images_in_table(path: Path, settings: SourceSettings) -> list[Named]:
     table = read_table(path, (settings.path_column or "path", *PATH_COLUMNS))
     path_column, finder = _path_column(table, settings), _finder(path, settings)
     references = table.column(path_column)
-    names = dict.fromkeys(filter(None, map(table.find, (path_column, *_ID_COLUMNS))))
+    names = dict.fromkeys(filter(None, map(table.find, (path_column, *ID_COLUMNS))))
     ids = {name: table.column(name) for name in names if table.header.count(name) == 1}
     try:
         labels: Sequence[str | None] = _labels(table, settings.label_column or table.find("truth"), set(ids))[1]

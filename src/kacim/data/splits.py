@@ -37,6 +37,8 @@ def make_split(catalog: Catalog, settings: SplitSettings, seed: int) -> Split:
     elif settings.explore:
         held = stratified_sample(labels[train], catalog.groups[train], settings.validation_fraction, "explore", seed)
         train, test = train[~held], train[held]
+    if settings.trap is not None and settings.nuisance:
+        train = _trapped(catalog, settings.nuisance, train, settings.trap, seed)
     if settings.train_fraction < 1:
         train = train[~stratified_sample(labels[train], groups[train], 1 - settings.train_fraction, "thin", seed)]
     if len(np.unique(labels[train])) < 2 or (not len(test) and (settings.test_fraction or settings.explore)):
@@ -54,6 +56,23 @@ def make_split(catalog: Catalog, settings: SplitSettings, seed: int) -> Split:
     noisy[wrong] = (labels[wrong] + shift.astype(np.int64)) % classes
     split = Split(train, validation, test, noisy, dropped, left_out)
     return with_validation(split, catalog.groups, settings.validation_fraction, seed) if settings.validate else split
+
+
+def counts_by_nuisance(catalog: Catalog, nuisance: str, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(values, classes), of those rows."""
+    names, values = catalog.nuisance(nuisance)
+    shape = len(names), len(catalog.description.classes)
+    return np.bincount(values[rows] * shape[1] + labels[rows], minlength=shape[0] * shape[1]).reshape(shape)
+
+
+def _trapped(catalog: Catalog, nuisance: str, rows: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """Keep `share` of each pair of value and label that is rarer than independence predicts."""
+    counts, values = counts_by_nuisance(catalog, nuisance, rows, catalog.labels), catalog.nuisance(nuisance).indices
+    kept = np.ones(len(values), bool)
+    for value, label in np.argwhere(counts * len(rows) < np.outer(counts.sum(1), counts.sum(0))):
+        own = shuffled("trap", seed, rows[(values[rows] == value) & (catalog.labels[rows] == label)])
+        kept[own[round(share * len(own)) :]] = False
+    return rows[kept[rows]]
 
 
 def _sides(

@@ -16,6 +16,7 @@ from kacim.tables.writing import spreadsheet_text
 
 log = logging.getLogger(__name__)
 
+NUISANCE = "--nuisance"  # among a batch's columns: each image's subgroup
 _RESIDENT_SHARE = 0.4  # of a GPU's free memory; the rest is for the model and its activations
 
 
@@ -26,7 +27,9 @@ class ImageStore:
         if len(description.classes) == 2 and description.positive is None and settings.task != "multiclass":
             raise ambiguous_positive(description.classes)
         self.slots = np.array([self.cache.slots[digest] for digest in self.catalog.digests])  # by catalog row
-        self.columns = {name: self.catalog.values_of(name) for name in self.catalog.columns}
+        self.columns = {name: self.catalog.values_of(name) for name in (*settings.columns().values(), *attributes)}
+        if settings.nuisance:
+            self.columns[NUISANCE] = self.catalog.nuisance(settings.nuisance).indices
         self._resident: dict[torch.device, Tensor | None] = {}
 
     def resident(self, device: torch.device) -> Tensor | None:

@@ -50,12 +50,12 @@ class NuisanceOffset(nn.Module):
             raise ValueError(
                 f"{shape[0]} sites times {shape[1]} classes are too many. Number both from 0, with no gaps."
             )
-        counts = np.full(shape, 0.5)  # so that a pair that never occurs is rare, not impossible
+        counts = np.zeros(shape)
         np.add.at(counts, (nuisance[known], labels[known]), 1)
-        overall = np.bincount(labels[labels != ignore_index], minlength=shape[1]) + 0.5
+        overall = np.bincount(labels[labels != ignore_index], minlength=shape[1])
         self.ignore_index = ignore_index
-        self.register_buffer("table", torch.from_numpy(np.log(counts / counts.sum(1, keepdims=True))).float())
-        self.register_buffer("prior", torch.from_numpy(np.log(overall / overall.sum())).float())
+        self.register_buffer("table", log_shares(torch.from_numpy(counts)))
+        self.register_buffer("prior", log_shares(torch.from_numpy(overall)))
 
     def forward(self, logits: Tensor, nuisance: Tensor) -> Tensor:
         if not self.training:
@@ -73,6 +73,11 @@ class NuisanceOffset(nn.Module):
         elif width != len(self.prior):
             raise ValueError(f"The logits have {width} classes and the offset {len(self.prior)}. Pass num_classes.")
         return logits + offsets.view(*logits.shape[:2], *[1] * (logits.ndim - 2))
+
+
+def log_shares(counts: Tensor) -> Tensor:
+    """Along the last axis. Each count gets a half more, so that what never occurred is rare, not impossible."""
+    return (counts + 0.5).float().log().log_softmax(-1)
 
 
 def _indices(values: Any, what: str, ignore_index: int) -> np.ndarray:

@@ -21,17 +21,21 @@ class Regularizer:
     defaults: Mapping[str, Any] = field(default_factory=dict)
     is_kappa: bool = False  # its value is −κ, and it takes a seed
     takes_inner: bool = False  # --inner-lr and --inner-weight-decay
+    takes_nuisance: bool = False  # it is then made with the nuisance's values too, and called like `InvarianceLoss`
 
     def ignores(self, options: Mapping[str, Any]) -> list[str]:
         """The inner settings that do nothing to the term, given its `options`."""
         return [f"inner_{name}" for name in ("lr", "weight_decay") if not self.takes_inner or name in options]
 
     def make(
-        self, widths: tuple[int, int], seed: int, inner: Mapping[str, float], options: Mapping[str, Any]
+        self, widths: tuple[int, ...], seed: int, inner: Mapping[str, float], options: Mapping[str, Any]
     ) -> "nn.Module":
         import torch
 
-        keywords = {**({"seed": seed} if self.is_kappa else {}), **(inner if self.takes_inner else {})}
+        keywords = {
+            **({"seed": seed} if self.is_kappa or self.takes_nuisance else {}),
+            **(inner if self.takes_inner else {}),
+        }
         # `python train.py` would find a module in the working folder, and so should `kacim train`.
         if self not in REGULARIZERS.values() and str(Path.cwd()) not in sys.path:
             sys.path.append(str(Path.cwd()))
@@ -52,6 +56,7 @@ REGULARIZERS = {
     "none": Regularizer(_KACIM, is_kappa=True, takes_inner=True),  # the baseline's κ, which is only tracked
     "kacim": Regularizer(_KACIM, is_kappa=True, takes_inner=True),
     "kacim-multi": Regularizer(_KACIM, {"frequencies": 16, "balanced": True}, is_kappa=True),
+    "invariance": Regularizer("kacim.regularizers.invariance:InvarianceLoss", takes_nuisance=True),
     "hsic": Regularizer(_RIVALS + "HSICLoss"),
     "dcor": Regularizer(_RIVALS + "DistanceCorrelationLoss"),
     "mi": Regularizer(_RIVALS + "MutualInformationLoss"),

@@ -4,16 +4,21 @@ import base64
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
+from typing import Any
 
 import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
 from kacim import atomic
+from kacim.audit.stored import audits
 from kacim.checksums import FORMAT
+from kacim.errors import listing
 from kacim.named_sources import DEMO_NOTICE
 from kacim.own_files import OwnFiles
 from kacim.report import grids
+from kacim.report.audit import LIMITS, AuditReport
+from kacim.report.audit_figure import audit_figure
 from kacim.report.confusion_figure import confusion_figure
 from kacim.report.curve_figures import calibration_figure, roc_figure, training_figure, validation_figure
 from kacim.report.gain_figures import differences_figure, lambda_figure, with_lambda
@@ -28,22 +33,26 @@ from kacim.results.records import RunRecord
 from kacim.tables.writing import csv_text
 
 
-def build_report(results: ResultsFolder) -> Summary:
-    """Write runs.csv, classes.csv, summary.json, tables.tex, figures/ and report.html."""
+def build_report(results: ResultsFolder) -> tuple[Summary, AuditReport]:
+    """Write runs.csv, classes.csv, summary.json, tables.tex, figures/, report.html and the audit's files."""
     own = results.own_files()
     while True:
         records = results.records()
         diagnosed = [_with_diagnostics(record, results) for record in records]
-        summary = summarize(results, diagnosed)
+        audited, lacking = audits(results, records)
+        audit, summary = AuditReport(audited, results.classes), summarize(results, diagnosed)
+        if lacking:
+            summary.warnings.append(
+                f"The audit lacks runs that test other images: {listing(lacking, 4, '; ')}. Give --attributes again."
+            )
         atomic.write_text(own.claim("runs.csv"), _runs_csv(results, diagnosed))
         atomic.write_text(own.claim("classes.csv"), _classes_csv(results, records))
         atomic.write_json(own.claim("summary.json"), {"format": FORMAT, **asdict(summary)})
-        atomic.write_text(own.claim("tables.tex"), latex_tables(summary))
-        figures = _save_figures(_figures(summary, results, records), own)
-        atomic.write_text(own.claim("report.html"), _page(summary, figures))
+        atomic.write_text(own.claim("tables.tex"), latex_tables(summary, audit))
+        write_page("report.html", own, audit, _figures(summary, results, records), summary=summary)
         # Another process may have added a run meanwhile, and its newer report must not be lost under this one.
         if results.records() == records:
-            return summary
+            return summary, audit
 
 
 def _with_diagnostics(record: RunRecord, results: ResultsFolder) -> RunRecord:
@@ -54,6 +63,7 @@ def _with_diagnostics(record: RunRecord, results: ResultsFolder) -> RunRecord:
 
 def _runs_csv(results: ResultsFolder, records: Sequence[RunRecord]) -> str:
     metrics = [name for name, metric in METRICS.items() if len(results.classes) == 2 or not metric.needs_positive]
+    metrics = [name for name in metrics if results.study.settings.get("nuisance") or not METRICS[name].needs_nuisance]
     more = [name for name in ("left_out", "n_validation", "best_epoch") if any(getattr(r, name) for r in records)]
     header = ["arm", "regularizer", "lambda", "seed", "status", "folder", "n_train", "n_test", *metrics, *more]
     rows = (
@@ -103,6 +113,7 @@ def _save_figures(figures: Iterable[tuple[str, Figure]], own: OwnFiles) -> dict[
             with atomic.new_file(own.claim(f"figures/{name}.png")) as draft:
                 figure.savefig(draft, format="png", dpi=150)
                 encoded[name] = base64.b64encode(draft.read_bytes()).decode()
+            figure.set_layout_engine(None)  # it is laid out now
             with atomic.new_file(own.claim(f"figures/{name}.pdf")) as draft:
                 figure.savefig(draft, format="pdf", metadata={"CreationDate": None})
     for name in set(FIGURES) - encoded.keys():
@@ -111,9 +122,21 @@ def _save_figures(figures: Iterable[tuple[str, Figure]], own: OwnFiles) -> dict[
     return encoded
 
 
-def _page(summary: Summary, figures: dict[str, str]) -> str:
+def write_page(
+    template: str, own: OwnFiles, audit: AuditReport, figures: Iterable[tuple[str, Figure]] = (), **about: Any
+) -> None:
+    """report.html from that template, with its figures and the audit's files."""
+
+    def with_audit() -> Iterator[tuple[str, Figure]]:
+        yield from figures
+        if figure := audit_figure(audit):
+            yield "audit", figure
+
+    for name, text in audit.files().items():
+        atomic.write_text(own.claim(name), text) if audit.audits else own.remove(name)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("kacim.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
-    template = environment.get_template("report.html")
-    return template.render(summary=summary, figures=figures, grids=grids, demo_notice=DEMO_NOTICE)
+    about |= {"figures": _save_figures(with_audit(), own), "audit": audit, "grids": grids}
+    page = environment.get_template(template).render(about, demo_notice=DEMO_NOTICE, audit_limits=LIMITS)
+    atomic.write_text(own.claim("report.html"), page)

@@ -30,6 +30,10 @@ def cautions(
         notes.append("--explore is on: every score is of validation images, and the test side was not looked at.")
     if study.settings["label_noise"]:
         notes.append(f"--label-noise made {study.settings['label_noise']:.0%} of the training labels wrong.")
+    if (share := study.settings.get("trap")) is not None:
+        notes.append(
+            f"--trap kept {share:.0%} of each rare pair of label and {study.settings['nuisance']} in training."
+        )
     if study.settings["weights"] == "none":
         notes.append("The encoder started from random weights, not pretrained ones.")
     if study.settings.get("freeze"):

@@ -1,6 +1,13 @@
 """How numbers are written. Rates are shown in percent, and their differences in points."""
 
+from kacim.progress import printable
+
 NONE = "–"
+
+
+def shortened(name: str) -> str:
+    """For a figure."""
+    return printable(name if len(name) <= 30 else f"{name[:18]}…{name[-11:]}")
 
 
 def percent(mean: float | None, deviation: float | None = None) -> str:

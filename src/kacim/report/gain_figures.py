@@ -9,8 +9,11 @@ from matplotlib.ticker import MaxNLocator
 
 from kacim.report.palette import arm_colour
 from kacim.report.summary import Comparison, Summary
+from kacim.results.metrics import in_a_sentence
 
-_GAIN = "AUROC minus the baseline's (points)"
+
+def _gain(summary: Summary) -> str:
+    return f"{in_a_sentence(summary.primary)} minus the baseline's (points)"
 
 
 def differences_figure(summary: Summary) -> Figure:
@@ -18,7 +21,7 @@ def differences_figure(summary: Summary) -> Figure:
     comparisons = [comparison for comparison in summary.comparisons if comparison.auroc_by_seed]
     by_seed, overall = figure.subplots(1, 2, sharey=True, width_ratios=[4, 1 + len(comparisons) // 6])
     for position, comparison in enumerate(comparisons):
-        colour, difference = arm_colour(summary, comparison.arm), comparison.metrics["auroc"]
+        colour, difference = arm_colour(summary, comparison.arm), comparison.metrics[summary.primary]
         seeds, values = np.array(list(comparison.auroc_by_seed.items())).T
         nudge = 0.5 * ((position + 0.5) / len(comparisons) - 0.5)
         size = 6 if len(comparisons) < 4 else 4
@@ -28,7 +31,7 @@ def differences_figure(summary: Summary) -> Figure:
             overall.vlines(position, 100 * bounds[0], 100 * bounds[1], color=colour)
     for axes in (by_seed, overall):
         axes.axhline(0, color="#999999", linewidth=1, zorder=0)
-    by_seed.set(xlabel="seed", ylabel=_GAIN)
+    by_seed.set(xlabel="seed", ylabel=_gain(summary))
     by_seed.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     by_seed.ticklabel_format(useOffset=False, style="plain")
     kind = {"fixed": "plain", "sites": "over sites"}.get(summary.design, "corrected")
@@ -54,13 +57,13 @@ def lambda_figure(summary: Summary) -> Figure:
         first = family[0].arm
         colour = arm_colour(summary, first)
         x = np.array([weights[found.arm] for found in family]) + 0.008 * (position - (len(families) - 1) / 2)
-        gains = [found.metrics["auroc"] for found in family]
+        gains = [found.metrics[summary.primary] for found in family]
         label = first.name.removesuffix(f"-{first.weight}")
         axes.plot(x, [100 * gain.mean for gain in gains], marker=marker, color=colour, label=label, linewidth=1.3)
         for place, gain in zip(x, gains, strict=True):
             if gain.plain_interval:
                 axes.vlines(place, 100 * gain.plain_interval[0], 100 * gain.plain_interval[1], color=colour, alpha=0.5)
     axes.axhline(0, color="#999999", linewidth=1, zorder=0)
-    axes.set(xlabel="λ", ylabel=_GAIN, xlim=(-0.03, 1.03))
+    axes.set(xlabel="λ", ylabel=_gain(summary), xlim=(-0.03, 1.03))
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kacim.errors import listing
 from kacim.report.formats import NONE, interval, p_value, percent, points
 from kacim.report.summary import Spread, Summary
-from kacim.results.metrics import CLASS_METRICS, METRICS, Predictions, class_scores, scores
+from kacim.results.metrics import CLASS_METRICS, METRICS, Predictions, class_scores, in_a_sentence, scores
 
 MOST_CLASSES_SPELT_OUT = 10
 
@@ -43,12 +43,13 @@ def differences_grid(summary: Summary, whole: bool = False) -> Grid:
     """Unless `whole`, the main metrics for one or two arms, and AUROC alone for more."""
     fixed, by_site = summary.design in ("fixed", "sites"), summary.design == "sites"
     several = len(summary.comparisons) > 1
-    shown = METRICS if whole else summary.metrics if len(summary.comparisons) <= 2 else ["auroc"]
+    aurocs = [name for name in summary.metrics if name.startswith("auroc")]
+    shown = METRICS if whole else summary.metrics if len(summary.comparisons) <= 2 else aurocs
     rows = []
     for comparison in summary.comparisons:
-        for name in sorted(filter(comparison.metrics.__contains__, shown), key=lambda name: name != "auroc"):
+        for name in sorted(filter(comparison.metrics.__contains__, shown), key=lambda name: name != summary.primary):
             difference = comparison.metrics[name]
-            adjusted = [p_value(comparison.verdict.holm_wilcoxon_p if name == "auroc" else None)] * several
+            adjusted = [p_value(comparison.verdict.holm_wilcoxon_p if name == summary.primary else None)] * several
             bounds = interval(difference.plain_interval if fixed else difference.corrected_interval)
             numbers = [str(difference.pairs), points(difference.mean), p_value(difference.wilcoxon_p)]
             rows.append([comparison.arm.name, METRICS[name].title, *numbers, *adjusted, bounds])
@@ -62,7 +63,11 @@ def differences_grid(summary: Summary, whole: bool = False) -> Grid:
         *["Holm p"] * several,
         f"{kind} 95% interval",
     ]
-    caption = "Paired differences from the baseline, in points. Verdicts rest on AUROC alone."
+    caption = (
+        f"Paired differences from the baseline, in points. Verdicts rest on {in_a_sentence(summary.primary)} alone."
+    )
+    if nuisance := summary.settings["nuisance"]:
+        caption += f" It makes the label independent of {nuisance}. The pooled AUROC is expected to fall with a remedy."
     return Grid(caption, header, rows, text_columns=2)
 
 

@@ -3,6 +3,7 @@
 import re
 
 from kacim.progress import printable
+from kacim.report.audit import AuditReport
 from kacim.report.grids import Grid, classes_grid, main_grids
 from kacim.report.summary import Summary
 
@@ -12,7 +13,7 @@ _ESCAPES = str.maketrans(
     | {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | {"±": r"$\pm$", "−": "$-$", "–": "--"}
+    | {"±": r"$\pm$", "−": "$-$", "–": "--", "κ": r"$\kappa$"}
 )
 
 
@@ -20,9 +21,10 @@ def escape(text: str) -> str:
     return re.sub("-(?=-)", "-\0", printable(text)).translate(_ESCAPES).replace("\0", "{}")
 
 
-def latex_tables(summary: Summary) -> str:
+def latex_tables(summary: Summary, audit: AuditReport) -> str:
     about = f"{'Generated demo images' if summary.data.demo else summary.data.name}, {summary.split_kind}. "
     grids = main_grids(summary) + ([classes_grid(summary)] if summary.arms else [])
+    grids += [audit.grid(), *map(audit.subgroup_grid, audit.attributes)] if audit.audits else []
     return "% Needs \\usepackage{booktabs}.\n" + "\n".join(_table(grid, about) for grid in grids)
 
 

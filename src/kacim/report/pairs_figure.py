@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from kacim.progress import printable
+from kacim.report.formats import shortened
 from kacim.report.palette import FIGURE_STYLE
 
 _MOST_COLUMNS = 60
@@ -32,14 +32,10 @@ def pairs_png(pairs: pd.DataFrame, columns: list[str], target: str | None) -> by
         image = axes.imshow(values, cmap=colours, vmin=0, vmax=max(0.1, pairs.value.max()), aspect="auto")
         down, right = np.nonzero(adjusted.to_numpy() <= 0.05)
         axes.scatter(right, down, s=14, c="black", edgecolors="white", linewidths=0.6)
-        axes.set_xticks(range(len(across)), map(_short, across), rotation=90 * (target is None), fontsize=8)
-        axes.set_yticks(range(len(rows)), map(_short, rows), fontsize=8)
+        axes.set_xticks(range(len(across)), map(shortened, across), rotation=90 * (target is None), fontsize=8)
+        axes.set_yticks(range(len(rows)), map(shortened, rows), fontsize=8)
         chosen = f"\nThe {len(shown)} of {len(ranked)} columns with the smallest p-values" * (len(shown) < len(ranked))
         axes.set_title(f"A dot marks an adjusted p ≤ 0.05{chosen}")
         figure.colorbar(image, label="κ, held out", shrink=0.7)
         figure.savefig(content := io.BytesIO(), format="png", dpi=130)
     return content.getvalue()
-
-
-def _short(name: str) -> str:
-    return printable(name if len(name) <= 30 else f"{name[:18]}…{name[-11:]}")

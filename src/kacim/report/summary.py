@@ -12,7 +12,7 @@ from kacim.config.settings import UNSET
 from kacim.report.cautions import cautions
 from kacim.report.verdict import Verdict, verdicts
 from kacim.results.folder import ResultsFolder
-from kacim.results.metrics import CLASS_METRICS, METRICS, Predictions, scores
+from kacim.results.metrics import CLASS_METRICS, METRICS, Predictions, in_a_sentence, scores
 from kacim.results.records import DataDescription, RunRecord, Study
 from kacim.results.statistics import PairedDifference, paired_difference
 
@@ -64,6 +64,7 @@ class Comparison:
 class Summary:
     data: DataDescription
     settings: dict[str, object]
+    primary: str  # the metric of the verdicts, `auroc_by_seed` and `auroc_by_site`
     design: str
     split_kind: str
     arms: list[ArmSummary]
@@ -107,6 +108,7 @@ def summarize(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
     return Summary(
         data=study.data,
         settings=study.settings | {key: unset for key, unset in UNSET.items() if key not in study.settings},
+        primary=study.primary,
         design=study.design,
         split_kind=study.split_kind,
         arms=arms,
@@ -197,14 +199,15 @@ def _comparisons(pairs: dict[Arm, list[Pair]], study: Study) -> list[Comparison]
         ratio = None if images is None else n_test / (images - n_test)
         by_metric = {name: [each for each in by_unit(own, name).values() if each is not None] for name in METRICS}
         differences[arm] = {name: paired_difference(values, ratio) for name, values in by_metric.items() if values}
-    judged = verdicts({arm.name: metrics.get("auroc") for arm, metrics in differences.items()}, study.design == "sites")
+    primary = {arm.name: metrics.get(study.primary) for arm, metrics in differences.items()}
+    judged = verdicts(primary, study.design == "sites", in_a_sentence(study.primary))
     return [
         Comparison(
             arm=arm,
             seeds=[base.run.seed for base, _ in own],
             metrics=differences[arm],
-            auroc_by_seed=_by_seed(own, "auroc"),
-            auroc_by_site=_by_site(own, "auroc"),
+            auroc_by_seed=_by_seed(own, study.primary),
+            auroc_by_site=_by_site(own, study.primary),
             confusion=_matrix_spread([_rates(run) - _rates(base) for base, run in own]),
             verdict=judged[arm.name],
         )

@@ -9,6 +9,7 @@ from rich.table import Table
 
 from kacim.named_sources import DEMO_NOTICE
 from kacim.progress import PlainConsole, printable
+from kacim.report.audit import LIMITS, AuditReport
 from kacim.report.grids import Grid, main_grids
 from kacim.report.summary import Summary
 
@@ -35,8 +36,16 @@ def print_grids(grids: Iterable[Grid]) -> Console:
     return console
 
 
-def print_summary(summary: Summary) -> None:
-    line = partial(_line, print_grids(main_grids(summary)))
+def print_audit(audit: AuditReport, before: Iterable[Grid] = ()) -> Console:
+    console = print_grids([*before, *([audit.grid()] if audit.audits else [])])
+    if audit.audits:
+        for sentence in (*audit.verdicts(), LIMITS + "\n"):
+            _line(console, sentence)
+    return console
+
+
+def print_summary(summary: Summary, audit: AuditReport) -> None:
+    line = partial(_line, print_audit(audit, main_grids(summary)))
     for warning in summary.warnings:
         line(f"Warning: {warning}", "yellow")
     if summary.data.demo:

@@ -16,29 +16,38 @@ class Verdict:
     sentence: str
 
 
-def verdicts(differences: Mapping[str, PairedDifference | None], by_site: bool = False) -> dict[str, Verdict]:
+def verdicts(
+    differences: Mapping[str, PairedDifference | None], by_site: bool = False, metric: str = "AUROC"
+) -> dict[str, Verdict]:
     """A verdict for each arm, with Holm's correction across the arms that have an AUROC."""
     tested = {name: difference for name, difference in differences.items() if difference}
     wilcoxon = holm([difference.wilcoxon_p for difference in tested.values()])
     corrected = holm([1.0 if d.corrected_p is None else d.corrected_p for d in tested.values()])
     judged = {
         name: _verdict(
-            name, difference, ranked, None if difference.corrected_p is None else student, len(tested), by_site
+            name, difference, ranked, None if difference.corrected_p is None else student, len(tested), by_site, metric
         )
         for (name, difference), ranked, student in zip(tested.items(), wilcoxon, corrected, strict=True)
     }
-    undefined = "No verdict on {}: the test sets have a single class, so AUROC is undefined."
+    undefined = "No verdict on {}: the test sets have a single class" + " in each subgroup" * (metric != "AUROC")
+    undefined += f", so {metric} is undefined."
     return {
         name: judged.get(name, Verdict("undefined", False, None, None, undefined.format(name))) for name in differences
     }
 
 
 def _verdict(
-    name: str, difference: PairedDifference, wilcoxon_p: float, corrected_p: float | None, arms: int, by_site: bool
+    name: str,
+    difference: PairedDifference,
+    wilcoxon_p: float,
+    corrected_p: float | None,
+    arms: int,
+    by_site: bool,
+    metric: str,
 ) -> Verdict:
     pairs = f"{difference.pairs} {'site' if by_site else 'pair'}{'s' * (difference.pairs != 1)}"
     over_sites = f"95% interval over sites {interval(difference.plain_interval)}"
-    evidence = f"AUROC {points(difference.mean)} points over {pairs}"
+    evidence = f"{metric} {points(difference.mean)} points over {pairs}"
     significant = wilcoxon_p < LEVEL
     if difference.pairs < pairs_needed(1 if significant else arms):
         evidence += f", {over_sites}" * (by_site and difference.pairs > 1)

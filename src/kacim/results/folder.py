@@ -27,10 +27,12 @@ from kacim.tables.writing import csv_text, spreadsheet_text
 
 MODEL_FILE = "model.safetensors"
 CURVES = ("loss", "cross_entropy", "kappa")
-FIGURES = ("confusion", "roc", "differences", "training", "validation", "calibration", "lambda", "mistakes")
+FIGURES = ("confusion", "roc", "differences", "training", "validation", "calibration", "lambda", "mistakes", "audit")
+AUDIT_FILES = ("attributes.json", "audit.csv", "subgroups.csv")
 _DERIVED = ("runs.csv", "classes.csv", "summary.json", "tables.tex", "report.html")
 COMPARISON_FILES = ("fits.csv", "accuracies.csv", "comparison.json", "accuracy.png", "accuracy.pdf")  # of `extract`
 CONTENTS = {"study.json", "plans", "runs", "logs", "gallery", "figures", "fits", *_DERIVED, *COMPARISON_FILES}
+CONTENTS |= {*AUDIT_FILES, "pairs.csv", "pairs.png"}
 _UNREADABLE = (ValueError, KeyError, TypeError, IndexError, AttributeError)
 _SAVES = 5
 
@@ -79,7 +81,7 @@ class ResultsFolder:
         names = [*_DERIVED, *(f"figures/{name}.{kind}" for name in FIGURES for kind in ("png", "pdf"))]
         study = self.path / "study.json"
         if study.exists() and json.loads(study.read_bytes())["format"] == 1:
-            names = [name for name in names if Path(name).stem not in ("classes", "validation", "mistakes")]
+            names = [name for name in names if Path(name).stem not in ("classes", "validation", "mistakes", "audit")]
         return OwnFiles(self.path, names, study.exists() or any(self.path.glob("runs/*/run.json")))
 
     def note_plan(self, runs: Sequence[Run]) -> None:

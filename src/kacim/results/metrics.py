@@ -6,7 +6,9 @@ from functools import cached_property
 from statistics import fmean
 
 import numpy as np
-from sklearn.metrics import confusion_matrix, precision_recall_fscore_support, roc_curve
+from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
+
+from kacim.results.pairs import subgroup_aurocs
 
 _BINS = 10
 
@@ -14,9 +16,14 @@ _BINS = 10
 @dataclass(frozen=True)
 class Predictions:
     paths: Sequence[str]
-    groups: Sequence[str]
+    groups: Sequence[str | int]
     truth: np.ndarray  # (n,) class indices; a positive class has index 1
     probabilities: np.ndarray  # (n, classes)
+    nuisance: np.ndarray | None = None  # (n,) subgroups, in a study that has a nuisance
+
+    @cached_property
+    def by_nuisance(self) -> dict[str, float | None]:
+        return {} if self.nuisance is None else subgroup_aurocs(self.truth, self.probabilities, self.nuisance)
 
     @cached_property
     def confusion(self) -> np.ndarray:
@@ -30,15 +37,22 @@ class Predictions:
     @cached_property
     def rocs(self) -> dict[int, np.ndarray]:
         """(false, true positive rates) of each class that is present against the rest, if there is a rest."""
-        return {
-            label: np.array(roc_curve(self.truth == label, self.probabilities[:, label], drop_intermediate=False)[:2])
-            for label in (self.recalls if len(self.recalls) > 1 else ())
-        }
+        labels = self.recalls if len(self.recalls) > 1 else ()
+        return {label: _roc(self.truth == label, self.probabilities[:, label]) for label in labels}
 
     @property
     def macro_rocs(self) -> list[np.ndarray]:
         """The curves that AUROC is the mean area of: with two classes, the second's alone."""
         return [roc for label, roc in self.rocs.items() if label or len(self.confusion) > 2]
+
+
+def _roc(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """scikit-learn's `roc_curve` without its checks, which would take most of a report with many classes."""
+    order = np.argsort(-scores)
+    ends = np.flatnonzero(np.append(np.diff(scores[order]) != 0, True))
+    true = np.append(0, positive[order].cumsum()[ends])
+    false = np.append(0, ends + 1) - true
+    return np.array([false / false[-1], true / true[-1]])
 
 
 def _area(roc: np.ndarray) -> float:
@@ -66,6 +80,7 @@ class Metric:
     compute: Callable[[Predictions], float | None]  # None where it is undefined
     main: bool = True  # else it is in the report's second table
     needs_positive: bool = False
+    needs_nuisance: bool = False  # without one it is left out
 
 
 METRICS = {
@@ -74,6 +89,8 @@ METRICS = {
         "Balanced accuracy", lambda p: fmean(p.recalls.values()) if len(p.recalls) > 1 else None
     ),
     "auroc": Metric("AUROC", lambda p: fmean(map(_area, p.macro_rocs)) if p.rocs else None),
+    "auroc_balanced": Metric("Balanced AUROC", lambda p: p.by_nuisance["auroc_balanced"], needs_nuisance=True),
+    "auroc_worst_pair": Metric("Worst pair", lambda p: p.by_nuisance["auroc_worst_pair"], needs_nuisance=True),
     "sensitivity": Metric("Sensitivity", lambda p: p.recalls.get(1), needs_positive=True),
     "specificity": Metric("Specificity", lambda p: p.recalls.get(0), needs_positive=True),
     "sensitivity_at_90": Metric("Sensitivity at 90%", _sensitivity_at(90), main=False, needs_positive=True),
@@ -83,11 +100,15 @@ METRICS = {
 }
 
 
+def in_a_sentence(metric: str) -> str:
+    return METRICS[metric].title.replace("Balanced", "balanced")
+
+
 def scores(predictions: Predictions, has_positive: bool, main_only: bool = False) -> dict[str, float | None]:
     found = {
         name: metric.compute(predictions) if has_positive or not metric.needs_positive else None
         for name, metric in METRICS.items()
-        if metric.main or not main_only
+        if (metric.main or not main_only) and not (metric.needs_nuisance and predictions.nuisance is None)
     }
     return {name: None if value is None else float(value) for name, value in found.items()}
 

@@ -42,6 +42,11 @@ class Study:
         return "folds" if settings.get("folds") else "random" if settings["test_fraction"] else "nothing"
 
     @property
+    def primary(self) -> str:
+        """The metric that verdicts and tuning rest on."""
+        return "auroc_balanced" if self.settings.get("nuisance") else "auroc"
+
+    @property
     def split_kind(self) -> str:
         given, share = self.settings, self.settings["test_fraction"]
         return {

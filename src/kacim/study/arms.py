@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from kacim.config.arms import BASELINE, Arm
-from kacim.config.settings import SPECS, StudySettings, checked
+from kacim.config.settings import SPECS, Settings, StudySettings, checked
 from kacim.errors import UserError, listing
 from kacim.regularizers.registry import find_regularizer
 
@@ -16,14 +16,19 @@ from kacim.regularizers.registry import find_regularizer
 _OWN = [spec.key for spec in SPECS.values() if spec.arm]
 
 
-def plan_arms(settings: StudySettings) -> list[Arm]:
+def plan_arms(settings: Settings) -> list[Arm]:
     if not isinstance(settings.arms, list | None):
         raise UserError("arms must be a list, with entries such as `- {name: smooth, label_smoothing: 0.1}`.")
     entries = [{"regularizer": name} for name in settings.regularizers] + (settings.arms or [])
+    entries += [{"name": settings.remedy, "remedy": settings.remedy}] * (settings.remedy != "none")
     arms = [BASELINE, *(arm for entry in entries for arm in _arms_of(entry, settings))]
     for name, count in Counter(arm.name.lower() for arm in arms).items():
         if count > 1:
             raise UserError(f"{count} arms are called {name}. Give each a name of its own.")
+    for arm in () if settings.nuisance else arms:
+        remedies = arm.grid.get("remedy", [arm.overrides.get("remedy", "none")])
+        if remedies != ["none"] or find_regularizer(arm.regularizer).takes_nuisance:
+            raise UserError(f"The arm {arm.name} removes a nuisance. Name its column with --nuisance, such as dataset.")
     budgets = {arm.name: len(values) for arm in arms for values in arm.grid.values()}
     if len(set(budgets.values())) > 1:
         counts = listing(f"{name} has {count}" for name, count in budgets.items())

@@ -36,4 +36,6 @@ class StudyDisplay:
         left = timedelta(seconds=round((time.monotonic() - self._started) * (self._runs / reached - 1)))
         auroc = record.metrics.get("auroc")
         outcome = record.status if auroc is None else f"AUROC {auroc:.4f}"
+        if (balanced := record.metrics.get("auroc_balanced")) is not None:
+            outcome += f", balanced {balanced:.4f}"
         say(f"[{self._done}/{self._runs}] {record.run}: {outcome} ({record.seconds:.1f} s); {left} left")

@@ -43,7 +43,7 @@ class Executor:
         arm = run.arm.choosing(choice)
         entry = find_regularizer(arm.regularizer)
         unused = {name: SPECS[name].default for name in entry.ignores(arm.options) if entry.is_kappa}
-        recipe = replace(self.recipe, **arm.overrides | unused)
+        recipe = replace(replace(self.recipe, remedy="none"), **arm.overrides | unused)  # --remedy is an arm
         return RunSpec(run.seed, self.workspace.split(run.seed), recipe, arm.regularizer, arm.weight, arm.options)
 
     def __call__(self, run: Run, on_progress: OnProgress) -> RunRecord:
@@ -95,7 +95,7 @@ class Executor:
     def _trials(
         self, specs: list[RunSpec], fit_part: Callable[[RunSpec, int], RunResult], notes: Path
     ) -> list[tuple[float | None, float]]:
-        """Each spec's AUROC on a validation part of the training side, and its seconds. `notes` outlives a kill."""
+        """Each spec's score on a validation part of the training side, and its seconds. `notes` outlives a kill."""
         workspace, hardware = self.workspace, self.workspace.hardware
         trials = from_first_rank(_noted_trials(notes), hardware.cluster)
         for part, spec in list(enumerate(specs))[len(trials) :]:
@@ -104,7 +104,10 @@ class Executor:
             trial = replace(split, test=split.validation, validation=spec.split.validation)
             result = fit_part(replace(spec, split=trial), part)
             trials.append(
-                (METRICS["auroc"].compute(result.predictions) if result.predictions else None, result.seconds)
+                (
+                    METRICS[self.results.study.primary].compute(result.predictions) if result.predictions else None,
+                    result.seconds,
+                )
             )
             if hardware.is_global_zero:
                 checksums.write_json(notes, {"trials": trials})

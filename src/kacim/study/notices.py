@@ -36,6 +36,8 @@ def _in_the_study(settings: Settings, arms: Sequence[Arm]) -> Iterator[str]:
         yield from unused("no arm has several values to choose from", "tune")
         if not (settings.validate or settings.explore):
             yield from unused("it is for --validate, --patience, --tune and --explore", "validation_fraction")
+    if all(arm.regularizer == "none" for arm in arms):
+        yield from unused("no arm has a regulariser", "warm_up")
     if settings.test_data:
         yield from unused("--test-data is the test set", "test_fraction")
     if settings.devices == settings.num_nodes == 1:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from kacim.audit.stored import save_attributes, stored_attributes
 from kacim.config.arms import Run
 from kacim.config.settings import DataSettings, Recipe, Settings
 from kacim.named_sources import DEMO_NOTICE
@@ -42,8 +43,9 @@ def run_study(
     workspace.check(sorted({run.seed for run in runs}), tunes=any(arm.grid for arm in arms))
     for arm in arms:  # what can't run must leave no folder behind; but a finished study needs no weights
         if prepare_only or not (path / "study.json").exists() or arm.options or arm.regularizer not in REGULARIZERS:
-            widths = workspace.bottleneck_width(recipe), len(study.data.classes)
-            find_regularizer(arm.regularizer).make(widths, 0, {}, arm.options)
+            entry = find_regularizer(arm.regularizer)
+            widths = workspace.bottleneck_width(recipe), *[2] * entry.takes_nuisance, len(study.data.classes)
+            entry.make(widths, 0, {}, arm.options)
 
     results, own = ResultsFolder.join(path, study), shard_of(runs, settings.shard)
     executor = Executor(workspace, recipe, results, settings.save_models, watching)
@@ -63,6 +65,9 @@ def run_study(
         for note in notes:
             say(f"Note:     {note}", "yellow")
         results.note_plan(runs)
+        catalog, audited = workspace.store.catalog, stored_attributes(results)["columns"]
+        if settings.attributes or (catalog.attributes and audited.keys() <= catalog.attributes.keys()):
+            save_attributes(results, catalog.paths, {name: catalog.columns[name] for name in catalog.attributes})
     if not prepare_only:
         with process_group(hardware.cluster, hardware.accelerator):
             _run_all(executor, from_first_rank(pending, hardware.cluster))

@@ -127,9 +127,7 @@ class TableColumns:
             if mark is None and "," in cell:
                 remedy = "Give --decimal , for a decimal comma, or --decimal . for thousands."
                 raise self._error(block, name, position, "an ambiguous comma", remedy)
-        plain_cells = [
-            cell.replace(".", "").replace(",", ".") if mark == "," else cell.replace(",", "") for cell in cleaned
-        ]
+        plain_cells = [_with_point(cell, mark) for cell in cleaned]
         numbers = _parsed(plain_cells)
         return np.array(plain_cells, dtype=float) if numbers is None else numbers
 
@@ -140,6 +138,17 @@ class TableColumns:
         return UserError(
             f"{self.path}, row {block.row_numbers[position]}, column {name!r} has {problem}: {cell!r}. {remedy}"
         )
+
+
+def spelt_numbers(cells: Sequence[str]) -> np.ndarray:
+    """Floats, with NaN for each cell that is not a number."""
+    cleaned = [cell.translate(_NOISE) for cell in cells]
+    mark = _decimal_mark(cleaned) or "."
+    return np.array([_with_point(cell, mark) if _NUMBER[mark].fullmatch(cell) else "nan" for cell in cleaned], float)
+
+
+def _with_point(cell: str, mark: str | None) -> str:
+    return cell.replace(".", "").replace(",", ".") if mark == "," else cell.replace(",", "")
 
 
 def _filled_cells(block: Table, name: str) -> Table:

@@ -4,6 +4,7 @@ import json
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,17 +16,20 @@ from torch import Tensor, nn
 from kacim.config.settings import SPECS, ModelSettings, checked
 from kacim.data.batches import Batch
 from kacim.data.datamodule import ImageDataModule
+from kacim.data.store import NUISANCE
 from kacim.errors import UserError
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
 from kacim.results.folder import CURVES
 from kacim.training.encoder import EncoderSource, feature_width
 from kacim.training.frozen import Adapter
-from kacim.training.losses import main_loss
+from kacim.training.losses import main_loss, row_losses
 from kacim.training.network import make_head, network_pass, pooled, probabilities, view_logits
+from kacim.training.remedies import Remedy
 from kacim.training.scores import Scores
 
 _RISING_SHARE = 0.2  # of a one-cycle schedule's steps
 _TRACK_EVERY = 4  # steps: where κ is not trained on, it would cost the host half as much as a ResNet18
+_STRUCTURES = "options", "class_counts", "nuisance_counts"
 _LAMBDA = SPECS["lambdas"].default[0]
 
 
@@ -55,13 +59,18 @@ class KacIMClassifier(pl.LightningModule):
         prior_bias: Start the last bias at the log class shares, where they are known.
         inner_lr: The learning rate of the paper's frequencies.
         inner_weight_decay: Their weight decay.
+        remedy: Against a nuisance: "offset", "weights" or "dro". For it, and for `regularizer="invariance"`, batches
+            come from a data module with `nuisance`, or have its indices as a third item.
+        warm_up: A share of the Trainer's steps. λ is 0 in its first half, and rises in the second.
         test_flips: Outside training, average the probabilities over four mirror images.
         class_counts: The training images of each class. Default: those of an `ImageDataModule`.
+        nuisance_counts: (values, classes), as `ImageDataModule.nuisance_counts()` gives them.
         image_size: For an encoder that takes one size only.
         seed: Fixes every random start. Default: torch's global generator does.
     """
 
     class_weights: Tensor | None
+    _steps: float | None = None
     compile_mode: str | None = None  # of `torch.compile`, for the training pass of encoder and head
 
     def __init__(
@@ -83,8 +92,11 @@ class KacIMClassifier(pl.LightningModule):
         prior_bias: bool = ModelSettings.prior_bias,
         inner_lr: float = ModelSettings.inner_lr,
         inner_weight_decay: float = ModelSettings.inner_weight_decay,
+        remedy: str = ModelSettings.remedy,
+        warm_up: float = ModelSettings.warm_up,
         test_flips: bool = ModelSettings.test_flips,
         class_counts: Sequence[int] | None = None,
+        nuisance_counts: Sequence[Sequence[int]] | None = None,
         image_size: int | None = None,
         seed: int | None = None,
     ) -> None:
@@ -93,7 +105,7 @@ class KacIMClassifier(pl.LightningModule):
         given = self.hparams
         # As Python's own types: a Path or a NumPy number in a checkpoint would break the default torch.load.
         given.update(checked({name: given[name] for name in given if name in SPECS}))
-        given.update(json.loads(json.dumps({"options": options, "class_counts": class_counts}, default=_listed)))
+        given.update(json.loads(json.dumps({name: given[name] for name in _STRUCTURES}, default=_listed)))
         (given["lam"],), (given["regularizer"],) = checked({"lambda": lam, "regularizer": regularizer}).values()
         given["num_classes"] = int(num_classes)
         entry = find_regularizer(given["regularizer"])
@@ -108,13 +120,18 @@ class KacIMClassifier(pl.LightningModule):
             if lam not in (0, _LAMBDA):
                 raise UserError(f"lam={lam} needs a regularizer other than 'none'.")
             given["lam"] = 0.0
+        if nuisance_counts is None and (given["remedy"] != "none" or entry.takes_nuisance):
+            raise UserError("Removing a nuisance needs nuisance_counts, as from ImageDataModule(nuisance=COLUMN).")
 
         widths = self._make_encoder(encoder), given["num_classes"]
         generator = None if seed is None else torch.Generator().manual_seed(given["seed"])
         self.head = make_head(given["head"], *widths, generator)
         own_seed = int(torch.randint(2**31, (), generator=generator))
         inner = {"lr": given["inner_lr"], "weight_decay": given["inner_weight_decay"]}
-        self.regularizer = entry.make(widths, own_seed, inner, given["options"] or {})
+        values = [len(given["nuisance_counts"])] if entry.takes_nuisance else []
+        self.regularizer = entry.make((widths[0], *values, widths[1]), own_seed, inner, given["options"] or {})
+        self._takes_nuisance = entry.takes_nuisance
+        self.remedy = None if given["remedy"] == "none" else Remedy(given["remedy"], given["nuisance_counts"])
         # Where the term is not κ, the paper's is still tracked, on detached features.
         self.tracker = None if entry.is_kappa else REGULARIZERS["none"].make(widths, own_seed, inner, {})
         self.val_scores, self.test_scores = Scores(), Scores()
@@ -174,13 +191,19 @@ class KacIMClassifier(pl.LightningModule):
         return self.head(pooled(self.encoder(images)))
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
-        images, labels, lam = batch[0], batch[1], self.hparams["lam"]
+        images, labels, lam = batch[0], batch[1], self._lambda()
         bottleneck, logits = network_pass(self.compile_mode)(self.encoder, self.head, images)
-        loss = cross_entropy = self._main_loss(logits, labels)
+        if self.remedy:
+            losses = partial(row_losses, labels=labels, **self._loss_options())
+            loss = cross_entropy = self.remedy(losses, logits, labels, _nuisance(batch))
+        else:
+            loss = cross_entropy = main_loss(logits, labels, **self._loss_options())
         if (weight := getattr(batch, "weight", 1)) != 1:
             loss = cross_entropy = cross_entropy * weight
         if lam or self.tracker:
-            term = self.regularizer(bottleneck, labels).reshape(())
+            term = self.regularizer(bottleneck, *([_nuisance(batch)] if self._takes_nuisance else []), labels).reshape(
+                ()
+            )
             loss = torch.lerp(cross_entropy, term.to(cross_entropy.dtype), lam)
         if lam and not self.tracker:
             self._kappa = -term.detach()
@@ -199,8 +222,22 @@ class KacIMClassifier(pl.LightningModule):
     def predict_step(self, batch: Batch | Tensor, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         return probabilities(self._view_logits(batch if isinstance(batch, Tensor) else batch[0]))
 
-    def _main_loss(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return main_loss(logits, labels, self.hparams["label_smoothing"], self.hparams["gce_q"], self.class_weights)
+    def _lambda(self) -> float:
+        lam, share = self.hparams["lam"], self.hparams["warm_up"]
+        if not share:
+            return float(lam)
+        return float(lam * min(1, max(0, 2 * (self.global_step + 1) / (share * self._all_steps("warm_up")) - 1)))
+
+    def _all_steps(self, what: str) -> float:
+        if self._steps is None:
+            self._steps = self.trainer.estimated_stepping_batches
+        if not 0 <= self._steps < math.inf:
+            raise UserError(f"{what} needs an end. Give the Trainer max_epochs or max_steps.")
+        return self._steps
+
+    def _loss_options(self) -> dict[str, Any]:
+        given = self.hparams
+        return {"smoothing": given["label_smoothing"], "q": given["gce_q"], "class_weights": self.class_weights}
 
     def _view_logits(self, images: Tensor) -> Tensor:
         if not len(images):  # a rank's share of the last batch may be empty
@@ -209,7 +246,7 @@ class KacIMClassifier(pl.LightningModule):
 
     def _score(self, batch: Batch, scores: Scores) -> Tensor:
         logits = self._view_logits(batch[0])
-        scores.update(found := probabilities(logits), batch[1], self._main_loss(logits[0], batch[1]))
+        scores.update(found := probabilities(logits), batch[1], main_loss(logits[0], batch[1], **self._loss_options()))
         return found
 
     def on_train_epoch_start(self) -> None:
@@ -243,9 +280,8 @@ class KacIMClassifier(pl.LightningModule):
         optimizer = torch.optim.AdamW(
             self.parameters(), given["lr"], weight_decay=given["weight_decay"], fused=None if clips else True
         )
-        steps = self.trainer.estimated_stepping_batches if given["schedule"] == "one-cycle" else None
-        if steps is not None and not 0 <= steps < math.inf:
-            raise UserError("A one-cycle schedule needs an end. Give the Trainer max_epochs or max_steps.")
+        self._steps = None
+        steps = self._all_steps("A one-cycle schedule") if given["schedule"] == "one-cycle" else None
         scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda i: one_cycle((i + 0.5) / steps) if steps else 1)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
@@ -266,6 +302,12 @@ class KacIMClassifier(pl.LightningModule):
                 key.replace("regularizer.", "tracker.", 1).replace("rival.", "regularizer.", 1): values
                 for key, values in checkpoint["state_dict"].items()
             }
+
+
+def _nuisance(batch: Any) -> Tensor:
+    if NUISANCE not in getattr(batch, "columns", ()) and len(batch) < 3:
+        raise UserError("The batch has no nuisance. Use ImageDataModule(nuisance=COLUMN), or add it as a third item.")
+    return batch[2] if len(batch) > 2 else batch.columns[NUISANCE]
 
 
 def _listed(values: Any) -> Any:

@@ -70,7 +70,7 @@ def fit(
     validation = Validation(spec.recipe.patience)
     with isolated(hardware), watch(step) as watchers:
         data = _data_module(spec, workspace)
-        model = _classifier(spec, workspace, data.train_counts())
+        model = _classifier(spec, workspace, data)
         callbacks = [progress, EpochSeeds(spec.seed), validation, tested]
         trainer = make_trainer(hardware, spec.recipe.epochs, saver, saved, callbacks, watchers)
         try:
@@ -98,7 +98,9 @@ def fit(
         status = "failed: the test predictions were not finite"
     elif len(rows):
         paths, groups = ([names[row] for row in rows] for names in (catalog.paths, catalog.group_names))
-        predictions = Predictions(paths, groups, spec.split.labels[rows], tested.probabilities.numpy())
+        column = workspace.data.nuisance
+        nuisance = catalog.attributes[column][rows].subgroups().indices if column else None
+        predictions = Predictions(paths, groups, spec.split.labels[rows], tested.probabilities.numpy(), nuisance)
     best = validation.best if validation.weights else None
     return RunResult(status, model, predictions, saver.seconds, validation.epochs, best)
 
@@ -114,14 +116,14 @@ def _data_module(spec: RunSpec, workspace: Workspace) -> ImageDataModule:
     return data
 
 
-def _classifier(spec: RunSpec, workspace: Workspace, counts: list[int]) -> KacIMClassifier:
+def _classifier(spec: RunSpec, workspace: Workspace, data: ImageDataModule) -> KacIMClassifier:
     keywords = spec.recipe.keywords(ModelSettings)
     keywords.update(encoder=workspace.encoder, regularizer=spec.regularizer, options=spec.options)
-    keywords.update(image_size=spec.recipe.image_size)
+    keywords.update(image_size=spec.recipe.image_size, nuisance_counts=data.nuisance_counts())
     if spec.recipe.freeze:
         trained_on = workspace.features[workspace.store.slots[spec.split.train]]
         keywords.update(encoder=Adapter.starting_from(trained_on, spec.seed), weights=None)
-    model = KacIMClassifier(len(counts), spec.lam, class_counts=counts, seed=spec.seed, **keywords)
+    model = KacIMClassifier(data.num_classes, spec.lam, class_counts=data.train_counts(), seed=spec.seed, **keywords)
     hardware = workspace.hardware
     if len(spec.split.train) >= spec.recipe.batch_size:  # a lone short batch has another size for each seed
         model.compile_mode = hardware.compile_mode

@@ -28,6 +28,7 @@ class Scores(Metric):
         binary, found = rows.shape[1] == 4, {}
         if math.isfinite(rows[:, 2:].sum()):
             found = scores(Predictions([], [], rows[:, 0].astype(int), rows[:, 2:]), binary, main_only=True)
-        names = [name for name, metric in METRICS.items() if metric.main and (binary or not metric.needs_positive)]
+        names = [name for name, metric in METRICS.items() if metric.main and not metric.needs_nuisance]
+        names = [name for name in names if binary or not METRICS[name].needs_positive]
         values = {"loss": float(rows[:, 1].mean())} | {name: found.get(name) for name in names}
         return {name: math.nan if value is None else value for name, value in values.items()}

@@ -1,0 +1,1 @@
+"""Predictions and attributes → whether a model's score leans on an attribute."""
