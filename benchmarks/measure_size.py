@@ -97,9 +97,8 @@ def tail() -> None:
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({number: LAWS[number % len(LAWS)](rng, 100) for number in range(201)})
     found = kacim.dependence_table(frame, permutations=199).pvalue
-    print(
-        f"\nOf {len(found)} null pairs, {(found <= 1e-3).sum()} have p ≤ 0.001, and {(found <= 1e-4).sum()} ≤ 0.0001."
-    )
+    counts = ", ".join(f"{(found <= level).sum()} have p ≤ {level}" for level in (0.05, 0.01, 0.001, 0.0001))
+    print(f"\nOf {len(found)} null pairs, {counts}.")
     machine.header("p from 100,000 permutations", "pairs", "the tail's p over it: least", "median", "greatest")
     ratios: dict[str, list[float]] = {"0.0001 to 0.001": [], "0.00003 to 0.0001": []}
     for seed in range(150):

@@ -12,6 +12,7 @@ from torchvision.ops import MultiScaleRoIAlign
 import kacim
 
 CLASSES = 3  # the background, and two colours of square
+device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def small_detector() -> FasterRCNN:
@@ -31,12 +32,13 @@ def small_detector() -> FasterRCNN:
 def square() -> tuple[Tensor, dict[str, Tensor]]:
     image, label, (x, y) = torch.rand(3, 64, 64) / 2, torch.randint(1, CLASSES, (1,)), torch.randint(44, (2,))
     image[label, y : y + 20, x : x + 20] = 1
-    return image, {"boxes": torch.tensor([[x, y, x + 20, y + 20]]).float(), "labels": label}
+    box = torch.tensor([[x, y, x + 20, y + 20]]).float()
+    return image.to(device), {"boxes": box.to(device), "labels": label.to(device)}
 
 
 def main(steps: int = 60, weight: float = 0.1) -> dict[str, float]:
     torch.manual_seed(0)
-    detector, seen = small_detector(), {}
+    detector, seen = small_detector().to(device), {}
     sample_regions = detector.roi_heads.select_training_samples
 
     def keep_labels(*args: Any) -> Any:
@@ -47,7 +49,7 @@ def main(steps: int = 60, weight: float = 0.1) -> dict[str, float]:
 
     detector.roi_heads.select_training_samples = keep_labels
     detector.roi_heads.box_head.register_forward_hook(lambda _, inputs, output: seen.update(features=output))
-    loss_fn = kacim.KacIMLoss(32, CLASSES, balanced=True)  # most regions are background
+    loss_fn = kacim.KacIMLoss(32, CLASSES, balanced=True).to(device)  # most regions are background
     optimizer = torch.optim.AdamW(detector.parameters(), lr=3e-3)
 
     for _ in range(steps):

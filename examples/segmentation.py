@@ -7,6 +7,7 @@ from torch.nn.functional import cross_entropy, interpolate
 import kacim
 
 UNLABELLED = 255
+device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def spots(count: int) -> tuple[Tensor, Tensor]:
@@ -15,14 +16,14 @@ def spots(count: int) -> tuple[Tensor, Tensor]:
     masks = ((grid - torch.randint(8, 24, (count, 2, 1, 1))).square().sum(1) < 20).long()
     images = torch.randn(count, 3, 32, 32) + masks[:, None]
     masks[:, :2] = UNLABELLED
-    return images, masks
+    return images.to(device), masks.to(device)
 
 
 def main(steps: int = 80, weight: float = 0.1) -> dict[str, float]:
     torch.manual_seed(0)
     encoder = nn.Sequential(nn.Conv2d(3, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 16, 3, padding=1), nn.ReLU())
-    head = nn.Conv2d(16, 2, 1)
-    loss_fn = kacim.KacIMLoss(16, 2, balanced=True, ignore_index=UNLABELLED)
+    encoder, head = encoder.to(device), nn.Conv2d(16, 2, 1).to(device)
+    loss_fn = kacim.KacIMLoss(16, 2, balanced=True, ignore_index=UNLABELLED).to(device)
     optimizer = torch.optim.AdamW([*encoder.parameters(), *head.parameters()], lr=1e-2)
 
     for _ in range(steps):

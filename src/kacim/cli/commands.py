@@ -60,7 +60,7 @@ def _report(results: "ResultsFolder") -> None:
     from kacim.report.build import build_report
     from kacim.report.terminal import print_summary
 
-    print_summary(*build_report(results))
+    print_summary(build_report(results))
     print(printable(f"Report: {results.path / 'report.html'}"))
 
 

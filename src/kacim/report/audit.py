@@ -31,7 +31,7 @@ def _mean(lists: Sequence[list[float] | None]) -> list[float] | None:
 
 @dataclass(frozen=True)
 class AuditReport:
-    audits: list[Audit]
+    audits: Sequence[Audit]
     classes: list[str]
 
     @property
@@ -44,7 +44,7 @@ class AuditReport:
 
     @property
     def who(self) -> str:
-        return "Model" if self.audits[0].seed is None else "Arm"
+        return "Model" if self.audits and self.audits[0].seed is None else "Arm"
 
     def _of(self, attribute: str, arm: str) -> list[Audit]:
         return [audit for audit in self.audits if (audit.attribute, audit.arm) == (attribute, arm)]

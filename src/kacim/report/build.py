@@ -33,7 +33,7 @@ from kacim.results.records import RunRecord
 from kacim.tables.writing import csv_text
 
 
-def build_report(results: ResultsFolder) -> tuple[Summary, AuditReport]:
+def build_report(results: ResultsFolder) -> Summary:
     """Write runs.csv, classes.csv, summary.json, tables.tex, figures/, report.html and the audit's files."""
     own = results.own_files()
     while True:
@@ -47,12 +47,12 @@ def build_report(results: ResultsFolder) -> tuple[Summary, AuditReport]:
             )
         atomic.write_text(own.claim("runs.csv"), _runs_csv(results, diagnosed))
         atomic.write_text(own.claim("classes.csv"), _classes_csv(results, records))
-        atomic.write_json(own.claim("summary.json"), {"format": FORMAT, **asdict(summary)})
+        atomic.write_json(own.claim("summary.json"), {"format": FORMAT, **asdict(summary), "audits": audit.verdicts()})
         atomic.write_text(own.claim("tables.tex"), latex_tables(summary, audit))
         write_page("report.html", own, audit, _figures(summary, results, records), summary=summary)
         # Another process may have added a run meanwhile, and its newer report must not be lost under this one.
         if results.records() == records:
-            return summary, audit
+            return replace(summary, audits=audited)
 
 
 def _with_diagnostics(record: RunRecord, results: ResultsFolder) -> RunRecord:

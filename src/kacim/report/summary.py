@@ -7,6 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
+from kacim.audit.figures import Audit
 from kacim.config.arms import BASELINE, Arm, Run
 from kacim.config.settings import UNSET
 from kacim.report.cautions import cautions
@@ -76,6 +77,7 @@ class Summary:
     missing: list[str]
     warnings: list[str]
     environments: list[dict[str, object]]
+    audits: Sequence[Audit] = ()  # summary.json has their verdicts
 
     @property
     def metrics(self) -> list[str]:

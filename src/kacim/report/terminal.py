@@ -44,7 +44,8 @@ def print_audit(audit: AuditReport, before: Iterable[Grid] = ()) -> Console:
     return console
 
 
-def print_summary(summary: Summary, audit: AuditReport) -> None:
+def print_summary(summary: Summary) -> None:
+    audit = AuditReport(summary.audits, list(summary.data.classes))
     line = partial(_line, print_audit(audit, main_grids(summary)))
     for warning in summary.warnings:
         line(f"Warning: {warning}", "yellow")
