@@ -35,7 +35,7 @@ def peer(name: str, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> float:
 
 
 TESTS = {
-    "KacIM": lambda x, y, z: kacim.dependence(x, y, given=z).pvalue,
+    "KacIM": lambda x, y, z, **options: kacim.dependence(x, y, given=z, **options).pvalue,
     "KCI": partial(peer, "kci"),
     "partial correlation": partial(peer, "fisherz"),
 }
@@ -47,8 +47,9 @@ def main() -> None:
     seeds = range(parser.parse_args().samples)
     print(machine.describe())
     machine.header("% rejected, 600 rows", *TESTS)
+    quick = TESTS | {"KacIM": partial(TESTS["KacIM"], steps=1)}  # the steps serve only the value
     for link in LINKS:
-        powers = [np.mean([test(*draw(link, 600, seed)) <= 0.05 for seed in seeds]) for test in TESTS.values()]
+        powers = [np.mean([test(*draw(link, 600, seed)) <= 0.05 for seed in seeds]) for test in quick.values()]
         machine.row([link, *(f"{100 * power:.0f}" for power in powers)])
     for rows in (600, 3000):
         times = [machine.seconds(partial(test, *draw("linear", rows, 1))) for test in TESTS.values()]

@@ -11,7 +11,7 @@ from kacim.cli.main import main
 
 # An image's path, the table's header and row, and the groups of 4 images. {y} is 0 or 1, and {p} one of two patients.
 SETS = {
-    "ISIC 2019": ("ISIC_2019_Training_Input/ISIC_{n}.jpg", "image,MEL,NV,UNK", "ISIC_{n},{y}.0,{other}.0,0.0", 4),
+    "ISIC 2019": ("ISIC_2019_Training_Input/ISIC_{n}.jpg", "image,MEL,NV,UNK", "ISIC_{n},{y}.0,{other}.0,0.0", 2),
     "ISIC 2020": ("train/ISIC_{n}.jpg", "image_name,patient_id,diagnosis,target", "ISIC_{n},IP_{p},unknown,{y}", 2),
     "PAD-UFES-20": (
         "imgs_part_{p}/P_{n}.png",
@@ -44,6 +44,10 @@ def test_the_documented_command_reads_it(capsys, name):
     for case in cases:
         write_image(Path(image.format(**case)), case["n"])
     Path(arguments[0]).write_text("\n".join([header, *(row.format(**case) for case in cases)]))
+    if "--metadata" in arguments:
+        Path(arguments[-1]).write_text(
+            "image,lesion_id\n" + "".join("ISIC_{n},L{p}\n".format(**case) for case in cases)
+        )
     assert main(["data", *arguments, "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
     assert (list(found["classes"].values()), found["groups"]) == ([2, 2], groups)

@@ -10,8 +10,9 @@ from kacim.measures.grid import bulk_spread, normal_scores
 _ON_RANKS = (0.3, 0.9, 1.5, 2.2)
 _ON_VALUES = (0.4, 1.2, 2, 2.8, 3.6, 4.5, 5.4, 6.4, 7.5, 9, 11, 13, 15, 18, 22, 28)
 _ON_EACH_COLUMN = (0.4, 1.3, 2.6)
-_ON_DIRECTIONS = (1.0, 2.2)
+_ON_DIRECTIONS = (1.3, 2.2)
 _DIRECTIONS = 16
+_MOST_IN_PAIRS = 6
 _ON_RADIUS = (0.4, 1.3)
 _FEW_CLASSES = 20  # the long frequencies of one column tell that many values apart
 _NOT_COLUMNS = len(_ON_DIRECTIONS) * _DIRECTIONS + len(_ON_RADIUS)
@@ -58,7 +59,7 @@ def _of_one_column(column: Tensor) -> Views:
 
 
 def _of_several_columns(columns: Tensor, most: int, generator: torch.Generator) -> Views:
-    """Each column alone, random directions, and the distance from the centre, all on ranks."""
+    """Each column alone, directions between them, and the distance from the centre, all on ranks."""
     scores = normal_scores(columns)
     scores = scores / scores.square().mean().sqrt().clamp(min=1e-6)
     radius = normal_scores(scores.square().sum(1, keepdim=True).round(decimals=4))
@@ -68,7 +69,10 @@ def _of_several_columns(columns: Tensor, most: int, generator: torch.Generator) 
     width = scores.shape[1]
     lengths = _ON_EACH_COLUMN[: room // width]
     drawn = torch.randn(len(_ON_DIRECTIONS), width, _DIRECTIONS, generator=generator)
-    directions = torch.nn.functional.normalize(drawn, dim=1).to(scores)
+    directions = list(torch.nn.functional.normalize(drawn, dim=1).to(scores))
+    if 1 < width <= _MOST_IN_PAIRS:  # sums and differences see every product of two columns, which chance would not
+        first, second = torch.eye(width)[torch.triu_indices(width, width, 1)] / 2**0.5
+        directions[0] = torch.cat([first + second, first - second]).T.to(scores)
     angles = [length * scores for length in lengths]
     angles += [length * scores @ each for length, each in zip(_ON_DIRECTIONS, directions, strict=True)]
     angles.append(radius * radius.new_tensor(_ON_RADIUS))
