@@ -132,3 +132,19 @@ def test_warns_where_the_approximation_is_not_to_be_trusted(rows, width, message
     values = np.random.default_rng(0).normal(size=(rows, 2 + width))
     with pytest.warns(UserWarning, match=message):
         p(values[:, 0], values[:, 1], given=values[:, 2:])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("seed", range(40))
+def test_any_small_design_gives_a_finite_result_or_a_clear_error(seed):
+    rng = np.random.default_rng(seed)
+    n = rng.choice([8, 12, 60])
+    columns = [rng.standard_cauchy((n, 2)), rng.integers(4, size=n), rng.random(n) < 0.1, rng.normal(size=n).clip(1)]
+    x, y, given = (columns[index] for index in rng.integers(4, size=3))
+    groups = [None, np.arange(n) > 0, rng.geometric(0.3, n)][seed % 3]
+    try:
+        found = dependence(x, y, groups=groups, given=given, steps=2, permutations=19)
+    except UserError as error:
+        assert "only one" in str(error)
+    else:
+        assert 0 <= found.value <= 1 and 0 < found.pvalue <= 1 and np.isfinite(list(found.alpha.values())).all()

@@ -1,6 +1,7 @@
 """What is known of the rows besides x and y: the groups that they come in, and what is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ class Design:
     groups: np.ndarray  # (n,) indices; with no groups, each row has its own
     classes: np.ndarray  # (n,) indices of the given classes; with none, zeros
     numbers: np.ndarray  # (n, q) the given numbers, standardised; q may be 0
+    regressors: dict[Any, Any] = field(default_factory=dict)  # a cache of those made from the numbers
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Design":
         """Of those rows, with the indices counted anew in order of appearance."""

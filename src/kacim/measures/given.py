@@ -21,9 +21,10 @@ class Residuals:
         self._sizes = self.cells.bincount().to(like)[:, None]
         self._bases: list[tuple[Tensor, Tensor]] = []
         if design.numbers.shape[1]:
-            for members in pd.Series(design.classes).groupby(design.classes).indices.values():
-                rows = torch.from_numpy(members).to(like.device)
-                regressors = _smooth_functions(torch.from_numpy(design.numbers[members]), richness).to(like)
+            for label, members in pd.Series(design.classes).groupby(design.classes).indices.items():
+                if (key := (label, richness)) not in design.regressors:
+                    design.regressors[key] = _smooth_functions(torch.from_numpy(design.numbers[members]), richness)
+                rows, regressors = torch.from_numpy(members).to(like.device), design.regressors[key].to(like)
                 left, singular, _ = torch.linalg.svd(self._centred(regressors, rows), full_matrices=False)
                 self._bases.append((rows, left[:, singular > 1e-3]))
 

@@ -53,7 +53,8 @@ def _canonical_pair(x: Tensor, y: Tensor) -> Tensor:
         maps.append(right.T * damped)
     left, _, right = torch.linalg.svd(bases[0].T @ bases[1], full_matrices=False)
     alpha, beta = maps[0] @ left[:, 0], -maps[1] @ right[0]
-    pair = torch.cat([alpha / (x @ alpha).std().clamp(min=0.1), beta / (y @ beta).std().clamp(min=0.1)])
+    spreads = torch.stack([x @ alpha, y @ beta]).std(1, correction=int(len(x) > 1)).clamp(min=0.1)
+    pair = torch.cat([alpha / spreads[0], beta / spreads[1]])
     return pair * pair[pair.abs().argmax()].sign()  # a singular vector's sign is arbitrary
 
 
@@ -92,7 +93,11 @@ def ascend(
     # Adam moves every entry at one rate, so it works on the frequencies divided by their side's rate.
     state = torch.nn.functional.pad((bounded(frequencies, widths, bound) / rates)[None], (0, 0, 0, 0, 0, 2))
     rows = torch.arange(len(x)).tensor_split(-(-len(x) // batch_size))[:steps]
-    given = [Residuals(design[some.numpy()], x) for some in rows] if design and design.conditional else []
+    given = (
+        [Residuals(design if len(some) == len(x) else design[some.numpy()], x) for some in rows]
+        if design and design.conditional
+        else []
+    )
     batches = [(x[some], y[some]) for some in rows]
     trace = []
     for step in range(steps):
