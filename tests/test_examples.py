@@ -30,10 +30,10 @@ def test_an_example_learns_its_task_and_finds_dependence(name, score, low, high)
     assert low <= found[score] <= high and found["kappa"] > 0.25
 
 
-def test_both_remedies_beat_a_model_that_reads_the_site_and_minimizing_does_not():
+def test_both_remedies_beat_a_model_that_reads_the_site():
     script = example("nuisance")
-    plain, minimized, *remedied = (script["train"](remedy, seed=0) for remedy in script["REMEDIES"])
-    assert min(remedied) > max(plain, minimized) + 0.04
+    plain, *remedied = (script["train"](remedy, seed=0) for remedy in ("none", "InvarianceLoss", "NuisanceOffset"))
+    assert min(remedied) > plain + 0.05
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)

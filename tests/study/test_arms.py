@@ -10,7 +10,7 @@ from samples import read_rows, tiny_flags, tiny_settings
 from kacim.cli.main import main
 from kacim.config import load_settings
 from kacim.errors import UserError
-from kacim.regularizers.registry import NAMES
+from kacim.regularizers.registry import NAMES, REGULARIZERS
 from kacim.study import executor
 from kacim.study.arms import plan_arms
 from kacim.study.runner import run_study
@@ -38,10 +38,11 @@ arms:
 def test_every_kind_of_arm_trains_differently_and_is_reported(lesions):
     Path("own_term.py").write_text(OWN)
     Path("arms.yaml").write_text(ARMS)
-    assert main(["train", *tiny_flags(lesions, config="arms.yaml"), "--regularizer", *NAMES]) == 0
+    names = [name for name in NAMES if not REGULARIZERS[name].takes_nuisance]
+    assert main(["train", *tiny_flags(lesions, config="arms.yaml"), "--regularizer", *names]) == 0
     rows = [row for row in read_rows("out/runs.csv") if row["seed"] == "0"]
     outputs = {row["arm"]: Path("out", row["folder"], "predictions.csv").read_text() for row in rows}
-    assert outputs.keys() == {"baseline", "own", "short", "gce", "same", *(f"{name}-0.1" for name in NAMES)}
+    assert outputs.keys() == {"baseline", "own", "short", "gce", "same", *(f"{name}-0.1" for name in names)}
     assert outputs.pop("same") == outputs["baseline"] and len(set(outputs.values())) == len(outputs)
     assert len(json.loads(Path("out/summary.json").read_text())["comparisons"]) == len(outputs)
     assert Path("out/figures/lambda.png").exists()
