@@ -14,6 +14,7 @@ _LEAST_IN_BIN = 6
 _LEAST_FOR_BLOCKS = 400  # groups
 _LEAST_IN_BLOCK = 16  # groups of one bin
 _PAIRINGS = 1024  # of all blocks together
+_LEAST_PAIRINGS = 32  # of one block
 _MOST_PARTS = 6
 
 
@@ -36,8 +37,11 @@ class Exchange:
         """`design` is of rows in random order."""
         self.rows, bins, sizes = _binned_groups(design, most_rows)
         design = design[self.rows]
-        count = min(32, max(8, len(self.rows) // 1000)) if len(bins) >= _LEAST_FOR_BLOCKS else 1
-        pairings = 1 + permutations if count == 1 else min(_PAIRINGS, max(_PAIRINGS // 4, 1 + permutations)) // count
+        count, pairings = 1, 1 + permutations
+        if len(bins) >= _LEAST_FOR_BLOCKS:
+            total = min(_PAIRINGS, max(_PAIRINGS // 4, pairings))
+            count = min(total // _LEAST_PAIRINGS, max(8, len(self.rows) // 125))
+            pairings = total // count
         self.picks = torch.randint(pairings, (1 + permutations, count), generator=generator)
         self.picks[0] = 0
 
