@@ -39,6 +39,8 @@ def held_out(
     """A lower bound of κ in expectation, with a p-value. The sides are `prepared`."""
     spreads = torch.cat([bulk_spread(side.columns) for side in (x, y)])
     halves = [_Half.of(rows, x, y, design, spreads) for rows in design.halves()]
+    if design.numbers.shape[1] and x.width == y.width == 1:  # steps are slow, and the grid starts next to the end
+        steps = -(-steps // 4)
     values, chosen, traces = [], [], []
     for fitted, held in (halves, halves[::-1]):
         frequencies, phases, trace = _fit(fitted, generator, steps, lr, batch_size)

@@ -14,7 +14,6 @@ from kacim.measures.grid import centred_waves, frequency_grid, products, squared
 
 _GRID_STARTS, _RANDOM_STARTS = 3, 2
 _MOST_ON_GRID = 2048
-_ROWS_A_REGRESSION = 512
 # In the gradient only. One far outlier's wave turns so fast that its slope would drown all the others.
 _CLIP = 6.0
 
@@ -93,8 +92,6 @@ def ascend(
     rates = torch.cat([x.new_full((width,), lr / width**0.5) for width in widths])
     # Adam moves every entry at one rate, so it works on the frequencies divided by their side's rate.
     state = torch.nn.functional.pad((bounded(frequencies, widths, bound) / rates)[None], (0, 0, 0, 0, 0, 2))
-    if design and design.numbers.shape[1]:  # a regression at each step is slow
-        batch_size = min(batch_size, _ROWS_A_REGRESSION * (1 + int(design.classes.max())))
     rows = torch.arange(len(x)).tensor_split(-(-len(x) // batch_size))[
         : min(steps, 8) if design and design.conditional else steps
     ]
