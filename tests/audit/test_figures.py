@@ -105,3 +105,8 @@ def test_attributes_in_any_spelling():
 def test_an_attribute_that_can_say_nothing_is_refused(cells, cause):
     with pytest.raises(UserError, match=cause):
         Attribute.checked("it", cells, np.arange(40) % 2)
+
+
+def test_one_tested_value_gives_no_all_clear():
+    p, site = predictions(2, 100)
+    assert audit(p, Attribute(0 * site, ["a", "b"]))["figures"]["pvalue"] is None

@@ -53,6 +53,8 @@ def auroc_alone(truth: np.ndarray, subgroups: np.ndarray, groups: np.ndarray) ->
 def _dependence(p: Predictions, attribute: Attribute, groups: np.ndarray) -> dict[str, float | None]:
     from kacim.measures.dependence import dependence  # only now, as a stored audit needs no torch
 
+    if pd.Series(attribute.values).nunique() < 2:  # as when a site is left out: no test is no all-clear
+        return {"kappa": None, "pvalue": None}
     scores = p.probabilities[:, 1] if p.probabilities.shape[1] == 2 else p.probabilities
     values = attribute.values if attribute.names is None else pd.Categorical(attribute.values)
     options = {"groups": groups, "given": pd.Categorical(p.truth), "missing": "drop", "permutations": 255, "steps": 10}

@@ -21,7 +21,7 @@ from kacim.progress import bar
 from kacim.tables.encoding import MAX_CLASSES, as_frame, holds_ids, standardized_columns
 from kacim.tables.pairs import require_few_pairs
 
-_STEPS = 8  # with one column a side, the search starts next to its end
+_STEPS = 8, 20  # for numbers and two classes, whose search starts next to its end; and for more classes
 _ROWS_KEPT_AS_WAVES = 2**21  # of all columns together
 
 
@@ -160,7 +160,8 @@ class _SharedWork:
         if x not in self._sides or y not in self._sides:  # constant on these rows
             return 0.0, 1.0
         sides = self._sides[x], self._sides[y]
-        value = held_out(*sides, self._design, seeded(self._seed), permutations=0, steps=_STEPS).value
+        steps = _STEPS[max(side.width for side in sides) > 2]
+        value = held_out(*sides, self._design, seeded(self._seed), permutations=0, steps=steps).value
         return value, self._test.pvalue(self._waves(x), self._waves(y))
 
     def _waves_of(self, name: Any) -> list[Waves]:

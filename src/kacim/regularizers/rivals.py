@@ -28,7 +28,8 @@ class _PairwiseLoss(nn.Module):
         with torch.autocast(features.device.type, enabled=False):
             dtype = torch.promote_types(features.dtype, torch.float32)
             features = channels_first(features, self.feature_width, "auto")
-            x, y = image_rows(features, targets, self.target_width, None, dtype)[:2]
+            x, y, known, _ = image_rows(features, targets, self.target_width, None, dtype)
+            y = y / known[:, None]  # these can't leave a row out, so a missing target stays NaN
             if self.synchronize and several_ranks():
                 x, y = gathered(x), gathered(y)
             return self._term(x, y) if len(x) > 1 else 0 * x.sum()

@@ -65,7 +65,7 @@ class AuditReport:
         found = self._means(attribute, arm)
         start = f"{attribute} ({arm}): " if len(self.arms) > 1 else f"{attribute}: "
         if found["auroc_within"] is None or not found["tested"]:
-            return start + "too few images of two classes share a value to say anything."
+            return start + "no verdict: the test images have only one value of it, or no value with two classes."
         size = (
             f"Of {100 * found['auroc']:.0f} points of AUROC, {100 * found['auroc_within']:.0f} remain within one value"
         )
