@@ -1,5 +1,5 @@
 # The recipe of tuned.yaml, beside the remedy for a nuisance that did best on validation images: see docs/audit.md.
-# Name the column with --nuisance. Weights did better with a third of the epochs.
+# Name the column with --nuisance. On frozen features, weights did better with a third of the epochs.
 extends: tuned
 
 arms:
