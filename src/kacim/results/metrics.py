@@ -1,4 +1,7 @@
-"""Scores from a run's test probabilities. A metric is one entry in `METRICS`."""
+"""Scores from a run's test probabilities. A metric is one entry in `METRICS`.
+
+They equal scikit-learn's, whose import and checks would take most of a report with many classes.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,7 +9,6 @@ from functools import cached_property
 from statistics import fmean
 
 import numpy as np
-from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 from kacim.results.pairs import subgroup_aurocs
 
@@ -28,7 +30,9 @@ class Predictions:
     @cached_property
     def confusion(self) -> np.ndarray:
         """Counts, with a row a true class."""
-        return confusion_matrix(self.truth, self.probabilities.argmax(1), labels=range(self.probabilities.shape[1]))
+        classes = self.probabilities.shape[1]
+        cells = np.ravel_multi_index((self.truth, self.probabilities.argmax(1)), (classes, classes))
+        return np.bincount(cells, minlength=classes**2).reshape(classes, classes)
 
     @cached_property
     def recalls(self) -> dict[int, float]:
@@ -47,7 +51,6 @@ class Predictions:
 
 
 def _roc(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    """scikit-learn's `roc_curve` without its checks, which would take most of a report with many classes."""
     order = np.argsort(-scores)
     ends = np.flatnonzero(np.append(np.diff(scores[order]) != 0, True))
     true = np.append(0, positive[order].cumsum()[ends])
@@ -141,11 +144,12 @@ CLASS_METRICS = {
 
 def class_scores(p: Predictions) -> list[dict[str, float | None]]:
     """`CLASS_METRICS` for each class against the rest. Precision is None for a class that is never predicted."""
-    labels = range(len(p.confusion))
-    rates = precision_recall_fscore_support(p.truth, p.probabilities.argmax(1), labels=labels, zero_division=np.nan)
+    right, true, called = p.confusion.diagonal(), p.confusion.sum(1), p.confusion.sum(0)
+    with np.errstate(invalid="ignore"):
+        rates = np.transpose([right / true, right / called, 2 * right / (true + called)])
     rows = []
-    for label, precision, recall, f1, _ in zip(labels, *rates, strict=True):
+    for label, own in enumerate(rates):
         ranked = (_area(p.rocs[label]), _average_precision(p, label)) if label in p.rocs else (np.nan, np.nan)
-        values = zip(CLASS_METRICS, (recall, precision, f1, *ranked), strict=True)
+        values = zip(CLASS_METRICS, (*own, *ranked), strict=True)
         rows.append({name: None if np.isnan(value) else float(value) for name, value in values})
     return rows
