@@ -87,6 +87,18 @@ def test_any_frameworks_predictions_in_any_form_give_one_audit(capsys):
         assert main([*command, *score]) == 2 and remedy in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("shift", [0.5, 2])
+def test_the_verdict_names_a_pair_of_values_that_is_ranked_backwards(shift, capsys):
+    rng = np.random.default_rng(0)
+    y, scanner = rng.integers(2, size=(2, 600))
+    p = 1 / (1 + np.exp(-(y + shift * scanner + rng.normal(size=600) - 1)))
+    pd.DataFrame({"y": y, "scanner": scanner, "p": p}).to_csv("a.csv", index=False)
+    assert main(["audit", "a.csv", "--truth", "y", "--score", "p", "--attributes", "scanner"]) == 0
+    shown, worst = " ".join(capsys.readouterr().out.split()), roc_auc_score(y[y != scanner], p[y != scanner])
+    assert "the score depends on it" in shown
+    assert (f"worst pair of values scores {100 * worst:.0f}, below chance" in shown) == (shift > 1)
+
+
 def test_the_trap_thins_only_the_rare_pairs_in_training(lesions):
     table = with_columns(lesions, site=lambda lesion: "ab"[lesion % 3 == 0 if lesion % 2 else lesion // 2 % 2])
     whole, trapped = (

@@ -75,9 +75,10 @@ class AuditReport:
         evidence = f"flagged in {found['flagged']} of {found['tested']} runs"
         if found["tested"] == 1:
             evidence = f"p {shown}" if (shown := p_value(found["pvalue"]))[0] == "<" else f"p = {shown}"
-        what = (
-            "the score depends on it" if 2 * found["flagged"] > found["tested"] else "no steady dependence on it shows"
-        )
+        depends, worst = 2 * found["flagged"] > found["tested"], found["auroc_worst_pair"]
+        if depends and worst is not None and worst < 0.5:  # a shortcut can leave the AUROC within values as it is
+            size += f" The worst pair of values scores {100 * worst:.0f}, below chance."
+        what = "the score depends on it" if depends else "no steady dependence on it shows"
         return f"{start}{size} Beyond the label, {what} (κ = {found['kappa']:.2f}, {evidence})."
 
     def grid(self) -> Grid:
