@@ -1,6 +1,6 @@
 # The recipe of tuned.yaml, beside the remedy for a nuisance that did best on validation images: see docs/audit.md.
-# Name the column with --nuisance. On frozen features, weights did better with a third of the epochs.
+# Name the column with --nuisance. Fewer epochs leave less time to learn the rare images by heart.
 extends: tuned
 
 arms:
-  - { name: weights-short, remedy: weights, epochs: 4 }
+  - { name: offset-8, remedy: offset, epochs: 8 }
