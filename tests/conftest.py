@@ -8,6 +8,9 @@ from matplotlib.figure import Figure
 # Tests run two at a time. Numba, which dcor and hyppo load, would raise torch's threads to its own number.
 for name in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
     os.environ.setdefault(name, "1")
+# dcor compiles as it is imported, and two processes that fill one cache abort: github.com/numba/numba/issues/10128
+worker = os.environ.get("PYTEST_XDIST_WORKER", "main")
+os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parents[1] / ".pytest_cache" / "numba" / worker)
 
 
 @pytest.fixture(autouse=True)
