@@ -16,6 +16,14 @@ def test_wilcoxon_equals_an_enumeration_of_all_signs(seed):
     assert paired_difference(values, 1).wilcoxon_p == pytest.approx(exact)
 
 
+@pytest.mark.parametrize("pairs", [2, 3, 6, 9, 14, 20, 60])
+@pytest.mark.parametrize("decimals", [0, 6])
+def test_wilcoxon_is_scipys_with_ties_and_without(pairs, decimals):
+    values = np.random.default_rng(pairs).normal(1, 3, 100).round(decimals)
+    moved = values[values != 0][:pairs]
+    assert paired_difference([0, *moved], 1).wilcoxon_p == pytest.approx(stats.wilcoxon(moved).pvalue, rel=1e-12)
+
+
 def test_intervals_equal_scipys_and_nadeau_and_bengios_formula():
     values = np.random.default_rng(0).normal(0.01, 0.02, 20)
     found = paired_difference(values, 0.25)

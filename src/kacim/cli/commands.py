@@ -1,5 +1,6 @@
 """One function a command. Each imports what it needs, so that `report` and `--help` load no torch."""
 
+import gc
 import json
 from argparse import Namespace
 from dataclasses import asdict
@@ -37,6 +38,7 @@ def train(args: Namespace) -> int:
 
 
 def report(args: Namespace) -> int:
+    gc.set_threshold(100_000)  # at Python's own, a tenth of the time goes to scanning modules and figures
     from kacim.results.folder import ResultsFolder
     from kacim.results.gallery import delete_gallery
 

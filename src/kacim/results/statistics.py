@@ -29,8 +29,8 @@ def paired_difference(differences: Sequence[float], test_to_train: float | None)
     values = np.round(np.asarray(differences, dtype=float), 12)
     pairs, mean = len(values), float(values.mean())
     moved = values[values != 0]
-    direction = int(np.sign(np.sign(moved) @ stats.rankdata(np.abs(moved))))
-    wilcoxon_p = float(stats.wilcoxon(moved).pvalue) if len(moved) > 1 else 1.0
+    signed_ranks = np.sign(moved) * stats.rankdata(np.abs(moved))
+    direction, wilcoxon_p = int(np.sign(signed_ranks.sum())), _wilcoxon_p(signed_ranks)
     plain = corrected = corrected_p = None
     if pairs > 1:
         variance = float(values.var(ddof=1))
@@ -38,6 +38,14 @@ def paired_difference(differences: Sequence[float], test_to_train: float | None)
         if test_to_train is not None:
             corrected, corrected_p = _student(mean, variance * (1 / pairs + test_to_train), pairs - 1)
     return PairedDifference(pairs, mean, direction, wilcoxon_p, plain, corrected, corrected_p)
+
+
+def _wilcoxon_p(signed_ranks: np.ndarray) -> float:
+    if len(signed_ranks) < 2:
+        return 1.0
+    if len(signed_ranks) <= 13:  # given ties, `wilcoxon` tries these signs too, but one at a time: seconds a test
+        return float(stats.permutation_test((signed_ranks,), np.sum, permutation_type="samples").pvalue)
+    return float(stats.wilcoxon(signed_ranks).pvalue)
 
 
 def _student(mean: float, variance_of_mean: float, freedom: int) -> tuple[tuple[float, float], float]:
