@@ -10,7 +10,7 @@ import machine
 import numpy as np
 import pandas as pd
 
-from kacim.audit.figures import audit
+from kacim.audit.findings import audit
 from kacim.results.folder import ResultsFolder
 from kacim.tables.attributes import Attribute
 

@@ -12,7 +12,7 @@ import pytorch_lightning as pl
 import torch
 
 from kacim.config import load_settings
-from kacim.progress import console
+from kacim.plumbing.progress import console
 from kacim.study.runner import run_study
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

@@ -26,9 +26,8 @@ from torch.utils.data import DataLoader, Subset
 from torchvision import datasets, transforms
 
 from kacim.config import load_settings
-from kacim.data.demo import demo_table
-from kacim.memory import keep_freed_memory
-from kacim.parallel import cores
+from kacim.data.sources.demo import demo_table
+from kacim.plumbing.process import cores, keep_freed_memory
 from kacim.report.build import build_report
 from kacim.study.runner import run_study
 from kacim.training.network import make_head

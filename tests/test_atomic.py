@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from kacim import atomic
+from kacim.plumbing import atomic
 
 
 def test_a_failed_write_leaves_the_old_file():

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from kacim.config import load_settings, presets
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 from kacim.study.arms import plan_arms
 
 

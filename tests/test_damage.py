@@ -18,9 +18,9 @@ from samples import class_folders, tiny_settings, write_table
 from kacim.cli.main import main
 from kacim.config import load_settings
 from kacim.data.catalog import inspect_data, load_data
-from kacim.errors import UserError
 from kacim.extraction.comparison import Protocol, compare
 from kacim.extraction.datasets import Dataset
+from kacim.plumbing.errors import UserError
 from kacim.report.summary import summarize
 from kacim.results.folder import ResultsFolder
 from kacim.results.gallery import is_whole

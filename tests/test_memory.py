@@ -7,7 +7,7 @@ import pytest
 
 PROGRAM = """
 import resource
-from kacim.memory import keep_freed_memory
+from kacim.plumbing.process import keep_freed_memory
 
 def resident():
     return int(open("/proc/self/statm").read().split()[1]) * resource.getpagesize() / 2**20

@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kacim.api.study import StudyResults as StudyResults
+    from kacim.api.study import run_study as run_study
     from kacim.data.datamodule import HAM10000DataModule as HAM10000DataModule
     from kacim.data.datamodule import ImageDataModule as ImageDataModule
     from kacim.extraction.extractor import KacIMExtractor as KacIMExtractor
@@ -17,8 +19,6 @@ if TYPE_CHECKING:
     from kacim.regularizers.invariance import InvarianceLoss as InvarianceLoss
     from kacim.regularizers.loss import KacIMLoss as KacIMLoss
     from kacim.regularizers.offset import NuisanceOffset as NuisanceOffset
-    from kacim.study.api import StudyResults as StudyResults
-    from kacim.study.api import run_study as run_study
     from kacim.training.classifier import KacIMClassifier as KacIMClassifier
 
 __version__ = "0.2.0"
@@ -27,8 +27,8 @@ _HOMES = {
     "KacIMClassifier": "kacim.training.classifier",
     "ImageDataModule": "kacim.data.datamodule",
     "HAM10000DataModule": "kacim.data.datamodule",
-    "run_study": "kacim.study.api",
-    "StudyResults": "kacim.study.api",
+    "run_study": "kacim.api.study",
+    "StudyResults": "kacim.api.study",
     "KacIMLoss": "kacim.regularizers.loss",
     "InvarianceLoss": "kacim.regularizers.invariance",
     "NuisanceOffset": "kacim.regularizers.offset",

@@ -8,9 +8,9 @@ import pytest
 from sklearn.metrics import recall_score, roc_auc_score
 
 from kacim import dependence
-from kacim.audit.figures import audit
+from kacim.audit.findings import audit
 from kacim.audit.subgroups import subgroup_rows
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 from kacim.results.metrics import Predictions
 from kacim.tables.attributes import Attribute, Subgroups
 

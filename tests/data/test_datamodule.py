@@ -15,7 +15,7 @@ from kacim.config import load_settings
 from kacim.data import cache
 from kacim.data.batches import Step, Steps
 from kacim.data.datamodule import IMAGENET_MEAN, IMAGENET_STD, HAM10000DataModule, ImageDataModule
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 
 
 def normalised(loader):

@@ -10,7 +10,7 @@ from samples import write_table
 
 import kacim
 from kacim.cli.main import main
-from kacim.data import ham10000
+from kacim.data.sources import ham10000
 
 
 class Dataverse(http.server.SimpleHTTPRequestHandler):

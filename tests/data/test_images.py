@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from kacim.data import images
-from kacim.data.images import BadImage, read_image
+from kacim.data.pixels import BadImage, read_image
 
 RED = (200, 40, 40)
 

@@ -17,8 +17,8 @@ from samples import class_folders, write_image, write_table
 from kacim.cli.main import main
 from kacim.config import load_settings
 from kacim.data.catalog import inspect_data
-from kacim.data.images import read_image
-from kacim.errors import UserError
+from kacim.data.pixels import read_image
+from kacim.plumbing.errors import UserError
 
 SEEDS = count()
 TWO = {"benign": 3, "malignant": 2}

@@ -6,7 +6,7 @@ from samples import class_folders, write_image, write_table
 
 from kacim.config import load_settings
 from kacim.data.catalog import inspect_data
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 
 DIAGNOSES = ["nv", "nv", "nv", "bkl", "df", "vasc", "mel", "mel", "bcc", "akiec"]
 HAM_ROWS = [["lesion_id", "image_id", "dx"]] + [[f"HAM_{max(i, 1)}", f"ISIC_{i}", dx] for i, dx in enumerate(DIAGNOSES)]

@@ -9,7 +9,7 @@ from scipy.stats import ortho_group, pearsonr
 
 import kacim.measures.dependence
 from kacim import dependence
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 
 
 def gaussians(rows, width, rho, seed=0):

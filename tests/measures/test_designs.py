@@ -7,10 +7,9 @@ import torch
 from torch.testing import assert_close
 
 from kacim import dependence
-from kacim.errors import UserError
-from kacim.measures.design import Design
-from kacim.measures.exchange import Exchange
-from kacim.measures.given import Residuals, conditional_deltas
+from kacim.measures.independence.conditioning import Design, Residuals, conditional_deltas
+from kacim.measures.independence.null import Exchange
+from kacim.plumbing.errors import UserError
 
 
 def p(x, y, **options):

@@ -8,8 +8,8 @@ from hyppo.independence import Hsic
 from scipy.spatial.distance import pdist
 
 from kacim import dependence
-from kacim.errors import UserError
 from kacim.measures import pairwise
+from kacim.plumbing.errors import UserError
 
 
 def sample(seed, rows=40):

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from kacim import dependence, dependence_table
-from kacim.errors import UserError
-from kacim.measures.permutation import combined_p
+from kacim.measures.independence.test import combined_p
+from kacim.plumbing.errors import UserError
 
 
 @pytest.fixture

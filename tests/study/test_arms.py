@@ -9,7 +9,7 @@ from samples import read_rows, tiny_flags, tiny_settings
 
 from kacim.cli.main import main
 from kacim.config import load_settings
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 from kacim.regularizers.registry import NAMES, REGULARIZERS
 from kacim.study import executor
 from kacim.study.arms import plan_arms

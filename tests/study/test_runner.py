@@ -5,7 +5,7 @@ import pytest
 import samples
 from samples import read_rows, tiny_settings
 
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 from kacim.study.runner import run_study
 
 

@@ -9,7 +9,7 @@ import torch
 from samples import read_rows, tiny_flags, tiny_settings
 
 from kacim.cli.main import main
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 from kacim.study.runner import run_study
 from kacim.training import features, hardware, network
 from kacim.training.frozen import Stages

@@ -12,9 +12,9 @@ import pytest
 import samples
 from samples import read_rows, tiny_flags, tiny_settings
 
-from kacim import atomic
 from kacim.cli.main import main
 from kacim.config import Settings
+from kacim.plumbing import atomic
 from kacim.results.folder import ResultsFolder
 from kacim.study.arms import plan_arms
 from kacim.study.display import StudyDisplay

@@ -6,7 +6,7 @@ from pathlib import Path
 import openpyxl
 import pytest
 
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 from kacim.tables.reading import read_table
 from kacim.tables.spelling import label_key
 from kacim.tables.writing import csv_text

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kacim import ImageDataModule, KacIMClassifier
 from kacim.config import Settings
 from kacim.data import transforms
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 from kacim.training import devices, hardware
 from kacim.training.hardware import Hardware
 

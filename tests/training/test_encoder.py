@@ -5,7 +5,7 @@ import timm
 import torch
 from safetensors.torch import load_file, save_file
 
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 from kacim.training.encoder import EncoderSource
 
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from kacim.config import Settings
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 from kacim.training.hardware import Hardware
 
 STEP = {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "study", "SLURM_PROCID": "3", "SLURM_LOCALID": "1", "SLURM_STEP_ID": "0"}

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from kacim import checksums
-from kacim.audit.figures import Audit, audit
-from kacim.checksums import Damaged
+from kacim.audit.findings import Audit, audit
 from kacim.config.arms import Run
-from kacim.progress import bar
+from kacim.plumbing import checksums
+from kacim.plumbing.checksums import Damaged
+from kacim.plumbing.progress import bar
 from kacim.results.folder import ResultsFolder
 from kacim.results.records import RunRecord, short_hash
 from kacim.tables.attributes import Attribute
@@ -25,7 +25,7 @@ def save_attributes(
 ) -> None:
     """In place of those it had. `groups` stand in for those of the predictions."""
     if columns:
-        checksums.write_json(
+        checksums.write_checked_json(
             results.own_files().claim(ATTRIBUTES), {"paths": paths, "columns": columns, "groups": groups}
         )
     else:
@@ -38,7 +38,7 @@ def stored_attributes(results: ResultsFolder) -> dict[str, Any]:
     results.damage.pop(file := results.path / ATTRIBUTES, None)
     try:
         if results.own_files().wrote(ATTRIBUTES):
-            return checksums.read_json(file)
+            return checksums.read_checked_json(file)
     except Damaged:
         results.damage[file] = f"{ATTRIBUTES} is damaged"
     return {"paths": [], "columns": {}, "groups": None}
@@ -61,7 +61,7 @@ def audits(results: ResultsFolder, records: Sequence[RunRecord]) -> tuple[list[A
             file = results.path / run.folder / "audit.json"
             of_run, done = checksums.of_file(file.with_name("predictions.csv")), {}
             with suppress(FileNotFoundError, Damaged, KeyError):
-                done = checksums.read_json(file)[of_run]
+                done = checksums.read_checked_json(file)[of_run]
             if done.keys() != set(keys.values()):
                 p = results.predictions(run)
                 own = np.array([rows.get(path, -1) for path in p.paths])
@@ -71,7 +71,7 @@ def audits(results: ResultsFolder, records: Sequence[RunRecord]) -> tuple[list[A
                 if stored["groups"]:
                     p = replace(p, groups=np.array(stored["groups"])[own].tolist())
                 done = {key: done.get(key) or audit(p, attributes[name][own]) for name, key in keys.items()}
-                checksums.write_json(file, {of_run: done})
+                checksums.write_checked_json(file, {of_run: done})
             found += [Audit(run.arm.name, run.seed, name, **done[key]) for name, key in keys.items()]
             advance()
     return found, lacking

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kacim.results.metrics import Predictions
-from kacim.results.pairs import against_the_rest, wins
+from kacim.results.subgroup_aurocs import against_the_rest, wins
 from kacim.tables.attributes import Subgroups
 
 RATES = {"auroc": "AUROC", "sensitivity": "Sensitivity", "specificity": "Specificity"}

@@ -1,1 +1,1 @@
-"""The command line: arguments in, exit code out."""
+"""The command line: a module for each command, which parses arguments and returns an exit code."""

@@ -6,10 +6,9 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from kacim.cli import commands
 from kacim.cli.parser import build_parser
-from kacim.errors import UserError
-from kacim.progress import SayHandler, discard, say, spell_out_unencodable
+from kacim.plumbing.errors import UserError
+from kacim.plumbing.progress import SayHandler, discard, say, spell_out_unencodable
 from kacim.study.signals import Stopped, stop_on_signals
 
 
@@ -22,7 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with stop_on_signals():
             try:
                 args = build_parser().parse_args(arguments)
-                return int(getattr(commands, args.command)(args))
+                return int(args.run(args))
             finally:
                 _flush()
     except UserError as error:

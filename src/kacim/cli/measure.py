@@ -1,27 +1,65 @@
-"""`kacim measure`: one pair of sides, or a table of pairs."""
+"""`kacim measure`: test one pair of sides, or a table of pairs."""
 
 import json
 import warnings
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
+from kacim.cli.arguments import COLUMNS, add_table_flags
+from kacim.config.fields import with_home
+from kacim.plumbing import atomic
+from kacim.plumbing.errors import UserError
+from kacim.plumbing.own_files import OwnFiles
+from kacim.plumbing.progress import printable, say
 
-from kacim import atomic
-from kacim.errors import UserError
-from kacim.own_files import OwnFiles
-from kacim.progress import printable, say
-from kacim.tables.frames import TableColumns
-from kacim.tables.pairs import require_few_pairs
-from kacim.tables.spelling import group_key
-from kacim.tables.writing import csv_text
+if TYPE_CHECKING:
+    import pandas as pd
 
 _SHOWN = 15
+SUMMARY = "measure the dependence between columns of a table"
 
 
-def measure(args: Namespace) -> int:
+def add_arguments(parser: ArgumentParser) -> None:
+    """Add the command's arguments."""
+    parser.add_argument("table", metavar="TABLE", help="CSV, TSV or xlsx")
+    for side in ("--x", "--y"):
+        parser.add_argument(side, default=[], help="column names, or patterns such as 'V*'", **COLUMNS)
+    parser.add_argument(
+        "--pairs", action="store_true", help="test every pair of the columns --x (default: all), or each against --y"
+    )
+    parser.add_argument(
+        "--out", type=with_home, metavar="DIR", help="for --pairs' CSV and heat map (default: results/TABLE-pairs)"
+    )
+    parser.add_argument(
+        "--groups", default=[], help="the ids of lesions or patients, where rows repeat them", **COLUMNS
+    )
+    parser.add_argument("--given", default=[], help="test the dependence beyond these classes or numbers", **COLUMNS)
+    parser.add_argument(
+        "--missing",
+        default="error",
+        choices=["error", "drop"],
+        type=str.lower,
+        help="of a row that lacks a value (default: error)",
+    )
+    parser.add_argument(
+        "--method",
+        default="held-out",
+        type=str.lower,
+        help="held-out (default), algorithm1, direct, smoothed, hsic, dcor or mi",
+    )
+    parser.add_argument("--permutations", type=int, metavar="N", help="for the p-value (default: 999; peers: none)")
+    parser.add_argument("--seed", type=int, default=0, help="fixes the result (default: 0)")
+    parser.add_argument("--device", help="such as cuda (default: cpu)")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+    add_table_flags(parser)
+
+
+def run(args: Namespace) -> int:
+    from kacim.tables.frames import TableColumns, require_few_pairs
+    from kacim.tables.spelling import group_key
+
     _check_flags(args)
     table = TableColumns(Path(args.table), [*args.x, *args.y, *args.groups, *args.given], args.decimal)
     groups, given = table.select(args.groups), table.select(args.given)
@@ -63,9 +101,10 @@ def _check_flags(args: Namespace) -> None:
         raise UserError("--out is for --pairs. To keep one result, redirect --json to a file.")
 
 
-def _pairs(frame: pd.DataFrame, target: str | None, options: dict[str, Any], args: Namespace) -> None:
+def _pairs(frame: "pd.DataFrame", target: str | None, options: dict[str, Any], args: Namespace) -> None:
     from kacim.measures.table import dependence_table
-    from kacim.report.pairs_figure import pairs_png
+    from kacim.report.figures.pairs import pairs_png
+    from kacim.tables.writing import csv_text
 
     out = Path(args.out or f"results/{Path(args.table).stem}-pairs")
     out = out if out.suffix.lower() == ".csv" else out / "pairs.csv"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
-from kacim.errors import UserError, listing
+from kacim.plumbing.errors import UserError, short_list
 
 Parser = Callable[[str], Any]
 
@@ -80,7 +80,7 @@ def choice(*choices: str, aliases: Mapping[str, Any] | None = None) -> Parser:
     def parse(text: str) -> Any:
         values = {name: name for name in choices} | dict(aliases or {})
         if text.lower() not in values:
-            raise ValueError(f"one of {listing(choices)}")
+            raise ValueError(f"one of {short_list(choices)}")
         return values[text.lower()]
 
     return parse

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from kacim.config.fields import with_home
+from kacim.config.named_sources import source_defaults
 from kacim.config.settings import NEED_IMAGES, TUNING_LAMBDAS, Settings, checked, find_spec
 from kacim.config.yaml_file import read_yaml
-from kacim.errors import UserError, listing, suggestion
-from kacim.named_sources import source_defaults
+from kacim.plumbing.errors import UserError, short_list, suggestion
 
 log = logging.getLogger(__name__)
 
@@ -17,7 +17,7 @@ def load_settings(config: str | Path | None = None, **overrides: Any) -> Setting
     """Defaults, then the YAML file or preset `config`, then `overrides`. For λ the keyword is `lambdas`."""
     own, given = checked(overrides), _read_yaml(_find_config(config)) if config else {}
     if own.get("freeze") and (unused := [name for name in NEED_IMAGES if name in given and name not in own]):
-        log.warning("Note:     --freeze encodes each image once, so %s of %s can't act.", listing(unused), config)
+        log.warning("Note:     --freeze encodes each image once, so %s of %s can't act.", short_list(unused), config)
         given = {name: value for name, value in given.items() if name not in unused}
     given |= own
     defaults = source_defaults(given.pop("data", None))

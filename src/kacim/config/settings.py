@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from kacim.config import fields as kinds
 from kacim.config.fields import BELOW_ONE, NOT_NEGATIVE, POSITIVE, SWITCH, Spec, choice, option, setting, whole
-from kacim.errors import UserError, listing, suggestion
+from kacim.plumbing.errors import UserError, short_list, suggestion
 
 MAX_RUNS = 10_000
 TUNING_LAMBDAS = (0.1, 0.5, 0.9)
@@ -46,7 +46,7 @@ class StudySettings(Part):
     )
     arms: list[Any] | None = option(None, "arms with settings of their own", None)
     tune: bool = option(
-        False, f"pick each run's λ on validation images, from --lambda or {listing(TUNING_LAMBDAS)}", SWITCH
+        False, f"pick each run's λ on validation images, from --lambda or {short_list(TUNING_LAMBDAS)}", SWITCH
     )
     save_models: bool = option(False, "leave model.safetensors in each run's folder", SWITCH)
     logger: tuple[str, ...] = option(
@@ -164,7 +164,7 @@ class Recipe(BatchSettings, ModelSettings):
 
     def __post_init__(self) -> None:
         if self.freeze and (unused := self.changed(*NEED_IMAGES)):
-            raise UserError(f"--freeze encodes each image once, as it is, so {listing(unused)} can't act. Drop one.")
+            raise UserError(f"--freeze encodes each image once, as it is, so {short_list(unused)} can't act. Drop one.")
 
 
 @dataclass(frozen=True)

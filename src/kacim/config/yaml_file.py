@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from kacim.config.settings import find_spec
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 
 MAX_SIZE = 100_000  # characters, with every alias written out
 _MOST_BRACKETS = 50

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from kacim.errors import UserError, suggestion
+from kacim.plumbing.errors import UserError, suggestion
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it calls the network
 import albumentations

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,15 +14,13 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from kacim.config.settings import DataSettings
-from kacim.data import ham10000
-from kacim.data.cache import PixelCache, decode_all
 from kacim.data.classes import Classes, choose_classes, class_of, findings
-from kacim.data.joined import with_metadata
-from kacim.data.listing import Entry, Listing
-from kacim.data.notes import notes_on
-from kacim.data.sources import list_source, list_test_source, source_name
-from kacim.errors import UserError, listing
-from kacim.parallel import in_parallel
+from kacim.data.pixels import PixelCache, decode_all
+from kacim.data.sources import ham10000
+from kacim.data.sources.listing import Entry, Listing
+from kacim.data.sources.resolve import list_source, list_test_source, source_name, with_metadata
+from kacim.plumbing.errors import UserError, short_list
+from kacim.plumbing.process import in_parallel
 from kacim.results.records import DataDescription
 from kacim.tables.attributes import Attribute, Subgroups
 from kacim.tables.spelling import column_key, group_key, is_missing, label_key, side_of, spellings
@@ -159,7 +157,7 @@ def _catalog(source: Listing, images: list[_Image], decoded: dict[str, Any], set
     problems = source.problems | {i.entry.name: undecodable[i.digest] for i in images if i.digest in undecodable}
     images = [image for image in images if image.digest not in undecodable]
     if problems and not (settings.skip_bad and images):
-        lines = listing((f"{name}: {why}" for name, why in sorted(problems.items())), 200, "\n  ")
+        lines = short_list((f"{name}: {why}" for name, why in sorted(problems.items())), 200, "\n  ")
         remedy = "Mend them, or leave them out with --skip-bad" if images else "None is left"
         raise UserError(f"Images that can't be used: {len(problems)}. {remedy}.\n  {lines}")
 
@@ -258,3 +256,42 @@ def _group_names(images: list[_Image], groups: np.ndarray) -> list[str]:
         if image.entry.groups:
             named.setdefault(group, "/".join(value for _, value in image.entry.groups))
     return [named.get(group, images[group].entry.name) for group in groups.tolist()]
+
+
+_DARK = 64  # of 255: the most that 14 bits in a 16-bit file come to
+
+
+def notes_on(
+    source: Listing,
+    entries: Sequence[Entry],
+    digests: Sequence[str],
+    labels: np.ndarray,
+    brightest: Sequence[int],
+    classes: Classes,
+) -> Iterator[str]:
+    if ungrouped := sum(not entry.groups for entry in entries):
+        which = "The data has no groups" if ungrouped == len(entries) else f"{ungrouped} images have no group"
+        yield (
+            f"{which}, so each distinct image is its own group. If one lesion or patient has several images, "
+            "splits leak and scores are too high: give a table with --group-column."
+        )
+    if copies := len(digests) - len(set(digests)):
+        yield f"Byte-identical copies of other images: {copies}. Each shares its original's group."
+    if conflicts := len(set(zip(digests, labels.tolist(), strict=True))) - len(set(digests)):
+        yield f"Byte-identical images that have different classes: {conflicts}."
+    texts = {
+        "a label": [entry.label for entry in entries],
+        "a group": [id for each in entries for _, id in each.groups],
+    }
+    for kind, written in texts.items():
+        if merged := sorted(set(written) - set(spellings(written).values())):
+            yield f"Read as other spellings of {kind}: {short_list(map(repr, merged))}."
+    if classes.positive is None and (joined := [name for name in classes.names if len(findings(name)) > 1]):
+        yield f"Each mix of findings, such as {joined[0]!r}, is a class of its own. For one finding, give --positive."
+    if dark := sorted(entry.name for entry, value in zip(entries, brightest, strict=True) if value <= _DARK):
+        yield (
+            f"Images that are nearly black: {len(dark)} ({short_list(dark, 3)}). If they hold 10 to 14 bits in "
+            "16-bit files, few grey levels are left: scale them to the full range first."
+        )
+    if source.is_ham10000 and len(source.entries) != ham10000.IMAGES:
+        yield f"This copy of HAM10000 has {len(source.entries)} of its {ham10000.IMAGES} images."

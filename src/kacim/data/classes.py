@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from kacim.data import ham10000
-from kacim.errors import UserError, listing, suggestion
+from kacim.data.sources import ham10000
+from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.tables.spelling import is_missing, label_key
 
 MAX_CLASSES = 1000
@@ -40,7 +40,7 @@ def choose_classes(
     if len(labels) > MAX_CLASSES and not (positive and joined):
         raise UserError(f"The data has {len(labels)} classes, past the limit of {MAX_CLASSES}. Check --label-column.")
     if len(labels) < 2:
-        raise UserError(f"The data has a single class, {listing(map(repr, labels.values()))}. It needs two or more.")
+        raise UserError(f"The data has a single class, {short_list(map(repr, labels.values()))}. It needs two or more.")
     if positive and task == "multiclass":
         raise UserError("--positive makes the task binary. Leave out it or --task multiclass.")
     for name in whole:
@@ -63,7 +63,7 @@ def choose_classes(
         if labels.keys() <= ham10000.DIAGNOSES:
             return _two_classes(labels, labels.keys() & ham10000.MALIGNANT, ["benign", "malignant"])
         if is_ham10000:
-            strangers = listing(repr(labels[key]) for key in labels.keys() - ham10000.DIAGNOSES)
+            strangers = short_list(repr(labels[key]) for key in labels.keys() - ham10000.DIAGNOSES)
             raise UserError(f"HAM10000 has no diagnosis {strangers}. Mend the table, or give --positive.")
         if len(labels) > 2:
             raise ambiguous_positive(labels.values())
@@ -101,7 +101,7 @@ def has_positive(names: Sequence[str]) -> bool:
 
 def ambiguous_positive(names: Iterable[str]) -> UserError:
     return UserError(
-        f"The positive class is ambiguous among {listing(map(repr, names))}. Name it with --positive, "
+        f"The positive class is ambiguous among {short_list(map(repr, names))}. Name it with --positive, "
         "or give --task multiclass to do without sensitivity and specificity."
     )
 

@@ -13,16 +13,15 @@ import pytorch_lightning as pl
 import torch
 
 from kacim.config import Settings, load_settings
+from kacim.config.named_sources import find_ham10000
 from kacim.config.settings import BatchSettings, DataSettings, checked
-from kacim.data.batches import Batches, Loader, Steps, loader_workers
-from kacim.data.cache import PixelCache
+from kacim.data.batches import Batches, ImageStore, Loader, Steps, loader_workers
 from kacim.data.catalog import Catalog
+from kacim.data.pixels import PixelCache
 from kacim.data.splits import Split, counts_by_nuisance, make_split
-from kacim.data.store import ImageStore
 from kacim.data.transforms import IMAGENET_MEAN, IMAGENET_STD, Normalize
-from kacim.errors import UserError
-from kacim.named_sources import find_ham10000
-from kacim.parallel import cores
+from kacim.plumbing.errors import UserError
+from kacim.plumbing.process import cores
 
 Function = TypeVar("Function", bound=Callable[..., None])
 

@@ -1,5 +1,6 @@
 """Splits that keep each group on one side: stratified at random, in folds, or as the user's columns say."""
 
+import hashlib
 import heapq
 from dataclasses import dataclass, replace
 
@@ -7,8 +8,7 @@ import numpy as np
 
 from kacim.config.settings import SplitSettings
 from kacim.data.catalog import Catalog
-from kacim.data.draws import draws, shuffled
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 from kacim.tables.spelling import side_of
 
 _NO_ROWS = np.zeros(0, np.int64)
@@ -153,3 +153,16 @@ def stratified_sample(labels: np.ndarray, groups: np.ndarray, share: float, purp
         taken[candidates[: np.argmin(miss)]] = True
         undecided[candidates] = False
     return taken[group_of]
+
+
+def draws(purpose: str, seed: int, items: np.ndarray, epoch: int = 0) -> np.ndarray:
+    """A uint64 for each whole number in `items`: SplitMix64's output at that position."""
+    start = int.from_bytes(hashlib.sha256(f"{purpose} {seed} {epoch}".encode()).digest()[:8], "big")
+    mixed = np.uint64(start) + items.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
+    return mixed ^ (mixed >> np.uint64(31))
+
+
+def shuffled(purpose: str, seed: int, items: np.ndarray, epoch: int = 0) -> np.ndarray:
+    return items[np.argsort(draws(purpose, seed, items, epoch), kind="stable")]

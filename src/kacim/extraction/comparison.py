@@ -16,13 +16,13 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import NeighborhoodComponentsAnalysis
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
-from kacim import checksums
 from kacim.config.settings import MAX_RUNS
-from kacim.errors import UserError, suggestion
 from kacim.extraction.datasets import Dataset
 from kacim.extraction.extractor import KacIMExtractor
 from kacim.measures.pairwise import MAX_ROWS_EIGENVALUES
-from kacim.progress import bar, say
+from kacim.plumbing import checksums
+from kacim.plumbing.errors import UserError, suggestion
+from kacim.plumbing.progress import bar, say
 
 METHODS = ("RAW", "KacIM", "KacIM-many", "MI", "HSIC", "NCA", "PCA", "LDA")
 NCA_ROWS = 3000  # its time and memory grow with the square of the rows
@@ -98,7 +98,7 @@ def compare(datasets: Sequence[Dataset], protocol: Protocol, folder: Path) -> li
             batch = protocol.pairwise_batch if method in ("MI", "HSIC") else 1024
             path = homes[dataset.name] / f"{method}-batch{batch}-dimension{size}-seed{seed}.json"
             if (fit := _stored(path, dataset.name)) is None:
-                checksums.write_json(path, asdict(fit := _fit(dataset, method, size, seed, batch)))
+                checksums.write_checked_json(path, asdict(fit := _fit(dataset, method, size, seed, batch)))
             fits.append(fit)
             advance()
     return fits
@@ -106,7 +106,7 @@ def compare(datasets: Sequence[Dataset], protocol: Protocol, folder: Path) -> li
 
 def _stored(path: Path, name: str) -> Fit | None:
     try:
-        return replace(Fit(**checksums.read_json(path)), dataset=name)
+        return replace(Fit(**checksums.read_checked_json(path)), dataset=name)
     except FileNotFoundError:
         return None
     except (checksums.Damaged, TypeError):

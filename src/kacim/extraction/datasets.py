@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import fetch_openml
 
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 from kacim.tables.encoding import standardized_columns
 from kacim.tables.frames import TableColumns
 from kacim.tables.reading import TABLE_SUFFIXES

@@ -9,10 +9,10 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import Tags, check_random_state, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from kacim.errors import UserError, suggestion
 from kacim.extraction.ascent import Problem
 from kacim.extraction.many import fit_many
 from kacim.extraction.penalised import fit_penalised
+from kacim.plumbing.errors import UserError, suggestion
 from kacim.tables.encoding import standardized_columns
 
 MAX_RANK = 10_000  # the lesser of rows and columns: the default takes a singular value decomposition

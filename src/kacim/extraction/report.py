@@ -11,12 +11,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
-from kacim import atomic
-from kacim.checksums import FORMAT
 from kacim.extraction.comparison import METHODS, Fit, Protocol
-from kacim.own_files import OwnFiles
-from kacim.progress import printable
-from kacim.report.palette import COLOURS, FIGURE_STYLE
+from kacim.plumbing import atomic
+from kacim.plumbing.checksums import FORMAT
+from kacim.plumbing.own_files import OwnFiles
+from kacim.plumbing.progress import printable
+from kacim.report.figures.style import COLOURS, FIGURE_STYLE
 from kacim.tables.writing import csv_text
 
 LEVEL = 0.01

@@ -12,7 +12,7 @@ Means are weighted. `weights` sum to 1 over all rows; with `across_ranks`, over 
 import torch
 from torch import Tensor
 
-from kacim.measures.ranks import total
+from kacim.measures.distributed import total
 
 VARIANCE_FLOOR = 1e-5
 # Under the root, this keeps the gradient of |Δ| finite at Δ = 0.

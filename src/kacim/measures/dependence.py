@@ -12,11 +12,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from kacim.errors import UserError, listing, suggestion
 from kacim.measures import estimators, peers
 from kacim.measures.estimators import Estimate
 from kacim.measures.held_out import held_out, prepared
 from kacim.measures.inputs import MIN_ROWS, aligned, design_of, side_of
+from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.tables.encoding import Columns, standardized_columns
 
 MAX_COLUMNS = 10_000
@@ -141,7 +141,7 @@ def check_options(estimator: Callable[..., Estimate], method: str, options: dict
     known = inspect.getfullargspec(estimator).kwonlydefaults or {}
     for name, value in options.items():
         if name not in known:
-            raise UserError(f"The method {method} has no option {name!r}. It takes {listing(known)}.")
+            raise UserError(f"The method {method} has no option {name!r}. It takes {short_list(known)}.")
         if type(known[name]) is int:
             least = {"permutations": 0, "batch_size": MIN_ROWS}.get(name, 1)
             if not (isinstance(value, numbers.Integral) and least <= int(value) <= MAX_COUNT):

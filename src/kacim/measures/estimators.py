@@ -7,10 +7,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kacim.errors import UserError
 from kacim.measures.adamw import adamw_ascent
 from kacim.measures.characteristic import gap, gap_slopes, standardize
 from kacim.measures.search import ascend, damping, even_weights, project, starts
+from kacim.plumbing.errors import UserError
 
 _BLOCK = 65_536
 

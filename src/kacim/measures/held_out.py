@@ -8,11 +8,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from kacim.measures.design import Design
 from kacim.measures.estimators import Estimate, delta_over_blocks
-from kacim.measures.given import Residuals, adjusted, conditional_deltas
 from kacim.measures.grid import bulk_spread, centred_waves
-from kacim.measures.independence import IndependenceTest, Side
+from kacim.measures.independence.conditioning import Design, Residuals, adjusted, conditional_deltas
+from kacim.measures.independence.test import IndependenceTest, Side
 from kacim.measures.search import ascend, project, starts
 
 _ROWS_TO_CHOOSE = 8192

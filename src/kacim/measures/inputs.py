@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from kacim.errors import UserError
-from kacim.measures.design import Design
-from kacim.measures.independence import Side
+from kacim.measures.independence.conditioning import Design
+from kacim.measures.independence.test import Side
+from kacim.plumbing.errors import UserError
 from kacim.tables.encoding import Columns, as_frame, classes_and_numbers, group_indices
 
 MIN_ROWS = 8

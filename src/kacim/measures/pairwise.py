@@ -6,7 +6,7 @@ Each holds several n × n matrices, so each has a limit on n.
 import torch
 from torch import Tensor
 
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 
 MAX_ROWS = 10_000
 MAX_ROWS_EIGENVALUES = 4_000  # their time grows as n³

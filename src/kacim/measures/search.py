@@ -8,9 +8,8 @@ from torch import Tensor
 
 from kacim.measures.adamw import adamw_ascent
 from kacim.measures.characteristic import gap, gap_slopes
-from kacim.measures.design import Design
-from kacim.measures.given import Residuals, conditional_deltas
 from kacim.measures.grid import centred_waves, frequency_grid, products, squared_gaps
+from kacim.measures.independence.conditioning import Design, Residuals, conditional_deltas
 
 _GRID_STARTS, _RANDOM_STARTS = 3, 2
 _MOST_ON_GRID = 2048

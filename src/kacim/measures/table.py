@@ -11,15 +11,15 @@ import pandas as pd
 import torch
 from scipy.stats import false_discovery_control
 
-from kacim.errors import UserError, listing, suggestion
 from kacim.measures.dependence import check_options, seeded
-from kacim.measures.design import Design
 from kacim.measures.held_out import held_out, prepared
-from kacim.measures.independence import IndependenceTest, Side, Waves
+from kacim.measures.independence.conditioning import Design
+from kacim.measures.independence.test import IndependenceTest, Side, Waves
 from kacim.measures.inputs import MIN_ROWS, aligned, complete_rows, design_of, side_of
-from kacim.progress import bar
+from kacim.plumbing.errors import UserError, short_list, suggestion
+from kacim.plumbing.progress import bar
 from kacim.tables.encoding import MAX_CLASSES, as_frame, holds_ids, standardized_columns
-from kacim.tables.pairs import require_few_pairs
+from kacim.tables.frames import require_few_pairs
 
 _STEPS = 8, 20  # for numbers and two classes, whose search starts next to its end; and for more classes
 _ROWS_KEPT_AS_WAVES = 2**21  # of all columns together
@@ -122,7 +122,7 @@ def _unusable(column: pd.Series) -> str | None:
 
 
 def _listed(skipped: dict[Any, str]) -> str:
-    return f"Skipped: {listing(f'{name} ({why})' for name, why in skipped.items())}." if skipped else ""
+    return f"Skipped: {short_list(f'{name} ({why})' for name, why in skipped.items())}." if skipped else ""
 
 
 def _present(frames: list[pd.DataFrame | None]) -> list[pd.DataFrame]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kacim.measures.characteristic import gap, gap_slopes, label_gap, label_gap_slopes
-from kacim.measures.ranks import total
+from kacim.measures.distributed import total
 
 
 class Batch(NamedTuple):

@@ -7,10 +7,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from kacim.measures.characteristic import standardize
-from kacim.measures.ranks import several_ranks, total
-from kacim.measures.unbiased import covariances_beyond, covariances_within, site_gaps
+from kacim.measures.distributed import several_ranks, total
 from kacim.regularizers.rows import Layout, as_columns, channels_first, image_rows, require_rows
 from kacim.regularizers.term import FrequencyTerm, magnitudes, without_autocast
+from kacim.regularizers.unbiased import covariances_beyond, covariances_within, site_gaps
 
 _KEYS = 2**30, 2**31
 _OF_GIVEN_NUMBERS = (0.7, 1.4)  # the frequencies of the regressors

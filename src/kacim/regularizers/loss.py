@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from kacim.measures.characteristic import standardize
-from kacim.measures.ranks import several_ranks, total
+from kacim.measures.distributed import several_ranks, total
 from kacim.regularizers.forms import Batch, FreePairs, UnitPair
 from kacim.regularizers.rows import Layout, Rows, channels_first, image_rows, is_mask, pixel_rows, require, require_rows
 from kacim.regularizers.term import FrequencyTerm, magnitudes, without_autocast

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from kacim.errors import UserError, listing
+from kacim.plumbing.errors import UserError, short_list
 
 if TYPE_CHECKING:
     from torch import nn
@@ -67,5 +67,7 @@ NAMES = [name for name in REGULARIZERS if name != "none"]
 
 def find_regularizer(name: str) -> Regularizer:
     if name not in REGULARIZERS and "." not in name and ":" not in name:
-        raise UserError(f"--regularizer must be one of {listing(NAMES)}, or your class as module.Class, not {name!r}.")
+        raise UserError(
+            f"--regularizer must be one of {short_list(NAMES)}, or your class as module.Class, not {name!r}."
+        )
     return REGULARIZERS.get(name) or Regularizer(name)

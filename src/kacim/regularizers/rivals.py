@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from kacim.measures import pairwise
 from kacim.measures.characteristic import standardize
-from kacim.measures.ranks import gathered, several_ranks
+from kacim.measures.distributed import gathered, several_ranks
 from kacim.regularizers.rows import channels_first, image_rows
 
 

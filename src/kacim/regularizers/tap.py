@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kacim.errors import suggestion
+from kacim.plumbing.errors import suggestion
 from kacim.regularizers.traces import forget, hide
 
 Output = int | str | Callable[[Any], Tensor] | None

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from kacim.audit.figures import FIGURES, Audit
+from kacim.audit.findings import FIGURES, Audit
 from kacim.audit.subgroups import LEAST, RATES
 from kacim.report.formats import NONE, p_value, percent
 from kacim.report.grids import Grid
-from kacim.results.pairs import mean_of_known
 from kacim.results.statistics import LEVEL
+from kacim.results.subgroup_aurocs import mean_of_known
 from kacim.tables.writing import csv_text
 
 LIMITS = (

@@ -10,23 +10,23 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from kacim import atomic
 from kacim.audit.stored import audits
-from kacim.checksums import FORMAT
-from kacim.errors import listing
-from kacim.named_sources import DEMO_NOTICE
-from kacim.own_files import OwnFiles
+from kacim.config.named_sources import DEMO_NOTICE
+from kacim.plumbing import atomic
+from kacim.plumbing.checksums import FORMAT
+from kacim.plumbing.errors import short_list
+from kacim.plumbing.own_files import OwnFiles
 from kacim.report import grids
 from kacim.report.audit import LIMITS, AuditReport
-from kacim.report.audit_figure import audit_figure
-from kacim.report.confusion_figure import confusion_figure
-from kacim.report.curve_figures import calibration_figure, roc_figure, training_figure, validation_figure
-from kacim.report.gain_figures import differences_figure, lambda_figure, with_lambda
-from kacim.report.gallery_figure import gallery_figure
+from kacim.report.figures.audit import audit_figure
+from kacim.report.figures.confusion import confusion_figure
+from kacim.report.figures.curves import calibration_figure, roc_figure, training_figure, validation_figure
+from kacim.report.figures.gains import differences_figure, lambda_figure, with_lambda
+from kacim.report.figures.gallery import gallery_figure
+from kacim.report.figures.style import FIGURE_STYLE
 from kacim.report.latex import latex_tables
-from kacim.report.palette import FIGURE_STYLE
 from kacim.report.summary import Summary, summarize
-from kacim.results.folder import FIGURES, ResultsFolder
+from kacim.results.folder import FIGURE_NAMES, ResultsFolder
 from kacim.results.gallery import is_whole, worst_mistakes
 from kacim.results.metrics import CLASS_METRICS, METRICS
 from kacim.results.records import RunRecord
@@ -43,7 +43,7 @@ def build_report(results: ResultsFolder) -> Summary:
         audit, summary = AuditReport(audited, results.classes), summarize(results, diagnosed)
         if lacking:
             summary.warnings.append(
-                f"The audit lacks runs that test other images: {listing(lacking, 4, '; ')}. Give --attributes again."
+                f"The audit lacks runs that test other images: {short_list(lacking, 4, '; ')}. Give --attributes again."
             )
         atomic.write_text(own.claim("runs.csv"), _runs_csv(results, diagnosed))
         atomic.write_text(own.claim("classes.csv"), _classes_csv(results, records))
@@ -116,7 +116,7 @@ def _save_figures(figures: Iterable[tuple[str, Figure]], own: OwnFiles) -> dict[
             figure.set_layout_engine(None)  # it is laid out now
             with atomic.new_file(own.claim(f"figures/{name}.pdf")) as draft:
                 figure.savefig(draft, format="pdf", metadata={"CreationDate": None})
-    for name in set(FIGURES) - encoded.keys():
+    for name in set(FIGURE_NAMES) - encoded.keys():
         for suffix in ("png", "pdf"):
             own.remove(f"figures/{name}.{suffix}")  # of runs that are gone
     return encoded

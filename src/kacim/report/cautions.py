@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from kacim.config.arms import BASELINE, Run
+from kacim.config.named_sources import DEMO_DEFAULTS
 from kacim.config.settings import SPECS
-from kacim.errors import listing
-from kacim.named_sources import DEMO_DEFAULTS
+from kacim.plumbing.errors import short_list
 from kacim.results.folder import MODEL_FILE
 from kacim.results.records import RunRecord, Study
 from kacim.results.statistics import pairs_needed
@@ -23,7 +23,7 @@ def cautions(
     data = study.data
     notes = list(data.notes)
     if data.skipped:
-        notes.append(f"--skip-bad left out images: {len(data.skipped)} ({listing(data.skipped, 5)}).")
+        notes.append(f"--skip-bad left out images: {len(data.skipped)} ({short_list(data.skipped, 5)}).")
     if study.settings["split"] == "image" and data.groups < data.images:
         notes.append("The split is by image, so a group's images fall on both sides and scores are too high.")
     if study.settings.get("explore"):
@@ -39,18 +39,18 @@ def cautions(
     if study.settings.get("freeze"):
         notes.append("The encoder was frozen: the regulariser acted only on a small network after it.")
     if failed := [f"{record.run} ({record.status})" for record in records if not record.finished]:
-        notes.append(f"Runs that did not finish are in no average: {listing(failed, 6, '; ')}.")
+        notes.append(f"Runs that did not finish are in no average: {short_list(failed, 6, '; ')}.")
     if missing:
-        notes.append(f"The study is incomplete. Runs missing: {len(missing)} ({listing(missing, 6, '; ')}).")
+        notes.append(f"The study is incomplete. Runs missing: {len(missing)} ({short_list(missing, 6, '; ')}).")
     if unpaired:
         notes.append(
-            f"Runs with no partner of their seed and precision are not compared: {listing(unpaired, 6, '; ')}."
+            f"Runs with no partner of their seed and precision are not compared: {short_list(unpaired, 6, '; ')}."
         )
     if beaten:
-        notes.append(f"No more accurate than always guessing the majority class: {listing(beaten)}.")
+        notes.append(f"No more accurate than always guessing the majority class: {short_list(beaten)}.")
     finished = [record for record in records if record.finished]
     if final := [f"{record.run.folder}/{MODEL_FILE}" for record in finished if not record.scored]:
-        return [*notes, f"Final models train on every image, so they have no scores: {listing(final, 6)}."]
+        return [*notes, f"Final models train on every image, so they have no scores: {short_list(final, 6)}."]
     return notes + (_about_runs(study, finished) if finished else ["No run has finished, so there is nothing to show."])
 
 
@@ -65,7 +65,7 @@ def _about_runs(study: Study, finished: Sequence[RunRecord]) -> list[str]:
     elif len(devices) < pairs_needed(arms) and study.design != "sites":
         notes.append(f"There are too few runs: a verdict needs {pairs_needed(arms)} seeds, not {len(devices)}.")
     if mixed := [seed for seed, names in devices.items() if len(names) > 1]:
-        notes.append(f"The arms of these seeds ran on different hardware: {listing(mixed)}.")
+        notes.append(f"The arms of these seeds ran on different hardware: {short_list(mixed)}.")
     as_shipped = study.data.demo and study.settings["batch_size"] == DEMO_DEFAULTS["batch_size"]
     as_shipped = as_shipped and study.settings["epochs"] >= SPECS["epochs"].default
     if (steps := max(record.steps for record in finished)) < FEW_STEPS and not as_shipped:
@@ -79,13 +79,13 @@ def _about_runs(study: Study, finished: Sequence[RunRecord]) -> list[str]:
     untrained = np.any([np.equal(record.train_counts, 0) for record in finished], axis=0)
     if untested.any():
         notes.append(
-            f"Classes missing from a test set, and so from its means over classes: {listing(names[untested])}."
+            f"Classes missing from a test set, and so from its means over classes: {short_list(names[untested])}."
         )
     if untrained.any():
-        notes.append(f"Classes missing from a training set: {listing(names[untrained])}.")
+        notes.append(f"Classes missing from a training set: {short_list(names[untrained])}.")
     if lacking := {str(record.left_out) for record in finished if record.left_out and record.metrics["auroc"] is None}:
         notes.append(
-            f"Sites with a single class have no AUROC, and are in no average of it: {listing(sorted(lacking))}."
+            f"Sites with a single class have no AUROC, and are in no average of it: {short_list(sorted(lacking))}."
         )
     if counts := sorted({_dropped(study, record) for record in finished} - {0}):
         notes.append(

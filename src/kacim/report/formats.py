@@ -1,6 +1,6 @@
 """How numbers are written. Rates are shown in percent, and their differences in points."""
 
-from kacim.progress import printable
+from kacim.plumbing.progress import printable
 
 NONE = "–"
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from kacim.errors import listing
+from kacim.plumbing.errors import short_list
 from kacim.report.formats import NONE, interval, p_value, percent, points
 from kacim.report.summary import Spread, Summary
 from kacim.results.metrics import CLASS_METRICS, METRICS, Predictions, class_scores, in_a_sentence, scores
@@ -102,7 +102,7 @@ def arms_grid(summary: Summary) -> Grid:
             chosen = [choice[key] for choice in shown.choices]
             own.append(f"{key} chosen: " + ", ".join(f"{value} × {chosen.count(value)}" for value in values))
         seeds = shown.seeds
-        spanned = f"{seeds[0]} to {seeds[-1]}" if seeds[-1] - seeds[0] == len(seeds) - 1 > 0 else listing(seeds, 20)
+        spanned = f"{seeds[0]} to {seeds[-1]}" if seeds[-1] - seeds[0] == len(seeds) - 1 > 0 else short_list(seeds, 20)
         weight = "tuned" if "lambda" in arm.grid else f"{arm.weight:g}"
         rows.append([arm.name, arm.regularizer, weight, "; ".join(own) or NONE, spanned, f"{shown.seconds:.1f}"])
     return Grid("The arms.", ["Arm", "Regulariser", "λ", "Own settings", "Seeds", "Seconds a run"], rows, 5)

@@ -2,7 +2,7 @@
 
 import re
 
-from kacim.progress import printable
+from kacim.plumbing.progress import printable
 from kacim.report.audit import AuditReport
 from kacim.report.grids import Grid, classes_grid, main_grids
 from kacim.report.summary import Summary

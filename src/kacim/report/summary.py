@@ -7,7 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
-from kacim.audit.figures import Audit
+from kacim.audit.findings import Audit
 from kacim.config.arms import BASELINE, Arm, Run
 from kacim.config.settings import UNSET
 from kacim.report.cautions import cautions

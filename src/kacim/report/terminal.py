@@ -7,8 +7,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from kacim.named_sources import DEMO_NOTICE
-from kacim.progress import PlainConsole, printable
+from kacim.config.named_sources import DEMO_NOTICE
+from kacim.plumbing.progress import PlainConsole, printable
 from kacim.report.audit import LIMITS, AuditReport
 from kacim.report.grids import Grid, main_grids
 from kacim.report.summary import Summary

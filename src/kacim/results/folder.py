@@ -14,12 +14,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from kacim import atomic, checksums
-from kacim.checksums import Damaged
 from kacim.config.arms import Run
 from kacim.config.settings import UNSET
-from kacim.errors import UserError
-from kacim.own_files import OwnFiles
+from kacim.plumbing import atomic, checksums
+from kacim.plumbing.checksums import Damaged
+from kacim.plumbing.errors import UserError
+from kacim.plumbing.own_files import OwnFiles
 from kacim.results.evaluation import Evaluation
 from kacim.results.metrics import Predictions
 from kacim.results.records import DataDescription, RunRecord, Study, short_hash
@@ -27,7 +27,17 @@ from kacim.tables.writing import csv_text, spreadsheet_text
 
 MODEL_FILE = "model.safetensors"
 CURVES = ("loss", "cross_entropy", "kappa")
-FIGURES = ("confusion", "roc", "differences", "training", "validation", "calibration", "lambda", "mistakes", "audit")
+FIGURE_NAMES = (
+    "confusion",
+    "roc",
+    "differences",
+    "training",
+    "validation",
+    "calibration",
+    "lambda",
+    "mistakes",
+    "audit",
+)
 AUDIT_FILES = ("attributes.json", "audit.csv", "subgroups.csv")
 _DERIVED = ("runs.csv", "classes.csv", "summary.json", "tables.tex", "report.html")
 COMPARISON_FILES = ("fits.csv", "accuracies.csv", "comparison.json", "accuracy.png", "accuracy.pdf")  # of `extract`
@@ -51,7 +61,7 @@ class ResultsFolder:
         if not (path / "study.json").is_file():
             raise UserError(f"{path} has no study.json. Give the folder that `kacim train` wrote, or repeat that.")
         try:
-            stored = checksums.read_json(path / "study.json")
+            stored = checksums.read_checked_json(path / "study.json")
             study = Study(stored["settings"], _build(DataDescription, stored["data"]))
             _ = study.split_kind
         except (Damaged, KeyError, TypeError):
@@ -72,13 +82,13 @@ class ResultsFolder:
                 _require_same(path, record.settings, study.settings)
         folder.own_files()
         if is_new:
-            checksums.write_json(path / "study.json", asdict(study))
+            checksums.write_checked_json(path / "study.json", asdict(study))
             return cls.join(path, study)  # another process may have written its own
         return folder
 
     def own_files(self) -> OwnFiles:
         """The derived ones. Their names are so common that a folder of the user's may have them."""
-        names = [*_DERIVED, *(f"figures/{name}.{kind}" for name in FIGURES for kind in ("png", "pdf"))]
+        names = [*_DERIVED, *(f"figures/{name}.{kind}" for name in FIGURE_NAMES for kind in ("png", "pdf"))]
         study = self.path / "study.json"
         if study.exists() and json.loads(study.read_bytes())["format"] == 1:
             names = [name for name in names if Path(name).stem not in ("classes", "validation", "mistakes", "audit")]
@@ -122,7 +132,7 @@ class ResultsFolder:
             for name, content in files.items():
                 atomic.write_bytes(self.path / record.run.folder / name, content)
             # Written last: until it exists, the run has not happened.
-            checksums.write_json(self.path / record.run.folder / "run.json", record.run.as_json() | stored)
+            checksums.write_checked_json(self.path / record.run.folder / "run.json", record.run.as_json() | stored)
 
     def _rows(self, predictions: Predictions) -> Iterable[list[Any]]:
         # Nine digits give back a float32 exactly.
@@ -146,7 +156,7 @@ class ResultsFolder:
     def _stored(self, folder: Path) -> RunRecord | None:
         self.damage.pop(folder, None)
         try:
-            stored = checksums.read_json(folder / "run.json")
+            stored = checksums.read_checked_json(folder / "run.json")
             record: RunRecord = _build(RunRecord, stored | {"run": Run.from_json(stored)})
         except (FileNotFoundError, NotADirectoryError):
             return None

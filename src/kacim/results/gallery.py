@@ -5,8 +5,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from kacim import atomic
 from kacim.config.arms import BASELINE
+from kacim.plumbing import atomic
 from kacim.results.evaluation import MISTAKES, Mistake
 from kacim.results.folder import ResultsFolder
 from kacim.results.records import RunRecord, short_hash

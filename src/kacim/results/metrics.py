@@ -10,7 +10,7 @@ from statistics import fmean
 
 import numpy as np
 
-from kacim.results.pairs import subgroup_aurocs
+from kacim.results.subgroup_aurocs import subgroup_aurocs
 
 _BINS = 10
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from kacim.config.arms import BASELINE, Arm
 from kacim.config.settings import SPECS, Settings, StudySettings, checked
-from kacim.errors import UserError, listing
+from kacim.plumbing.errors import UserError, short_list
 from kacim.regularizers.registry import find_regularizer
 
 # The rest decide the images, the split or the network, which all arms share.
@@ -31,7 +31,7 @@ def plan_arms(settings: Settings) -> list[Arm]:
             raise UserError(f"The arm {arm.name} removes a nuisance. Name its column with --nuisance, such as dataset.")
     budgets = {arm.name: len(values) for arm in arms for values in arm.grid.values()}
     if len(set(budgets.values())) > 1:
-        counts = listing(f"{name} has {count}" for name, count in budgets.items())
+        counts = short_list(f"{name} has {count}" for name, count in budgets.items())
         raise UserError(f"--tune gives every arm the same number of values to choose from, but {counts}.")
     return arms
 
@@ -88,7 +88,7 @@ def _values(key: str, given: Any) -> list[Any]:
         next(iter(checked({key: value}).values()), None) for value in (given if isinstance(given, list) else [given])
     ]
     if key not in _OWN or None in values:
-        raise UserError(f"An arm can't set {key} to {given}. It may set regularizer, options, {listing(_OWN, 30)}.")
+        raise UserError(f"An arm can't set {key} to {given}. It may set regularizer, options, {short_list(_OWN, 30)}.")
     return list(dict.fromkeys(value[0] if key == "lambda" else value for value in values))  # type: ignore[index]
 
 

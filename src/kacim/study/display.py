@@ -6,7 +6,7 @@ from datetime import timedelta
 from rich.progress import Progress, TaskID
 
 from kacim.config.arms import Run
-from kacim.progress import say
+from kacim.plumbing.progress import say
 from kacim.results.records import RunRecord
 
 

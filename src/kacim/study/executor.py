@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from kacim import checksums
 from kacim.config.arms import Run
 from kacim.config.settings import SPECS, Recipe
 from kacim.data.splits import with_validation
+from kacim.plumbing import checksums
 from kacim.regularizers.registry import find_regularizer
 from kacim.results.folder import CURVES, ResultsFolder
 from kacim.results.metrics import METRICS, scores
@@ -110,7 +110,7 @@ class Executor:
                 )
             )
             if hardware.is_global_zero:
-                checksums.write_json(notes, {"trials": trials})
+                checksums.write_checked_json(notes, {"trials": trials})
         return trials
 
     def _model_file(self, model: KacIMClassifier, recipe: Recipe, record: RunRecord) -> bytes:
@@ -139,5 +139,7 @@ def _noted_trials(notes: Path) -> list[Any]:
     """None if the file is damaged, so that they are done again."""
     with suppress(FileNotFoundError, ValueError):
         noted = json.loads(notes.read_bytes())
-        return noted if isinstance(noted, list) else list(checksums.read_json(notes)["trials"])  # format 1 is a list
+        return (
+            noted if isinstance(noted, list) else list(checksums.read_checked_json(notes)["trials"])
+        )  # format 1 is a list
     return []

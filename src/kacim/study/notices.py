@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kacim.config.arms import Arm
 from kacim.config.settings import TUNING_LAMBDAS, Settings
-from kacim.errors import listing
+from kacim.plumbing.errors import short_list
 from kacim.regularizers.registry import find_regularizer
 
 
@@ -56,4 +56,4 @@ def _in_arms(settings: Settings, arms: Sequence[Arm]) -> Iterator[str]:
         for flag in own.changed(*names) + [name for name in tuned if name in names]:
             ignoring.setdefault(flag, []).append(arm.name)
     for flag, names in ignoring.items():
-        yield f"{flag} has no effect on {listing(names)}. An arm's `options` set its regulariser's own keywords."
+        yield f"{flag} has no effect on {short_list(names)}. An arm's `options` set its regulariser's own keywords."

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from kacim.config.arms import Arm, Run
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 from kacim.results.folder import ResultsFolder
 
 

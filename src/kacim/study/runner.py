@@ -6,9 +6,9 @@ from pathlib import Path
 
 from kacim.audit.stored import save_attributes, stored_attributes
 from kacim.config.arms import Run
+from kacim.config.named_sources import DEMO_NOTICE
 from kacim.config.settings import DataSettings, Recipe, Settings
-from kacim.named_sources import DEMO_NOTICE
-from kacim.progress import bars, say
+from kacim.plumbing.progress import bars, say
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
 from kacim.results.folder import ResultsFolder
 from kacim.results.gallery import delete_gallery, save_gallery

@@ -14,7 +14,7 @@ from pytorch_lightning.loggers import CSVLogger, Logger, TensorBoardLogger, Wand
 from pytorch_lightning.utilities import rank_zero_only
 
 from kacim.config.arms import Run
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 from kacim.training.trainer import Watchers
 
 Callbacks = pl.Callback | Iterable[pl.Callback] | Callable[[Run], Any] | None

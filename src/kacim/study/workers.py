@@ -17,8 +17,8 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 
 from kacim.config.arms import Run
-from kacim.errors import UserError
-from kacim.memory import keep_freed_memory
+from kacim.plumbing.errors import UserError
+from kacim.plumbing.process import keep_freed_memory
 from kacim.results.records import RunRecord
 from kacim.study.display import StudyDisplay
 from kacim.study.signals import Stopped

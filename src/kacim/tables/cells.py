@@ -11,8 +11,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from kacim.checksums import check_zip
-from kacim.errors import UserError
+from kacim.plumbing.checksums import check_zip
+from kacim.plumbing.errors import UserError
 from kacim.tables.spelling import column_key
 
 ROWS_SAMPLED = 200

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 
 MAX_CLASSES = 1000
 _ROWS_A_CLASS = 4

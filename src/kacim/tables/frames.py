@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from kacim.errors import UserError, suggestion
+from kacim.plumbing.errors import UserError, suggestion
 from kacim.tables.cells import ROWS_SAMPLED
 from kacim.tables.reading import Table, table_blocks
 from kacim.tables.spelling import is_missing, label_key, text_key
@@ -189,3 +189,11 @@ def _decimal_mark(cells: Iterable[str]) -> str | None:
     distinct = set(cells)
     dots, commas = (sum(bool(_NUMBER[mark].fullmatch(cell)) for cell in distinct) for mark in ".,")
     return None if dots == commas else "." if dots > commas else ","
+
+
+MAX_PAIRS = 50_000
+
+
+def require_few_pairs(columns: int, with_target: bool) -> None:
+    if (count := columns if with_target else columns * (columns - 1) // 2) > MAX_PAIRS:
+        raise UserError(f"{count:,} pairs are past the limit of {MAX_PAIRS:,}. Choose fewer columns, or a target.")

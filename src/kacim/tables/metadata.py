@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Self
 
-from kacim.errors import UserError, listing
+from kacim.plumbing.errors import UserError, short_list
 from kacim.tables.reading import Table, read_table
 from kacim.tables.spelling import text_key
 
@@ -26,7 +26,7 @@ class Metadata:
         self.table = table
         self._keys = list(filter(table.find, [*filter(None, [path_column]), *PATH_COLUMNS]))
         if not self._keys:
-            raise UserError(f"{table.path} has no column that names the images. Call it {listing(PATH_COLUMNS)}.")
+            raise UserError(f"{table.path} has no column that names the images. Call it {short_list(PATH_COLUMNS)}.")
 
     @classmethod
     def read(cls, path: Path, expected: Collection[str], path_column: str | None = None) -> Self:
@@ -45,7 +45,7 @@ class Metadata:
             )
         for image, rows in zip(images, matches, strict=True):
             if len(rows) > 1 and len({tuple(text_key(column[row]) for column in cells) for row in rows}) > 1:
-                numbers = listing((self.table.row_numbers[row] for row in rows), 3)
+                numbers = short_list((self.table.row_numbers[row] for row in rows), 3)
                 raise UserError(
                     f"{self.table.path}, rows {numbers} all fit {image}, and differ. Keep one, or give whole paths."
                 )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
-from kacim.errors import UserError, suggestion
+from kacim.plumbing.errors import UserError, suggestion
 from kacim.tables.cells import ROWS_SAMPLED, read_cells
 from kacim.tables.spelling import column_key, words
 

@@ -11,8 +11,8 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
 
-from kacim import atomic
-from kacim.checksums import check_zip
+from kacim.plumbing import atomic
+from kacim.plumbing.checksums import check_zip
 
 log = logging.getLogger(__name__)
 

@@ -14,10 +14,9 @@ from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 
 from kacim.config.settings import SPECS, ModelSettings, checked
-from kacim.data.batches import Batch
+from kacim.data.batches import NUISANCE, Batch
 from kacim.data.datamodule import ImageDataModule
-from kacim.data.store import NUISANCE
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
 from kacim.results.folder import CURVES
 from kacim.training.encoder import EncoderSource, feature_width

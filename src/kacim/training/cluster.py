@@ -10,7 +10,7 @@ import torch.distributed as dist
 from pytorch_lightning.plugins.environments import ClusterEnvironment, SLURMEnvironment, TorchElasticEnvironment
 
 from kacim.config.settings import HardwareSettings
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 
 Value = TypeVar("Value")
 

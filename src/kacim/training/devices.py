@@ -5,7 +5,7 @@ import warnings
 
 import torch
 
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 
 log = logging.getLogger(__name__)
 

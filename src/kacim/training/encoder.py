@@ -14,7 +14,7 @@ from timm.models import is_model_in_modules
 from torch import nn
 
 from kacim.data.transforms import IMAGENET_MEAN, IMAGENET_STD
-from kacim.errors import UserError, listing, suggestion
+from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.results.folder import MODEL_FILE
 from kacim.training.model_file import read_weights
 from kacim.training.network import pooled
@@ -117,7 +117,7 @@ class EncoderSource:
                 f"--weights {file} does not load into {self.name}: {_first_line(error)}. Check --encoder."
             ) from None
         if missing:
-            raise UserError(f"--weights {file} lacks {listing(missing, 3)}. Give the --encoder that it is for.")
+            raise UserError(f"--weights {file} lacks {short_list(missing, 3)}. Give the --encoder that it is for.")
         return encoder
 
     @cached_property

@@ -15,7 +15,7 @@ from kacim.config.settings import BatchSettings, ModelSettings, Recipe
 from kacim.data.batches import steps_per_epoch
 from kacim.data.datamodule import ImageDataModule
 from kacim.data.splits import Split
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 from kacim.results.metrics import Predictions
 from kacim.results.records import FINISHED
 from kacim.training.callbacks import EpochSeeds, Progress, TestProbabilities, Validation

@@ -14,8 +14,8 @@ from pytorch_lightning.plugins.environments import ClusterEnvironment, SLURMEnvi
 import kacim
 from kacim.config.settings import HardwareSettings
 from kacim.data.batches import loader_workers
-from kacim.errors import UserError
-from kacim.parallel import cores
+from kacim.plumbing.errors import UserError
+from kacim.plumbing.process import cores
 from kacim.training.cluster import OneGpuATask, launcher, local_rank_variables
 from kacim.training.devices import choose_accelerator, choose_precision
 

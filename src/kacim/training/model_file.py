@@ -12,8 +12,8 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from kacim import checksums
-from kacim.errors import UserError
+from kacim.plumbing import checksums
+from kacim.plumbing.errors import UserError
 from kacim.results.folder import MODEL_FILE
 from kacim.training.frozen import Adapter, Stages
 from kacim.training.network import make_head

@@ -6,7 +6,7 @@ from functools import cache, partial
 import torch
 from torch import Tensor, nn
 
-from kacim.errors import UserError
+from kacim.plumbing.errors import UserError
 
 
 def seeded_linear(inputs: int, outputs: int, generator: torch.Generator | None) -> nn.Module:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from kacim.measures.ranks import several_ranks, total
+from kacim.measures.distributed import several_ranks, total
 from kacim.regularizers.offset import log_shares
 
 _DRO_RATE = 0.01

@@ -1,0 +1,1 @@
+"""The functions that run a whole job from Python and write its report."""

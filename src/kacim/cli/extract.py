@@ -1,0 +1,51 @@
+"""`kacim extract`: compare feature extractors on tables."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from kacim.cli.arguments import COLUMNS, add_table_flags
+from kacim.config.fields import with_home
+from kacim.plumbing.own_files import OwnFiles
+from kacim.plumbing.progress import printable
+
+SUMMARY = "compare feature extractors by the accuracy of logistic regression"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Add the command's arguments."""
+    parser.add_argument("tables", nargs="+", metavar="TABLE", help="CSV, TSV or xlsx, or a name on OpenML")
+    parser.add_argument("--target", metavar="COL", help="the column of classes (default: the last)")
+    parser.add_argument("--ignore", default=[], help="columns to leave out, such as ids", **COLUMNS)
+    parser.add_argument("--runs", type=int, default=25, metavar="N", help="random splits (default: 25)")
+    parser.add_argument("--seed", type=int, default=0, help="the first split's (default: 0)")
+    parser.add_argument(
+        "--dimensions",
+        type=int,
+        nargs="+",
+        metavar="D",
+        help="the numbers of features to choose from (default: from 10 up, in steps of a tenth of the columns)",
+    )
+    parser.add_argument(
+        "--methods", nargs="+", metavar="NAME", help="of RAW, KacIM, KacIM-many, MI, HSIC, NCA, PCA, LDA (default: all)"
+    )
+    parser.add_argument(
+        "--pairwise-batch", type=int, default=1024, metavar="N", help="rows a step for HSIC and MI (default: 1024)"
+    )
+    parser.add_argument(
+        "--out", type=with_home, default="results/extract", metavar="DIR", help="default: results/extract"
+    )
+    add_table_flags(parser)
+
+
+def run(args: Namespace) -> int:
+    from kacim.extraction.comparison import Protocol, compare
+    from kacim.extraction.datasets import load_datasets
+    from kacim.extraction.report import print_ranking, write_report
+    from kacim.results.folder import COMPARISON_FILES
+
+    protocol = Protocol.checked(args.methods, args.dimensions, args.seed, args.runs, args.pairwise_batch)
+    datasets = load_datasets(args.tables, args.target, args.ignore, args.labels, args.decimal)
+    own = OwnFiles(Path(args.out), COMPARISON_FILES, any(Path(args.out).glob("fits/*/*-seed*.json")))
+    print_ranking(write_report(compare(datasets, protocol, own.folder), protocol, own))
+    print(printable(f"Tables and figure: {args.out}"))
+    return 0

@@ -1,0 +1,31 @@
+"""`kacim fetch`: download a data set."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from kacim.config.fields import with_home
+from kacim.plumbing.progress import DownloadBar, bars, say
+
+SUMMARY = "download a data set and check it"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Add the command's arguments."""
+    parser.add_argument("name", choices=["ham10000"], type=str.lower)
+    parser.add_argument(
+        "--to", type=with_home, default="data", metavar="DIR", help="it goes into DIR/ham10000 (default: data)"
+    )
+    parser.add_argument("--server", metavar="URL", help="a mirror that serves Dataverse's files as URL/<id>")
+
+
+def run(args: Namespace) -> int:
+    """Print the terms of use, then download and check the files."""
+    from rich.progress import DownloadColumn
+
+    from kacim.data.sources import ham10000
+
+    print(ham10000.TERMS, flush=True)
+    with bars(DownloadColumn()) as display:
+        folder = ham10000.fetch(Path(args.to), lambda name: DownloadBar(display, name), args.server or ham10000.SERVER)
+    say(f"HAM10000 is in {folder}, checked. Train on it with --data {folder}, the default for data/ham10000.")
+    return 0

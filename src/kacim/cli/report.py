@@ -1,0 +1,56 @@
+"""`kacim report`: build the report of a results folder again."""
+
+import gc
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+from kacim.cli.arguments import COLUMNS
+from kacim.config.fields import with_home
+from kacim.plumbing.errors import UserError, short_list
+from kacim.plumbing.progress import printable
+
+if TYPE_CHECKING:
+    from kacim.results.folder import ResultsFolder
+
+SUMMARY = "rebuild the report of a results folder, finished or not"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Add the command's arguments."""
+    parser.add_argument("folder", metavar="OUT", help="the results folder")
+    parser.add_argument("--no-gallery", action="store_true", help="delete the gallery, which shows patients' images")
+    parser.add_argument(
+        "--attributes", default=[], help="columns to audit, in place of earlier ones; or none", **COLUMNS
+    )
+    parser.add_argument("--metadata", type=with_home, metavar="FILE", help="a table that has them, with a row an image")
+
+
+def run(args: Namespace) -> int:
+    """Write the report, and then refuse if a part of the folder is damaged."""
+    gc.set_threshold(100_000)  # at Python's own, a tenth of the time goes to scanning modules and figures
+    from kacim.results.folder import ResultsFolder
+    from kacim.results.gallery import delete_gallery
+
+    results = ResultsFolder.open(args.folder)
+    if args.attributes or args.metadata:
+        from kacim.audit.attributes import choose_attributes
+
+        choose_attributes(results, args.attributes, args.metadata)
+    if args.no_gallery:
+        delete_gallery(results)
+    show_report(results)
+    if results.damage:
+        raise UserError(
+            f"The report lacks what is damaged: {short_list(sorted(results.damage.values()), 3, '; ')}. "
+            "Repeat `kacim train` to make it again, or delete it."
+        )
+    return 0
+
+
+def show_report(results: "ResultsFolder") -> None:
+    """Write the folder's report, and print its summary and its path."""
+    from kacim.report.build import build_report
+    from kacim.report.terminal import print_summary
+
+    print_summary(build_report(results))
+    print(printable(f"Report: {results.path / 'report.html'}"))

@@ -1,0 +1,1 @@
+"""Using a saved model once its study has ended."""

@@ -1,0 +1,1 @@
+"""The figures of the reports, and the style that they share."""
