@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 from torchvision.transforms import functional
 
 from kacim.config import load_settings
-from kacim.data import cache
+from kacim.data import pixels as cache
 from kacim.data.batches import Step, Steps
 from kacim.data.datamodule import IMAGENET_MEAN, IMAGENET_STD, HAM10000DataModule, ImageDataModule
 from kacim.plumbing.errors import UserError

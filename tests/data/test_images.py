@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from kacim.data import images
+from kacim.data import pixels as images
 from kacim.data.pixels import BadImage, read_image
 
 RED = (200, 40, 40)

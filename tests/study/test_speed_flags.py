@@ -11,7 +11,7 @@ from samples import read_rows, tiny_flags, tiny_settings
 from kacim.cli.main import main
 from kacim.plumbing.errors import UserError
 from kacim.study.runner import run_study
-from kacim.training import features, hardware, network
+from kacim.training import hardware, network, workspace
 from kacim.training.frozen import Stages
 
 
@@ -34,7 +34,7 @@ def test_a_frozen_study_encodes_once_and_its_models_predict(lesions, monkeypatch
     assert main(["predict", str(table.parent), str(table), "--image-root", str(lesions.parent), "--out", "p.csv"]) == 0
     ours, theirs = ([float(row["p_malignant"]) for row in read_rows(path)] for path in ("p.csv", table))
     assert ours == pytest.approx(theirs, abs=1e-4) and np.ptp(ours) > 0.01
-    monkeypatch.delattr(features, "_write_features")
+    monkeypatch.delattr(workspace, "_write_features")
     assert (
         len(run_study(tiny_settings(lesions, encoder=encoder, image_size=32, freeze=True, out="b", folds=2)).records())
         == 4
