@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from importlib import import_module
 
 
 class UserError(ValueError):
@@ -9,16 +10,29 @@ class UserError(ValueError):
 
 
 def short_list(items: Iterable[object], most: int = 12, separator: str = ", ") -> str:
-    """The first `most` items, then a count of the rest."""
+    """Return the first `most` items as one text, followed by a count of the rest."""
     names = [str(item) for item in items]
-    rest = [f"and {len(names) - most} more"] if len(names) > most else []
-    return separator.join(names[:most] + rest)
+    shown = names[:most]
+    if len(names) > most:
+        shown.append(f"and {len(names) - most} more")
+    return separator.join(shown)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known names nearest to `name`, or lists them where none is near."""
+    """Return a sentence that offers the known names nearest to `name`, or lists them where none is near."""
     known = list(known)
-    near = get_close_matches(name, known)
-    if near:
-        return f"Did you mean {' or '.join(map(repr, near))}?"
+    nearest = get_close_matches(name, known)
+    if nearest:
+        return f"Did you mean {' or '.join(map(repr, nearest))}?"
     return f"Choose from {short_list(map(repr, known), most=20)}."
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Refuse, with the command that installs it, unless the `modules` of an optional extra can be imported."""
+    for module in modules:
+        try:
+            import_module(module)
+        except ImportError:
+            raise UserError(
+                f"This needs {module}, which is not installed. In kacim's folder, run `pip install -e '.[{extra}]'`."
+            ) from None
