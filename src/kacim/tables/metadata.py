@@ -13,12 +13,16 @@ from kacim.tables.spelling import text_key
 ID_COLUMNS = ("image_id", "image_name", "isic_id", "id")
 PATH_COLUMNS = ("path", "image_path", "file_path", "file", "file_name", "image", *ID_COLUMNS)
 GROUP_COLUMNS = ("group", "group_id", "lesion_id", "lesion", "patient_id", "patient")
-_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"}
+
+_READABLE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
+# These files count as images, though they can't be read, so that they are reported and not passed over.
+_UNREADABLE_SUFFIXES = {".dcm", ".dicom", ".heic", ".heif"}
+IMAGE_SUFFIXES = _READABLE_SUFFIXES | _UNREADABLE_SUFFIXES
 
 
 def _parts(name: str) -> tuple[str, ...]:
     path = PurePosixPath(text_key(name).replace("\\", "/"))
-    return (path.with_suffix("") if path.suffix in _SUFFIXES else path).parts
+    return (path.with_suffix("") if path.suffix in IMAGE_SUFFIXES else path).parts
 
 
 class Metadata:

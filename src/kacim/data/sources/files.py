@@ -10,12 +10,12 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
-from kacim.data.pixels import IMAGE_SUFFIXES
 from kacim.data.sources.archives import is_archive, unpacked
 from kacim.plumbing.checksums import LIST_FILE
 from kacim.plumbing.errors import UserError
 from kacim.plumbing.own_files import MARKS
 from kacim.results.folder import CONTENTS
+from kacim.tables.metadata import IMAGE_SUFFIXES
 from kacim.tables.spelling import column_key, side_of, text_key
 
 Tree = dict[str, Path]  # name below the root, with forward slashes → the file

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from kacim.config.named_sources import find_ham10000
 from kacim.config.settings import DataSettings, SourceSettings
-from kacim.data.pixels import IMAGE_SUFFIXES
 from kacim.data.sources import ham10000
 from kacim.data.sources.archives import is_archive, unpacked
 from kacim.data.sources.demo import demo_table
@@ -19,7 +18,7 @@ from kacim.data.sources.listing import Listing, Named
 from kacim.data.sources.table import NoImagesFound, images_in_table, list_table
 from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.plumbing.progress import say
-from kacim.tables.metadata import GROUP_COLUMNS, Metadata
+from kacim.tables.metadata import GROUP_COLUMNS, IMAGE_SUFFIXES, Metadata
 from kacim.tables.reading import TABLE_SUFFIXES
 from kacim.tables.spelling import column_key, group_key
 

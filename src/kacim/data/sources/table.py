@@ -7,14 +7,13 @@ from functools import lru_cache
 from pathlib import Path, PurePosixPath
 
 from kacim.config.settings import SourceSettings
-from kacim.data.pixels import IMAGE_SUFFIXES
 from kacim.data.sources import ham10000
 from kacim.data.sources.archives import is_archive
 from kacim.data.sources.files import Finder, Tree
 from kacim.data.sources.listing import Entry, Listing, Named
 from kacim.plumbing.errors import UserError, short_list
 from kacim.plumbing.progress import say
-from kacim.tables.metadata import GROUP_COLUMNS, ID_COLUMNS, PATH_COLUMNS
+from kacim.tables.metadata import GROUP_COLUMNS, ID_COLUMNS, IMAGE_SUFFIXES, PATH_COLUMNS
 from kacim.tables.reading import Table, read_table, table_blocks
 from kacim.tables.spelling import column_key, group_key, is_missing, label_key, side_in, side_of
 
