@@ -104,3 +104,14 @@ def test_yaml_means_what_it_looks_like(monkeypatch, tmp_path):
 def test_yaml_that_repeats_a_key_or_explodes_is_refused(text, cause):
     with pytest.raises(UserError, match=cause):
         from_yaml(text)
+
+
+def test_only_grouping_copies_changes_a_folders_identity():
+    identity = load_settings(data="x").identity()
+    assert load_settings(data="x", labels=["site"], rim=False).identity() == identity
+    assert load_settings(data="x", group_copies=True).identity() == identity | {"group_copies": True}
+
+
+def test_copies_cannot_be_grouped_in_a_split_by_image():
+    with pytest.raises(UserError, match="--group-copies can't act"):
+        load_settings(data="x", group_copies=True, split="image")

@@ -75,6 +75,11 @@ class SourceSettings(Part):
     attributes: tuple[str, ...] = option(
         (), "columns to audit, such as the site, or none (default: HAM10000's own)", many=True
     )
+    labels: tuple[str, ...] = option((), "columns whose numbers are names, such as the codes of sites", many=True)
+    rim: bool = option(True, "audit what the images' rims alone say of the label", SWITCH)
+    group_copies: bool = setting(
+        False, "keep copies of one picture in one group, so that they never cross a split", SWITCH
+    )
     separate_groups: bool = option(False, "each source, site or split numbers its groups on its own", SWITCH)
     task: str | None = option(
         None, "binary or multiclass (default: binary for HAM10000, else as found)", choice("binary", "multiclass")
@@ -218,6 +223,8 @@ class DataSettings(BatchSettings, SplitSettings, SourceSettings):
             self.split == "image" or not (self.test_data or self.split_column or self.leave_out)
         ):
             raise UserError("--separate-groups needs a split by group, and --test-data, --split-column or --leave-out.")
+        if self.group_copies and self.split == "image":
+            raise UserError("--split image ignores groups, so --group-copies can't act. Give one of them.")
         if self.trap is not None and not self.nuisance:
             raise UserError("--trap thins pairs of label and nuisance. Name the column with --nuisance.")
 
