@@ -7,6 +7,8 @@ from samples import write_image, write_table
 
 from kacim.config import load_settings
 from kacim.data.catalog import inspect_data
+from kacim.plumbing.errors import UserError
+from kacim.tables.metadata import Metadata
 
 
 def inspect(data, **settings):
@@ -19,3 +21,28 @@ def test_a_bare_id_joins_an_image_of_any_suffix(suffix):
         write_image(Path(f"photos/{'ab'[number % 2]}/{number}{suffix}"), number)
     write_table(Path("more.csv"), [["id", "patient"], [0, "p"], [1, "p"], [2, "q"], [3, "q"]])
     assert inspect("photos", metadata="more.csv").description.groups == 2
+
+
+def second_table(*rows):
+    return Metadata.read(write_table(Path("more.csv"), rows), [])
+
+
+def test_a_join_gives_cells_groups_and_the_images_with_no_row():
+    metadata = second_table(["id", "Image", "Site", "patient"], [1, "b.png", "Rome", "p"], [2, "x/a", "Graz", "q"])
+    joined = metadata.join(["set/x/A.jpg", "c.png", "b.png", "b.png"], ["site"], ["patient"])
+    assert joined.cells == {"site": ["Graz", "", "Rome", "Rome"]}
+    assert joined.groups == {"patient": ["q", "", "p", "p"]}
+    assert (joined.unmatched, joined.key) == (["c.png"], "Image")
+
+
+def test_a_named_key_is_the_only_one_that_is_tried():
+    metadata = second_table(["id", "case", "site"], [1, 2, "Rome"], [2, 3, "Graz"])
+    assert metadata.join(["1", "2"], ["site"]).cells == {"site": ["Rome", "Graz"]}
+    assert metadata.join(["1", "2"], ["site"], key="case").cells == {"site": ["", "Rome"]}
+
+
+def test_two_rows_for_one_image_must_agree_in_what_is_asked_for():
+    metadata = second_table(["id", "site", "age"], [1, "Rome", 30], [1, "rome", 31])
+    assert metadata.join(["1.png"], ["site"]).cells == {"site": ["Rome"]}
+    with pytest.raises(UserError, match="rows 2, 3 all fit"):
+        metadata.join(["1.png"], ["age"])

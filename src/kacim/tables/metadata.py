@@ -1,7 +1,8 @@
-"""A second table about the images, joined to them by name."""
+"""How a table names images and their groups, and the join of a second table to images by those names."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Self
 
@@ -9,7 +10,7 @@ from kacim.plumbing.errors import UserError, short_list
 from kacim.tables.reading import Table, read_table
 from kacim.tables.spelling import text_key
 
-# In order of preference.
+# The usual names of columns, in order of preference.
 ID_COLUMNS = ("image_id", "image_name", "isic_id", "id")
 PATH_COLUMNS = ("path", "image_path", "file_path", "file", "file_name", "image", *ID_COLUMNS)
 GROUP_COLUMNS = ("group", "group_id", "lesion_id", "lesion", "patient_id", "patient")
@@ -19,60 +20,136 @@ _READABLE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif",
 _UNREADABLE_SUFFIXES = {".dcm", ".dicom", ".heic", ".heif"}
 IMAGE_SUFFIXES = _READABLE_SUFFIXES | _UNREADABLE_SUFFIXES
 
+_NameParts = tuple[str, ...]  # the folders and the stem of an image's name
 
-def _parts(name: str) -> tuple[str, ...]:
-    path = PurePosixPath(text_key(name).replace("\\", "/"))
-    return (path.with_suffix("") if path.suffix in IMAGE_SUFFIXES else path).parts
+
+@dataclass(frozen=True)
+class Joined:
+    """What a second table says of some images. A column has a cell for each image, empty where it has no row."""
+
+    cells: dict[str, list[str]]  # the columns that were asked for, by the names that they were asked for under
+    groups: dict[str, list[str]]  # the columns of group ids, in the same way
+    unmatched: list[str]  # the images that have no row
+    key: str  # the table's column that names the images
 
 
 class Metadata:
+    """A second table about the images, which is joined to them by their names.
+
+    Args:
+        table: It has a row for each image.
+        path_column: A column that may name the images, beside those with a usual name. The table need not have it.
+    """
+
     def __init__(self, table: Table, path_column: str | None = None) -> None:
         self.table = table
-        self._keys = list(filter(table.find, [*filter(None, [path_column]), *PATH_COLUMNS]))
-        if not self._keys:
-            raise UserError(f"{table.path} has no column that names the images. Call it {short_list(PATH_COLUMNS)}.")
+        self._path_column = path_column
 
     @classmethod
     def read(cls, path: Path, expected: Collection[str], path_column: str | None = None) -> Self:
+        """Read the file of `--metadata`. Column names in `expected` help to tell its header from a title."""
         if not path.is_file():
             raise UserError(f"--metadata {path} is not a file. Give a table: CSV, TSV or xlsx.")
         return cls(read_table(path, [*expected, *PATH_COLUMNS]), path_column)
 
+    def present(self, names: Sequence[str]) -> list[str]:
+        """Return those of `names` that the table has a column for."""
+        return [name for name in names if self.table.find(name)]
+
+    def key_columns(self) -> list[str]:
+        """Return the columns that may name the images, in order of preference. There may be none."""
+        names = [self._path_column, *PATH_COLUMNS] if self._path_column else PATH_COLUMNS
+        return self.present(names)
+
+    def join(
+        self, images: Sequence[str], columns: Sequence[str], group_columns: Sequence[str] = (), key: str | None = None
+    ) -> Joined:
+        """Return each image's cells of `columns` and of `group_columns`.
+
+        `images` are paths or ids, and may repeat. They are looked up in the column `key`. Without one, they are looked
+        up in whichever of `key_columns` names the most of them.
+        """
+        table_cells = {name: self.table.column(name) for name in (*columns, *group_columns)}
+        key, rows_by_image = self._best_match(images, self.key_columns() if key is None else [key])
+        for image, rows in zip(images, rows_by_image, strict=True):
+            self._require_agreement(image, rows, table_cells.values())
+
+        def by_image(name: str) -> list[str]:
+            return [table_cells[name][rows[0]] if rows else "" for rows in rows_by_image]
+
+        return Joined(
+            cells={name: by_image(name) for name in columns},
+            groups={name: by_image(name) for name in group_columns},
+            unmatched=[image for image, rows in zip(images, rows_by_image, strict=True) if not rows],
+            key=self.table.find(key) or key,
+        )
+
     def columns(self, names: Sequence[str], images: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
-        """Each image's cell of those columns, which is empty where it has no row; and the images that have none."""
-        cells = [self.table.column(name) for name in names]
-        matches = max((self._rows_of(images, key) for key in self._keys), key=lambda found: sum(map(bool, found)))
-        if not any(matches):
+        """Return the `cells` and the `unmatched` images of `join`."""
+        joined = self.join(images, names)
+        return joined.cells, joined.unmatched
+
+    def _best_match(self, images: Sequence[str], keys: list[str]) -> tuple[str, list[list[int]]]:
+        """Return the one of `keys` that names the most images, and each image's rows by that column."""
+        if not keys:
             raise UserError(
-                f"{self.table.path} names none of the images. It has {self.table.column(self._keys[0])[0]!r} "
+                f"{self.table.path} has no column that names the images. Call it {short_list(PATH_COLUMNS)}."
+            )
+        matches = {key: self._rows_of(images, self.table.column(key)) for key in keys}
+        best_key = min(keys, key=lambda key: matches[key].count([]))
+        if not any(matches[best_key]):
+            example = self.table.column(keys[0])[0]
+            raise UserError(
+                f"{self.table.path} names none of the images. It has {example!r} "
                 f"where they are called like {images[0]!r}."
             )
-        for image, rows in zip(images, matches, strict=True):
-            if len(rows) > 1 and len({tuple(text_key(column[row]) for column in cells) for row in rows}) > 1:
-                numbers = short_list((self.table.row_numbers[row] for row in rows), 3)
-                raise UserError(
-                    f"{self.table.path}, rows {numbers} all fit {image}, and differ. Keep one, or give whole paths."
-                )
-        joined = {
-            name: [column[rows[0]] if rows else "" for rows in matches]
-            for name, column in zip(names, cells, strict=True)
-        }
-        return joined, [image for image, rows in zip(images, matches, strict=True) if not rows]
+        return best_key, matches[best_key]
 
-    def _rows_of(self, images: Sequence[str], key: str) -> list[list[int]]:
-        """The rows whose name, without its suffix, ends like the image's in the most parts."""
-        by_end: dict[tuple[str, ...], list[int]] = defaultdict(list)
-        for row, parts in enumerate(map(_parts, self.table.column(key))):
-            for start in range(len(parts)):
-                by_end[parts[start:]].append(row)
-        whole = list(map(_parts, self.table.column(key)))
-        found, claimed = [], dict[tuple[str, ...], str]()
-        for image, parts in zip(images, map(_parts, images), strict=True):
-            end = next((parts[start:] for start in range(len(parts)) if parts[start:] in by_end), ())
-            # benign/1.jpg is not malignant/1.jpg: one name must be the end of the other.
-            found.append([row for row in by_end.get(end, []) if end in (parts, whole[row])])
-            if found[-1] and _parts(other := claimed.setdefault(end, image)) != parts:
-                raise UserError(
-                    f"{self.table.path} has one name for both {other} and {image}. Give it their folders too."
-                )
-        return found
+    def _rows_of(self, images: Sequence[str], names: list[str]) -> list[list[int]]:
+        """Return for each image the rows whose entry in `names` ends like the image's name in the most parts."""
+        row_parts = [_name_parts(name) for name in names]
+        rows_by_ending: dict[_NameParts, list[int]] = defaultdict(list)
+        for row, parts in enumerate(row_parts):
+            for ending in _endings(parts):
+                rows_by_ending[ending].append(row)
+
+        rows_by_image = []
+        first_image_by_ending: dict[_NameParts, str] = {}
+        for image in images:
+            image_parts = _name_parts(image)
+            shared_ending = next((ending for ending in _endings(image_parts) if ending in rows_by_ending), ())
+            # benign/1.jpg is not malignant/1.jpg: the shared ending must be the whole of one of the two names.
+            candidates = rows_by_ending.get(shared_ending, [])
+            rows = [row for row in candidates if shared_ending in (image_parts, row_parts[row])]
+            if rows:
+                first_image = first_image_by_ending.setdefault(shared_ending, image)
+                if _name_parts(first_image) != image_parts:
+                    raise UserError(
+                        f"{self.table.path} has one name for both {first_image} and {image}. Give it their folders too."
+                    )
+            rows_by_image.append(rows)
+        return rows_by_image
+
+    def _require_agreement(self, image: str, rows: list[int], columns: Collection[list[str]]) -> None:
+        """Refuse several rows for one image, unless they agree in all of `columns`."""
+        if len(rows) < 2:
+            return
+        versions = {tuple(text_key(column[row]) for column in columns) for row in rows}
+        if len(versions) > 1:
+            numbers = short_list((self.table.row_numbers[row] for row in rows), 3)
+            raise UserError(
+                f"{self.table.path}, rows {numbers} all fit {image}, and differ. Keep one, or give whole paths."
+            )
+
+
+def _name_parts(name: str) -> _NameParts:
+    """Return the folders and the stem of an image's name, in a form that is equal for its spellings."""
+    path = PurePosixPath(text_key(name).replace("\\", "/"))
+    if path.suffix in IMAGE_SUFFIXES:
+        path = path.with_suffix("")
+    return path.parts
+
+
+def _endings(parts: _NameParts) -> list[_NameParts]:
+    """Return the name without none, one or more of its top folders, the longest first."""
+    return [parts[start:] for start in range(len(parts))]
