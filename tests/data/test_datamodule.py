@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from pytorch_lightning.utilities.model_helpers import is_overridden
 from samples import tiny_settings, with_columns, write_image, write_table
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
@@ -14,7 +15,7 @@ from torchvision.transforms import functional
 from kacim.config import load_settings
 from kacim.data import pixels as cache
 from kacim.data.batches import Step, Steps
-from kacim.data.datamodule import IMAGENET_MEAN, IMAGENET_STD, HAM10000DataModule, ImageDataModule
+from kacim.data.datamodule import IMAGENET_MEAN, IMAGENET_STD, HAM10000DataModule, ImageDataModule, PreparedDataModule
 from kacim.plumbing.errors import UserError
 
 
@@ -119,3 +120,15 @@ def test_ham10000_is_found_in_its_folder():
     rows = [[f"HAM_{n}", write_image(Path(f"data/HAM10000/{n}.jpg"), n).stem, ["nv", "mel"][n % 2]] for n in range(12)]
     write_table(Path("data/HAM10000/HAM10000_metadata.csv"), [["lesion_id", "image_id", "dx"], *rows])
     assert HAM10000DataModule("data/", image_size=8).classes == ["benign", "malignant"]
+
+
+def test_a_prepared_module_reads_nothing_and_gives_lightning_no_hook_to_wait_for(lesions):
+    first = ImageDataModule(tiny_settings(lesions))
+    lesions.unlink()
+    prepared = PreparedDataModule(first.settings, first.store, first.split)
+    assert torch.equal(normalised(prepared.train_dataloader()), normalised(first.train_dataloader()))
+    assert is_overridden("prepare_data", first) and not is_overridden("prepare_data", prepared)
+
+    features = torch.rand(len(first.cache.slots), 5)
+    frozen = PreparedDataModule(first.settings, first.store, first.split, features)
+    assert torch.equal(normalised(frozen.test_dataloader()), features[first.slots[first.split.test]])

@@ -4,7 +4,6 @@ import inspect
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,13 +27,13 @@ Function = TypeVar("Function", bound=Callable[..., None])
 
 def _spelling_out_keywords(init: Function) -> Function:
     """Show `help` and LightningCLI each field of `DataSettings` in place of `**keywords`."""
-    *own, _ = inspect.signature(init).parameters.values()
-    more = [
-        inspect.Parameter(item.name, inspect.Parameter.KEYWORD_ONLY, default=item.default, annotation=item.type)
-        for item in fields(DataSettings)
-        if item.name not in {parameter.name for parameter in own}
-    ]
-    vars(init)["__signature__"] = inspect.Signature([*own, *more])
+    *parameters, _keywords = inspect.signature(init).parameters.values()
+    named_already = {parameter.name for parameter in parameters}
+    for setting in fields(DataSettings):
+        if setting.name not in named_already:
+            kind = inspect.Parameter.KEYWORD_ONLY
+            parameters.append(inspect.Parameter(setting.name, kind, default=setting.default, annotation=setting.type))
+    vars(init)["__signature__"] = inspect.Signature(parameters)
     return init
 
 
@@ -47,8 +46,8 @@ class ImageDataModule(pl.LightningDataModule):
 
     Args:
         data: As `--data`: demo, or a folder, archive or table. A `Settings` stands for all the flags.
-        mean: Of each channel, from 0 to 1, as the encoder expects it.
-        std: Likewise.
+        mean: The mean of each channel, from 0 to 1, as the encoder expects it.
+        std: The standard deviation of each channel, on the same scale.
         seed: Fixes the split, the order and the augmentation.
         validate: Hold out a part of the training side for `val_dataloader`.
         attributes: Further columns of the table. `batch.columns[name]` (n,) has numbers as floats, with NaN
@@ -74,32 +73,40 @@ class ImageDataModule(pl.LightningDataModule):
         **keywords: Any,
     ) -> None:
         super().__init__()
-        inspect.signature(ImageDataModule).bind(**keywords)  # a TypeError for an unknown one
+        inspect.signature(ImageDataModule).bind(**keywords)  # raises a TypeError for an unknown keyword
         if isinstance(data, DataSettings):
             self.settings = replace(data, **checked(keywords))
         else:
             self.settings = load_settings(data=self._source(data), validate=validate, **keywords)
-            if self.settings.augment is not None and (unused := self.settings.changed("flips", "crop")):
-                raise UserError(f"augment replaces {' and '.join(unused)}. Put those in the pipeline.")
-        self.seed = checked({"seed": seed}).get("seed", getattr(self.settings, "seed", 0))
+            _refuse_what_augment_replaces(self.settings)
+
+        default_seed = getattr(self.settings, "seed", 0)  # a whole `Settings` has one
+        self.seed = checked({"seed": seed}).get("seed", default_seed)
         self.normalize = Normalize(tuple(map(float, mean)), tuple(map(float, std)), channels_last)
         self.attributes = [attributes] if isinstance(attributes, str) else list(attributes)
         self.num_workers = num_workers
-        self.augment: Callable[[np.ndarray, int], np.ndarray] | None = None
-        if self.settings.augment is not None:
-            from kacim.data.augment import Augmentation
-
-            self.augment = Augmentation(self.settings.augment, self.settings.image_size)
-        own = {"seed": self.seed, "attributes": self.attributes, "num_workers": num_workers, **vars(self.normalize)}
-        self.save_hyperparameters({})
-        self.hparams.update(json.loads(json.dumps(self.settings.keywords(DataSettings) | own, default=str)))
+        self.augment = _augmentation(self.settings)
+        # A frozen encoder's features, by slot. Where there are any, batches hold them in place of the images.
+        self.features: torch.Tensor | None = None
+        self._store: ImageStore | None = None
+        self._split: Split | None = None
         self._passes = 0
-        self.features: torch.Tensor | None = None  # by slot; a frozen encoder's, which batches then hold as images
+
+        self.save_hyperparameters({})
+        self.hparams.update(self._plain_hyperparameters())
         if isinstance(data, Settings):
             self.setup("fit")
 
     def _source(self, data: str | Path | None) -> str | Path | None:
+        """Return where the images are. A subclass for one data set looks for them here."""
         return data
+
+    def _plain_hyperparameters(self) -> dict[str, Any]:
+        """Return the arguments as JSON's types, since a `Path` in a checkpoint breaks the default `torch.load`."""
+        arguments = self.settings.keywords(DataSettings)
+        arguments |= {"seed": self.seed, "attributes": self.attributes, "num_workers": self.num_workers}
+        arguments |= vars(self.normalize)
+        return dict(json.loads(json.dumps(arguments, default=str)))
 
     @property
     def hparams_initial(self) -> Any:
@@ -114,14 +121,27 @@ class ImageDataModule(pl.LightningDataModule):
     def batch_size(self, value: int) -> None:
         self.hparams["batch_size"] = value
 
-    @cached_property
+    @property
     def store(self) -> ImageStore:
-        return ImageStore(self.settings, self.attributes)
+        """The catalog and the decoded images, which are read when they are first needed."""
+        if self._store is None:
+            self._store = ImageStore(self.settings, self.attributes)
+        return self._store
 
-    @cached_property
+    @store.setter
+    def store(self, store: ImageStore) -> None:
+        self._store = store
+
+    @property
     def split(self) -> Split:
         """`train`, `validation` and `test`, as rows of the catalog."""
-        return make_split(self.catalog, self.settings, self.seed)
+        if self._split is None:
+            self._split = make_split(self.catalog, self.settings, self.seed)
+        return self._split
+
+    @split.setter
+    def split(self, split: Split) -> None:
+        self._split = split
 
     @property
     def catalog(self) -> Catalog:
@@ -146,20 +166,21 @@ class ImageDataModule(pl.LightningDataModule):
         return len(self.classes)
 
     def train_counts(self) -> list[int]:
-        """The training images of each class."""
-        return np.bincount(self.split.labels[self.split.train], minlength=self.num_classes).tolist()
+        """Return the number of training images in each class."""
+        training_labels = self.split.labels[self.split.train]
+        return np.bincount(training_labels, minlength=self.num_classes).tolist()
 
     def nuisance_counts(self) -> list[list[int]] | None:
-        """With `nuisance`, the training images of each of its values and each class."""
-        if self.settings.nuisance:
-            return counts_by_nuisance(
-                self.catalog, self.settings.nuisance, self.split.train, self.split.labels
-            ).tolist()
-        return None
+        """Return the number of training images for each value of `nuisance` and each class, if there is one."""
+        if not self.settings.nuisance:
+            return None
+        counts = counts_by_nuisance(self.catalog, self.settings.nuisance, self.split.train, self.split.labels)
+        return counts.tolist()
 
     def use_seed(self, seed: int) -> None:
         """Change to that seed's split, with no need to read the images again."""
-        self.seed = self.hparams["seed"] = seed
+        self.seed = seed
+        self.hparams["seed"] = seed
         self.split = make_split(self.catalog, self.settings, seed)
 
     def prepare_data(self) -> None:
@@ -172,7 +193,9 @@ class ImageDataModule(pl.LightningDataModule):
         return self._loader(self.split.train, self._next_epoch)
 
     def val_dataloader(self) -> Loader | list[Loader]:
-        return self._loader(self.split.validation) if len(self.split.validation) else []
+        if len(self.split.validation) == 0:
+            return []  # which tells Lightning to skip validation
+        return self._loader(self.split.validation)
 
     def test_dataloader(self) -> Loader:
         return self._loader(self.split.test)
@@ -181,29 +204,77 @@ class ImageDataModule(pl.LightningDataModule):
         return self._loader(self.split.test)
 
     def _next_epoch(self) -> int:
-        """The Trainer's, or else a new one for each pass."""
+        """Return the Trainer's epoch. Outside a Trainer's training loop, each pass counts as a new epoch."""
         self._passes += 1
-        return self.trainer.current_epoch if self.trainer and self.trainer.training else self._passes - 1
+        if self.trainer and self.trainer.training:
+            return self.trainer.current_epoch
+        return self._passes - 1
 
     def _loader(self, rows: np.ndarray, next_epoch: Callable[[], int] | None = None) -> Loader:
-        trainer, settings = self.trainer, self.settings.part(BatchSettings)
+        """Return a loader of these rows of the catalog. With `next_epoch`, it shuffles and augments them."""
+        trainer = self.trainer
         device = trainer.strategy.root_device if trainer else torch.device("cpu")
-        augment = self.augment if next_epoch else None
+        rank = trainer.global_rank if trainer else 0
+        ranks = trainer.world_size if trainer else 1
         batches = Batches(
-            self.store, rows, self.split.labels, self.seed, settings, augment, self.normalize, device, self.features
+            store=self.store,
+            rows=rows,
+            labels=self.split.labels,
+            seed=self.seed,
+            settings=self.settings.part(BatchSettings),
+            augment=self.augment if next_epoch else None,
+            normalize=self.normalize,
+            device=device,
+            features=self.features,
         )
-        ranks = (trainer.global_rank, trainer.world_size) if trainer else (0, 1)
-        # On a CPU, workers would only take cores from the model.
-        streams = device.type == "cuda" and not batches.is_resident
-        spare = streams * loader_workers(cores() // (trainer.num_devices if trainer else 1))
         return Loader(
             batches,
             batch_size=None,
-            sampler=Steps(rows, self.batch_size, self.seed, next_epoch, *ranks),
-            num_workers=spare if self.num_workers is None or batches.is_resident else self.num_workers,
-            pin_memory=streams,
+            sampler=Steps(rows, self.batch_size, self.seed, next_epoch, rank, ranks),
+            num_workers=self._workers_for(batches),
+            pin_memory=device.type == "cuda" and not batches.is_resident,
             generator=torch.Generator(),  # or each epoch draws from the global one
         )
+
+    def _workers_for(self, batches: Batches) -> int:
+        """Return how many workers read these batches."""
+        if batches.is_resident:
+            return 0
+        if self.num_workers is not None:
+            return self.num_workers
+        if batches.device.type != "cuda":
+            return 0  # workers would only take cores from the model
+        devices = self.trainer.num_devices if self.trainer else 1
+        return loader_workers(cores() // devices)
+
+
+class PreparedDataModule(ImageDataModule):
+    """The data module of one run in a study, which is handed what the study has read and split already.
+
+    Args:
+        settings: How the batches are made.
+        store: The study's catalog and decoded images.
+        split: The run's training, validation and test rows.
+        features: A frozen encoder's features, (slots, width), which batches then hold in place of the images.
+        **keywords: `mean`, `std`, `seed`, `num_workers` and `channels_last`, as for `ImageDataModule`.
+    """
+
+    # Nothing is left to prepare, and Lightning must see that the hook is its own empty one. Under DDP it would
+    # otherwise connect a new process group in each run, only to wait for the hook.
+    prepare_data = pl.LightningDataModule.prepare_data
+
+    def __init__(
+        self,
+        settings: DataSettings,
+        store: ImageStore,
+        split: Split,
+        features: torch.Tensor | None = None,
+        **keywords: Any,
+    ) -> None:
+        super().__init__(settings.part(DataSettings), **keywords)
+        self.store = store
+        self.split = split
+        self.features = features
 
 
 class HAM10000DataModule(ImageDataModule):
@@ -215,7 +286,22 @@ class HAM10000DataModule(ImageDataModule):
 
     def _source(self, data: str | Path | None) -> Path:
         path = Path(data or "data").expanduser()
-        found = path if path.is_file() else find_ham10000(path)
-        if found is None:
+        source = path if path.is_file() else find_ham10000(path)
+        if source is None:
             raise UserError(f"HAM10000 is not in {path}. Run `kacim fetch ham10000 --to {path}`.")
-        return found
+        return source
+
+
+def _refuse_what_augment_replaces(settings: DataSettings) -> None:
+    replaced_flags = settings.changed("flips", "crop")
+    if settings.augment is not None and replaced_flags:
+        raise UserError(f"augment replaces {' and '.join(replaced_flags)}. Put those in the pipeline.")
+
+
+def _augmentation(settings: DataSettings) -> Callable[[np.ndarray, int], np.ndarray] | None:
+    """Return the albumentations pipeline that the settings describe, if they describe one."""
+    if settings.augment is None:
+        return None
+    from kacim.data.augment import Augmentation  # albumentations is slow to import
+
+    return Augmentation(settings.augment, settings.image_size)
