@@ -43,7 +43,9 @@ class Metadata:
 
     def __init__(self, table: Table, path_column: str | None = None) -> None:
         self.table = table
-        self._path_column = path_column
+        self._key_columns = self.present([path_column, *PATH_COLUMNS] if path_column else PATH_COLUMNS)
+        if not self._key_columns:
+            raise UserError(f"{table.path} has no column that names the images. Call it {short_list(PATH_COLUMNS)}.")
 
     @classmethod
     def read(cls, path: Path, expected: Collection[str], path_column: str | None = None) -> Self:
@@ -56,21 +58,16 @@ class Metadata:
         """Return those of `names` that the table has a column for."""
         return [name for name in names if self.table.find(name)]
 
-    def key_columns(self) -> list[str]:
-        """Return the columns that may name the images, in order of preference. There may be none."""
-        names = [self._path_column, *PATH_COLUMNS] if self._path_column else PATH_COLUMNS
-        return self.present(names)
-
     def join(
         self, images: Sequence[str], columns: Sequence[str], group_columns: Sequence[str] = (), key: str | None = None
     ) -> Joined:
         """Return each image's cells of `columns` and of `group_columns`.
 
         `images` are paths or ids, and may repeat. They are looked up in the column `key`. Without one, they are looked
-        up in whichever of `key_columns` names the most of them.
+        up in whichever column of images names the most of them.
         """
         table_cells = {name: self.table.column(name) for name in (*columns, *group_columns)}
-        key, rows_by_image = self._best_match(images, self.key_columns() if key is None else [key])
+        key, rows_by_image = self._best_match(images, self._key_columns if key is None else [key])
         for image, rows in zip(images, rows_by_image, strict=True):
             self._require_agreement(image, rows, table_cells.values())
 
@@ -91,10 +88,6 @@ class Metadata:
 
     def _best_match(self, images: Sequence[str], keys: list[str]) -> tuple[str, list[list[int]]]:
         """Return the one of `keys` that names the most images, and each image's rows by that column."""
-        if not keys:
-            raise UserError(
-                f"{self.table.path} has no column that names the images. Call it {short_list(PATH_COLUMNS)}."
-            )
         matches = {key: self._rows_of(images, self.table.column(key)) for key in keys}
         best_key = min(keys, key=lambda key: matches[key].count([]))
         if not any(matches[best_key]):
