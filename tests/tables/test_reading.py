@@ -1,13 +1,16 @@
 import csv
 import io
+import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 
 from kacim.plumbing.errors import UserError
-from kacim.tables.reading import read_table
+from kacim.tables.reading import MissingColumn, Table, read_table
 from kacim.tables.spelling import label_key
 from kacim.tables.writing import csv_text
 
@@ -88,3 +91,61 @@ def test_a_workbook_with_a_cut_sheet_is_refused():
             cut.writestr(name, whole.read(name)[: -150 if "sheet1" in name else None])
     with pytest.raises(UserError, match="damaged"):
         read_table(Path("cut.xlsx"))
+
+
+def test_a_missing_column_is_named_by_its_error():
+    table = Table(Path("t.csv"), ["lable"], [["a"]], [2])
+    with pytest.raises(MissingColumn, match=r"t\.csv has no column 'label'\. Did you mean 'lable'") as caught:
+        table.column("label")
+    assert caught.value.column == "label"
+
+
+def test_a_column_may_be_repeated_if_it_is_equal():
+    table = Table(Path("t.csv"), ["place", "place"], [["a", "a"], ["b", "b"]], [2, 3])
+    assert table.column("place") == ["a", "b"]
+
+
+@pytest.mark.parametrize("through_parquet", [False, True])
+def test_a_frame_keeps_its_digits_and_its_whole_numbers(through_parquet):
+    frame = pd.DataFrame(
+        {
+            "image": ["007", " e\u0301", "c"],
+            "score": [0.1 + 0.2, 1e-300, 1.0],
+            "single": np.array([0.1, 0.25, np.nan], np.float32),
+            "site": [101, None, 103],
+            "patient": pd.array([2**60 + 1, None, 3], "Int64"),
+            "sick": [True, False, None],
+            "grade": pd.Categorical([1, None, 2]),
+            "findings": [["a", "b"], [], None],
+        }
+    ).set_index("image")
+    if through_parquet:
+        pytest.importorskip("pyarrow")
+        frame.to_parquet("t.parquet")
+        table = read_table(Path("t.parquet"))
+    else:
+        table = Table.from_frame(frame, "frame")
+    assert {name: table.column(name) for name in table.header} == {
+        "image": ["007", "é", "c"],
+        "score": ["0.30000000000000004", "1e-300", "1.0"],
+        "single": ["0.1", "0.25", ""],
+        "site": ["101", "", "103"],
+        "patient": [str(2**60 + 1), "", "3"],
+        "sick": ["True", "False", ""],
+        "grade": ["1", "", "2"],
+        "findings": ["a|b", "", ""],
+    }
+
+
+def test_parquet_without_its_extra_gives_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    Path("t.parquet").write_bytes(b"PAR1")
+    with pytest.raises(UserError, match=r"install.*parquet"):
+        read_table(Path("t.parquet"))
+
+
+def test_a_damaged_parquet_file_is_refused():
+    pytest.importorskip("pyarrow")
+    Path("t.parquet").write_text("image,label\na,b\n")
+    with pytest.raises(UserError, match="not a Parquet file"):
+        read_table(Path("t.parquet"))

@@ -1,4 +1,4 @@
-"""A table's file (delimited text, xlsx, JSON Lines) → rows of text."""
+"""The cells of a table as rows of text, from delimited text, xlsx, JSON Lines, Parquet or a DataFrame."""
 
 import csv
 import io
@@ -6,33 +6,60 @@ import json
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from kacim.plumbing.checksums import check_zip
-from kacim.plumbing.errors import UserError
+from kacim.plumbing.errors import UserError, require_extra
 from kacim.tables.spelling import column_key
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+# This many rows at the top of a file show its separator, its header and what its columns hold.
 ROWS_SAMPLED = 200
-_SEPARATORS = "\t;|,"  # of equally regular ones the first wins: commas also stand in names and numbers
+# Of equally regular separators the first wins. The comma is last, as it also stands in names and numbers.
+_SEPARATORS = ("\t", ";", "|", ",")
+# Below this, a float holds every whole number exactly.
+LARGEST_EXACT_INTEGER = 2**53
 
 
 def read_cells(path: Path, expected: Collection[str]) -> tuple[Iterator[list[str]], str | None]:
-    """The rows, and their separator if they have one."""
-    if path.suffix.lower() in (".xlsx", ".jsonl"):
-        return iter((_xlsx_cells if path.suffix.lower() == ".xlsx" else _json_cells)(path)), None
-    samples = {mark: list(islice(_text_rows(path, mark), ROWS_SAMPLED)) for mark in _SEPARATORS}
-    separator = max(samples, key=lambda mark: _regularity(samples[mark]))
-    lines = {column_key(row[0]) for row in samples[separator] if row}
-    if _usual_width(samples[separator]) == 1 and not lines & set(map(column_key, expected)):
-        separator = " "  # as R and CelebA write them; a lone column with a known name may hold spaces
-    width = _usual_width(list(islice(_text_rows(path, separator), ROWS_SAMPLED)))
+    """Return the rows of a file, and their separator if the file is delimited text."""
+    suffix = path.suffix.lower()
+    if suffix == ".xlsx":
+        return iter(_xlsx_cells(path)), None
+    if suffix == ".jsonl":
+        return iter(_json_cells(path)), None
+    separator = _choose_separator(path, expected)
+    width = _usual_width(_top_rows(path, separator))
     return _without_swallowed_rows(path, separator, width), separator
 
 
+# Delimited text
+
+
+def _choose_separator(path: Path, expected: Collection[str]) -> str:
+    """Return the separator that splits the top of the file into the most regular rows."""
+    samples = {separator: _top_rows(path, separator) for separator in _SEPARATORS}
+    separator = max(samples, key=lambda candidate: _regularity(samples[candidate]))
+    rows = samples[separator]
+    if _usual_width(rows) > 1:
+        return separator
+
+    # A lone column with a known name may hold spaces. Otherwise they separate columns, as R and CelebA write them.
+    line_keys = {column_key(row[0]) for row in rows if row}
+    if any(column_key(name) in line_keys for name in expected):
+        return separator
+    return " "
+
+
 def _text_rows(path: Path, separator: str) -> Iterator[list[str]]:
+    """Yield the rows of a text file."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             yield from csv.reader(file, delimiter=separator, skipinitialspace=True)
@@ -42,25 +69,44 @@ def _text_rows(path: Path, separator: str) -> Iterator[list[str]]:
         raise UserError(f"{path} can't be read as a table ({error}). Look for an unclosed quote.") from None
 
 
+def _top_rows(path: Path, separator: str) -> list[list[str]]:
+    """Return the first rows of a text file."""
+    return list(islice(_text_rows(path, separator), ROWS_SAMPLED))
+
+
 def _usual_width(rows: list[list[str]]) -> int:
-    widths = Counter(len(row) for row in rows if len(row) > 1)
-    return max(widths, key=lambda width: (widths[width], width), default=1)
+    """Return the commonest length of the rows that have several cells, or 1. The greater length wins a tie."""
+    rows_by_width = Counter(len(row) for row in rows if len(row) > 1)
+    return max(rows_by_width, key=lambda width: (rows_by_width[width], width), default=1)
 
 
 def _regularity(rows: list[list[str]]) -> tuple[int, int]:
-    """How many rows share one width, and how many of those are filled. The header counts, so decimal commas lose."""
+    """Return how many rows have the usual width, and how many of those have several filled cells.
+
+    The header counts as a row, so a decimal comma loses to the true separator.
+    """
     width = _usual_width(rows)
-    regular = [row for row in rows if len(row) == width > 1]
-    return len(regular), sum(sum(bool(cell.strip()) for cell in row) > 1 for row in regular)
+    if width == 1:
+        return 0, 0
+    regular_rows = [row for row in rows if len(row) == width]
+    filled_rows = [row for row in regular_rows if _has_several_values([cell.strip() for cell in row])]
+    return len(regular_rows), len(filled_rows)
+
+
+def _has_several_values(row: list[str]) -> bool:
+    """Return whether more than one cell of a row is filled."""
+    return len(row) - row.count("") > 1
 
 
 def _without_swallowed_rows(path: Path, separator: str, width: int) -> Iterator[list[str]]:
-    """A stray quote makes one cell of the rows below it. A true cell's line breaks leave lines too short for rows."""
+    """Yield the rows of a text file, and refuse a stray quote, which makes one cell of the rows below it."""
     for number, row in enumerate(_text_rows(path, separator), 1):
-        if "\n" in (joined := separator.join(row)):
-            lines = [line for line in joined.split("\n") if line.strip()]
-            whole = sum(line.count(separator) >= width - 1 for line in lines)
-            if whole > 1 or (whole and len(row) < width):
+        text = separator.join(row)
+        if "\n" in text:
+            # The line breaks of a true cell leave lines that are too short to be rows.
+            lines = [line for line in text.split("\n") if line.strip()]
+            lines_like_rows = [line for line in lines if line.count(separator) >= width - 1]
+            if len(lines_like_rows) > 1 or (lines_like_rows and len(row) < width):
                 raise UserError(
                     f"{path}, row {number} has a quote that is not closed on its line, and would hide rows. "
                     "Close or delete that quote."
@@ -68,41 +114,132 @@ def _without_swallowed_rows(path: Path, separator: str, width: int) -> Iterator[
         yield row
 
 
+# JSON Lines
+
+
 def _json_cells(path: Path) -> list[list[str]]:
+    """Return a header of all the keys in a JSON Lines file, and then a row for each line."""
     records = []
     for number, line in enumerate(path.read_bytes().splitlines(), 1):
         try:
-            records.append(dict(json.loads(line.strip() or "{}", parse_int=str, parse_float=str).items()))
-        except (ValueError, AttributeError, RecursionError):
-            raise UserError(f"{path}, line {number} is not a JSON object. Mend or delete that line.") from None
+            record = json.loads(line.strip() or "{}", parse_int=str, parse_float=str)
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise UserError(f"{path}, line {number} is not a JSON object. Mend or delete that line.")
+        records.append(record)
+
     header = list(dict.fromkeys(key for record in records for key in record))
-    return [header, *([_json_text(record.get(key)) for key in header] for record in records)]
+    rows = [[_value_text(record.get(key)) for key in header] for record in records]
+    return [header, *rows]
 
 
-def _json_text(value: Any) -> str:
-    return "" if value is None else "|".join(map(str, value)) if isinstance(value, list) else str(value)
+def _value_text(value: Any) -> str:
+    """Return a Python value as a cell. The items of a list are joined by bars, as several labels are in a CSV file."""
+    if value is None:
+        return ""
+    if isinstance(value, list):
+        return "|".join(str(item) for item in value)
+    return str(value)
+
+
+# Excel workbooks
 
 
 def _xlsx_cells(path: Path) -> list[list[str]]:
+    """Return the rows of the one sheet of a workbook that holds a table."""
+    sheets = _xlsx_sheets(path)
+    titles_with_tables = []
+    for title, rows in sheets.items():
+        wide_rows = [row for row in rows if _has_several_values(row)]
+        if len(wide_rows) > 1:
+            titles_with_tables.append(title)
+
+    if len(titles_with_tables) > 1:
+        raise UserError(f"{path} has tables on the sheets {titles_with_tables}. Save the one to use on its own.")
+    if titles_with_tables:
+        return sheets[titles_with_tables[0]]
+    return max(sheets.values(), key=len, default=[])  # the table may be a single column
+
+
+def _xlsx_sheets(path: Path) -> dict[str, list[list[str]]]:
+    """Return the rows of each sheet of a workbook, by its title."""
     import openpyxl
 
-    content, sheets = io.BytesIO(path.read_bytes()), {}
+    content = io.BytesIO(path.read_bytes())
+    sheets = {}
     try:
         check_zip(zipfile.ZipFile(content), content=True)
         for sheet in openpyxl.load_workbook(content, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()  # some writers record a wrong size, and rows would be lost
-            sheets[sheet.title] = [[_cell_text(cell) for cell in row] for row in sheet.iter_rows()]
+            sheets[sheet.title] = [[_xlsx_text(cell) for cell in row] for row in sheet.iter_rows()]
     except Exception as error:  # the readers of zip and XML raise errors of many kinds
         raise UserError(f"{path} is not an xlsx workbook, or is damaged ({error}). Save it again.") from None
-    tables = [title for title, cells in sheets.items() if sum(sum(map(bool, row)) > 1 for row in cells) > 1]
-    if len(tables) > 1:
-        raise UserError(f"{path} has tables on the sheets {tables}. Save the one to use on its own.")
-    return sheets[tables[0]] if tables else max(sheets.values(), key=len, default=[])  # perhaps a single column
+    return sheets
 
 
-def _cell_text(cell: Any) -> str:
+def _xlsx_text(cell: Any) -> str:
+    """Return a workbook's cell as text, with the leading zeros that its format shows."""
     if cell.value is None:
         return ""
     if type(cell.value) is int and re.fullmatch("0+", cell.number_format):
         return str(cell.value).zfill(len(cell.number_format))
     return str(cell.value)
+
+
+# DataFrames and Parquet
+
+
+def read_parquet(path: Path) -> "pd.DataFrame":
+    """Read a Parquet file."""
+    require_extra("parquet", "pyarrow")
+    import pandas as pd
+
+    try:
+        # With nullable types, long integer ids keep their last digits beside a missing value.
+        return pd.read_parquet(path, engine="pyarrow", dtype_backend="numpy_nullable")
+    except Exception as error:  # Arrow and pandas raise errors of many kinds
+        raise UserError(f"{path} is not a Parquet file, or is damaged ({error}). Save it again.") from None
+
+
+def frame_cells(frame: "pd.DataFrame") -> tuple[list[str], Iterator[Sequence[str]]]:
+    """Return the header of a DataFrame and its rows as text. Each named level of its index is a column."""
+    header = []
+    columns = []
+    for level, name in enumerate(frame.index.names):
+        if name is not None and name not in frame.columns:
+            header.append(str(name))
+            columns.append(_series_cells(frame.index.get_level_values(level).to_series()))
+    for name, column in frame.items():
+        header.append(str(name))
+        columns.append(_series_cells(column))
+    return header, zip(*columns, strict=True)
+
+
+def _series_cells(column: "pd.Series") -> list[str]:
+    """Return a column of a DataFrame as text, with an empty cell for each missing value."""
+    is_present = column.notna().to_numpy()
+    values = column[is_present].to_numpy()
+    if values.dtype.kind == "f" and _are_whole(values):
+        values = values.astype(np.int64)
+
+    cells = np.full(len(column), "", dtype=object)
+    if values.dtype.kind in "biuf":
+        cells[is_present] = values.astype(str)  # the shortest text that reads back as the same number
+    else:
+        cells[is_present] = [_object_text(value) for value in column[is_present]]
+    return list(cells)
+
+
+def _are_whole(floats: np.ndarray) -> bool:
+    """Return whether all of these floats are integers that no rounding has touched."""
+    return bool(np.all(floats == floats.round()) and np.all(np.abs(floats.astype(float)) < LARGEST_EXACT_INTEGER))
+
+
+def _object_text(value: Any) -> str:
+    """Return a DataFrame's value as a cell. Embedded files, such as an image's bytes, are left out."""
+    if isinstance(value, bytes | dict):
+        return ""
+    if isinstance(value, np.ndarray | tuple):
+        return _value_text(np.ravel(value).tolist())
+    return _value_text(value)
