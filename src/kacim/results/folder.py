@@ -1,11 +1,11 @@
-"""The results folder. docs/results-folder.md gives the format.
+"""The results folder, whose format is in docs/results-folder.md.
 
-A run's own subfolder is the truth and each file appears atomically, so processes share a folder with no lock.
+A run's own subfolder is the truth, and each file appears atomically, so processes can share a folder with no lock.
 """
 
 import io
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, fields, replace
 from pathlib import Path
@@ -25,29 +25,61 @@ from kacim.results.metrics import Predictions
 from kacim.results.records import DataDescription, RunRecord, Study, short_hash
 from kacim.tables.writing import csv_text, spreadsheet_text
 
+# The files in a run's subfolder.
 MODEL_FILE = "model.safetensors"
-CURVES = ("loss", "cross_entropy", "kappa")
-FIGURE_NAMES = (
-    "confusion",
-    "roc",
-    "differences",
-    "training",
-    "validation",
-    "calibration",
-    "lambda",
-    "mistakes",
-    "audit",
-)
+_RECORD_FILE = "run.json"
+_PREDICTIONS_FILE = "predictions.csv"
+_VALIDATION_FILE = "validation.csv"
+_CURVES_FILE = "curves.csv"
+CURVES = ("loss", "cross_entropy", "kappa")  # the columns of curves.csv, after the step
+
+# The derived files, each with the first format whose folders could have it. None stands for a file that kacim has
+# only ever written together with its mark (see `OwnFiles`).
+_DERIVED_FILES = {
+    "runs.csv": 1,
+    "classes.csv": 2,
+    "summary.json": 1,
+    "tables.tex": 1,
+    "report.html": 1,
+    "comparisons.csv": None,
+    "copies.csv": None,
+}
+_DERIVED_FIGURES = {
+    "confusion": 1,
+    "roc": 1,
+    "differences": 1,
+    "training": 1,
+    "validation": 2,
+    "calibration": 1,
+    "lambda": 1,
+    "mistakes": 2,
+    "audit": 2,
+    "ranking": None,
+    "rim": None,
+    "copies": None,
+}
+FIGURE_NAMES = tuple(_DERIVED_FIGURES)
 AUDIT_FILES = ("attributes.json", "audit.csv", "subgroups.csv")
-_DERIVED = ("runs.csv", "classes.csv", "summary.json", "tables.tex", "report.html")
 COMPARISON_FILES = ("fits.csv", "accuracies.csv", "comparison.json", "accuracy.png", "accuracy.pdf")  # of `extract`
-CONTENTS = {"study.json", "plans", "runs", "logs", "gallery", "figures", "fits", *_DERIVED, *COMPARISON_FILES}
-CONTENTS |= {*AUDIT_FILES, "pairs.csv", "pairs.png"}
+
+# All that any command may write at the top of its output folder. A search for images passes over these.
+CONTENTS = {
+    *("study.json", "plans", "runs", "logs", "gallery", "figures", "fits", "pairs.csv", "pairs.png"),
+    *_DERIVED_FILES,
+    *AUDIT_FILES,
+    *COMPARISON_FILES,
+}
+
+# What reading a damaged JSON or CSV file can raise.
 _UNREADABLE = (ValueError, KeyError, TypeError, IndexError, AttributeError)
-_SAVES = 5
+_SAVE_ATTEMPTS = 5
+_PLAN_PATTERN = f"plans/{'[0-9a-f]' * 8}.json"
+_FINGERPRINTS = {"data": "the images, labels, groups or positive class", "test_data": "the fixed test set"}
 
 
 class ResultsFolder:
+    """The folder of one study: its settings, the runs that were planned, and the files of each run."""
+
     def __init__(self, path: Path, study: Study) -> None:
         self.path = path
         self.study = study
@@ -57,16 +89,19 @@ class ResultsFolder:
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
+        """Open the folder of an existing study."""
         path = Path(path)
-        if not (path / "study.json").is_file():
+        study_file = path / "study.json"
+        if not study_file.is_file():
             raise UserError(f"{path} has no study.json. Give the folder that `kacim train` wrote, or repeat that.")
         try:
-            stored = checksums.read_checked_json(path / "study.json")
-            study = Study(stored["settings"], _build(DataDescription, stored["data"]))
-            _ = study.split_kind
+            stored = checksums.read_checked_json(study_file)
+            data = _from_known_keys(DataDescription, stored["data"])
+            study = Study(stored["settings"], data, stored.get("checks", {}))
+            _ = study.split_kind  # Format 1 has no checksum, so see that the essential settings are there.
         except (Damaged, KeyError, TypeError):
             raise Damaged(
-                f"{path / 'study.json'} is damaged, or is not kacim's. Move it away and repeat `kacim train`: "
+                f"{study_file} is damaged, or is not kacim's. Move it away and repeat `kacim train`: "
                 "finished runs are kept."
             ) from None
         return cls(path, study)
@@ -74,25 +109,54 @@ class ResultsFolder:
     @classmethod
     def join(cls, path: Path, study: Study) -> Self:
         """Start a folder for `study`, or open the one in `path` if it holds the same study."""
-        is_new = not (path / "study.json").exists()
-        folder = cls(path, study) if is_new else cls.open(path)
-        _require_same(path, folder.study.settings, study.settings)
-        if is_new:
-            for record in filter(None, map(folder._stored, path.glob("runs/*"))):
-                _require_same(path, record.settings, study.settings)
+        if not (path / "study.json").exists():
+            cls(path, study)._start()
+
+        # Even a new folder is read back, because another process may have written its own study.json meanwhile.
+        folder = cls.open(path)
+        _require_same_settings(path, folder.study.settings, study.settings)
+        _require_same_checks(path, folder.study.checks, study.checks)
         folder.own_files()
-        if is_new:
-            checksums.write_checked_json(path / "study.json", asdict(study))
-            return cls.join(path, study)  # another process may have written its own
-        return folder
+        if study.checks.keys() <= folder.study.checks.keys():
+            return folder
+        folder._add_checks(study.checks)
+        return cls.join(path, study)
+
+    def _start(self) -> None:
+        """Write study.json, unless the folder has another study's runs, or a user's file that would be replaced."""
+        for run_folder in self.path.glob("runs/*"):
+            record = self._stored_record(run_folder)
+            if record is not None:
+                _require_same_settings(self.path, record.settings, self.study.settings)
+        self.own_files()
+        checksums.write_checked_json(self.path / "study.json", asdict(self.study))
+
+    def _add_checks(self, checks: Mapping[str, str]) -> None:
+        """Add fingerprints to study.json. The rest stays as it is, the format too, so older releases still open it."""
+        study_file = self.path / "study.json"
+        stored = json.loads(study_file.read_bytes())
+        stored.pop("checksum", None)
+        stored["checks"] = {**checks, **stored.get("checks", {})}
+        checksums.write_checked_json(study_file, stored)
 
     def own_files(self) -> OwnFiles:
-        """The derived ones. Their names are so common that a folder of the user's may have them."""
-        names = [*_DERIVED, *(f"figures/{name}.{kind}" for name in FIGURE_NAMES for kind in ("png", "pdf"))]
-        study = self.path / "study.json"
-        if study.exists() and json.loads(study.read_bytes())["format"] == 1:
-            names = [name for name in names if Path(name).stem not in ("classes", "validation", "mistakes", "audit")]
-        return OwnFiles(self.path, names, study.exists() or any(self.path.glob("runs/*/run.json")))
+        """Return the keeper of the derived files, whose names are so common that a user's files may have them."""
+        first_formats = dict(_DERIVED_FILES)
+        for name, first_format in _DERIVED_FIGURES.items():
+            first_formats[f"figures/{name}.png"] = first_format
+            first_formats[f"figures/{name}.pdf"] = first_format
+
+        study_file = self.path / "study.json"
+        if study_file.exists():
+            folder_format = json.loads(study_file.read_bytes())["format"]
+        elif any(self.path.glob(f"runs/*/{_RECORD_FILE}")):
+            folder_format = checksums.FORMAT
+        else:
+            return OwnFiles(self.path, list(first_formats), is_ours=False)
+
+        # If the folder has no marks, its files are taken for kacim's. That can't hold for a name that came later.
+        names = [name for name, first in first_formats.items() if first is not None and first <= folder_format]
+        return OwnFiles(self.path, names, is_ours=True)
 
     def note_plan(self, runs: Sequence[Run]) -> None:
         """Record which runs were asked for, so that a report can say which are missing."""
@@ -100,13 +164,15 @@ class ResultsFolder:
         atomic.write_json(self.path / "plans" / f"{short_hash(plan)}.json", plan)
 
     def planned(self) -> set[Run]:
+        """Return the runs that any command asked for. A damaged plan is noted in `damage`."""
         runs: set[Run] = set()
-        for path in self.path.glob(f"plans/{'[0-9a-f]' * 8}.json"):
-            self.damage[path] = f"{path.relative_to(self.path)} is damaged"
-            with suppress(*_UNREADABLE):
-                if short_hash(plan := json.loads(path.read_bytes())) == path.stem:  # its name is its checksum
-                    runs |= set(map(Run.from_json, plan))
-                    del self.damage[path]
+        for file in self.path.glob(_PLAN_PATTERN):
+            plan = _read_plan(file)
+            if plan is None:
+                self.damage[file] = f"{file.relative_to(self.path)} is damaged"
+            else:
+                self.damage.pop(file, None)
+                runs.update(plan)
         return runs
 
     def save(
@@ -115,125 +181,235 @@ class ResultsFolder:
         curves: Mapping[str, Sequence[float]],
         predictions: Predictions | None,
         model: Callable[[], bytes] | None = None,
+        validation: Predictions | None = None,
     ) -> None:
-        """Of processes that do the same run the first wins. If they save at once, the last one mends the mixture."""
-        steps = zip(range(1, len(curves["loss"]) + 1), *(curves[name] for name in CURVES), strict=True)
-        files = {"curves.csv": csv_text(["step", *CURVES], steps).encode()}
+        """Write a run's files. `model` returns the content of the model's file.
+
+        Of several processes that do the same run, the first to save wins. If they save at once, their files are
+        mixed. The checksums show that, and the last process then writes all of its files again.
+        """
+        files = {_CURVES_FILE: _curves_csv(curves)}
         if predictions is not None:
-            header = ["path", "group", "truth", *(f"p_{name}" for name in self.classes)]
-            files["predictions.csv"] = csv_text(header, self._rows(predictions)).encode(errors="backslashreplace")
-        if model:
+            files[_PREDICTIONS_FILE] = self._predictions_csv(predictions)
+        if validation is not None:
+            files[_VALIDATION_FILE] = self._predictions_csv(validation)
+        if model is not None:
             files[MODEL_FILE] = model()
-        stored = asdict(replace(record, checksums={name: checksums.of_bytes(files[name]) for name in files}))
-        del stored["run"]
-        for _ in range(_SAVES if record.finished else 1):
-            if (found := self.record(record.run)) and found.finished and (not model or self.has_model(found)):
+
+        file_checksums = {name: checksums.of_bytes(content) for name, content in files.items()}
+        details = asdict(replace(record, checksums=file_checksums))
+        del details["run"]
+
+        run_folder = self.path / record.run.folder
+        attempts = _SAVE_ATTEMPTS if record.finished else 1
+        for _ in range(attempts):
+            if self._is_saved(record.run, needs_model=model is not None):
                 return
             for name, content in files.items():
-                atomic.write_bytes(self.path / record.run.folder / name, content)
-            # Written last: until it exists, the run has not happened.
-            checksums.write_checked_json(self.path / record.run.folder / "run.json", record.run.as_json() | stored)
+                atomic.write_bytes(run_folder / name, content)
+            # The record is written last: until it exists, the run has not happened.
+            checksums.write_checked_json(run_folder / _RECORD_FILE, record.run.as_json() | details)
 
-    def _rows(self, predictions: Predictions) -> Iterable[list[Any]]:
-        # Nine digits give back a float32 exactly.
-        probabilities = [[float(f"{p:.9g}") for p in row] for row in predictions.probabilities.tolist()]
-        names = [self.classes[index] for index in predictions.truth]
-        rows = zip(predictions.paths, predictions.groups, names, probabilities, strict=True)
-        return sorted([path, group, name, *row] for path, group, name, row in rows)
+    def _is_saved(self, run: Run, needs_model: bool) -> bool:
+        """Return whether the folder holds the run, finished and whole."""
+        record = self.record(run)
+        if record is None or not record.finished:
+            return False
+        return not needs_model or self.has_model(record)
+
+    def _predictions_csv(self, predictions: Predictions) -> bytes:
+        """Return the content of a file of predictions, with its rows in the order of their paths."""
+        header = ["path", "group", "truth", *(f"p_{name}" for name in self.classes)]
+        images = zip(
+            predictions.paths, predictions.groups, predictions.truth, predictions.probabilities.tolist(), strict=True
+        )
+        rows = []
+        for path, group, label, probabilities in images:
+            # Nine digits give back a float32 exactly.
+            rounded = [float(f"{probability:.9g}") for probability in probabilities]
+            rows.append([path, group, self.classes[label], *rounded])
+        return csv_text(header, sorted(rows)).encode(errors="backslashreplace")
 
     def has_model(self, record: RunRecord) -> bool:
-        file, claimed = self.path / record.run.folder / MODEL_FILE, record.checksums.get(MODEL_FILE)
-        return file.exists() and (not record.checksums or claimed == checksums.of_file(file))
+        """Return whether the run's model was saved and is whole. Format 1 has no checksums to tell the latter."""
+        file = self.path / record.run.folder / MODEL_FILE
+        if not file.exists():
+            return False
+        return not record.checksums or record.checksums.get(MODEL_FILE) == checksums.of_file(file)
 
     def record(self, run: Run) -> RunRecord | None:
-        """The run's record, or None if it has no readable one."""
-        return self._load(self.path / run.folder)
+        """Return the run's record, or None if it has no readable one."""
+        return self._checked_record(self.path / run.folder)
 
     def records(self) -> list[RunRecord]:
-        records = filter(None, map(self._load, self.path.glob("runs/*")))
-        return sorted(records, key=lambda record: (record.run.seed, record.run.arm.order))
+        """Return every readable record, by seed and then by arm."""
+        records = [self._checked_record(run_folder) for run_folder in self.path.glob("runs/*")]
+        readable = [record for record in records if record is not None]
+        return sorted(readable, key=lambda record: (record.run.seed, record.run.arm.order))
 
-    def _stored(self, folder: Path) -> RunRecord | None:
-        self.damage.pop(folder, None)
+    def _stored_record(self, run_folder: Path) -> RunRecord | None:
+        """Return what a subfolder's run.json says, without a look at the other files."""
+        self.damage.pop(run_folder, None)
         try:
-            stored = checksums.read_checked_json(folder / "run.json")
-            record: RunRecord = _build(RunRecord, stored | {"run": Run.from_json(stored)})
+            stored = checksums.read_checked_json(run_folder / _RECORD_FILE)
+            record: RunRecord = _from_known_keys(RunRecord, stored | {"run": Run.from_json(stored)})
         except (FileNotFoundError, NotADirectoryError):
             return None
         except _UNREADABLE:
-            self.damage[folder] = f"runs/{folder.name}/run.json is damaged, edited or of a later release"
+            self.damage[run_folder] = f"runs/{run_folder.name}/run.json is damaged, edited or of a later release"
             return None
-        return record if folder == self.path / record.run.folder else None  # a copy would count twice
+        if run_folder != self.path / record.run.folder:
+            return None  # It is a copy under another name, which would count twice.
+        return record
 
-    def _load(self, folder: Path) -> RunRecord | None:
-        if (record := self._stored(folder)) is None:
+    def _checked_record(self, run_folder: Path) -> RunRecord | None:
+        """Return a subfolder's record. A run with other settings or a damaged file comes back as unfinished."""
+        record = self._stored_record(run_folder)
+        if record is None:
             return None
-        if changes := _changes(self.study.settings, record.settings):
+        changes = _describe_changes(self.study.settings, record.settings)
+        if changes:
             return RunRecord(record.run, f"made with other settings: {changes}")
-        if record.finished and (name := self._damaged_file(record)):
-            self.damage[folder] = f"runs/{folder.name}/{name} is missing or damaged"
-            return RunRecord(record.run, f"{name} is missing or damaged")
+        damaged_file = self._damaged_file(record) if record.finished else None
+        if damaged_file:
+            self.damage[run_folder] = f"runs/{run_folder.name}/{damaged_file} is missing or damaged"
+            return RunRecord(record.run, f"{damaged_file} is missing or damaged")
         return record
 
     def _damaged_file(self, record: RunRecord) -> str | None:
-        """Of format 1, only the rows can be counted."""
-        run, name = record.run, "predictions.csv"
-        with suppress(FileNotFoundError, *_UNREADABLE):
-            if record.n_test:
-                evaluation, found = self._evaluated(run)
-                if (evaluation.images, found) != (record.n_test, record.checksums.get(name, found)):
+        """Return the name of the first of a run's tables that is missing or damaged, or None."""
+        names = [_CURVES_FILE]
+        if record.n_test:
+            names.insert(0, _PREDICTIONS_FILE)
+        if _VALIDATION_FILE in record.checksums:
+            names.append(_VALIDATION_FILE)
+        for name in names:
+            try:
+                if not self._is_whole(record, name):
                     return name
-            found = checksums.of_file(self.path / run.folder / (name := "curves.csv"))
-            if (len(self.curves(run)["loss"]), found) == (record.steps, record.checksums.get(name, found)):
-                return None
-        return name
+            except (FileNotFoundError, *_UNREADABLE):
+                return name
+        return None
 
-    def predictions(self, run: Run, content: bytes | None = None) -> Predictions:
-        """A finished run's predictions. Paths and groups are as in the file, apostrophes included."""
-        content = content or (self.path / run.folder / "predictions.csv").read_bytes()
-        texts = dict.fromkeys(("path", "group", "truth"), object)
-        frame = pd.read_csv(io.BytesIO(content), dtype=texts, na_filter=False)
-        index = {spreadsheet_text(name): position for position, name in enumerate(self.classes)}
-        truth = np.array([index[name] for name in frame["truth"]])
-        return Predictions(tuple(frame["path"]), tuple(frame["group"]), truth, frame.iloc[:, 3:].to_numpy(float))
+    def _is_whole(self, record: RunRecord, name: str) -> bool:
+        """Return whether one of a run's tables is as it was written. In format 1, only its rows can be counted."""
+        if name == _PREDICTIONS_FILE:
+            evaluation, checksum = self._evaluation_and_checksum(record.run)
+            if evaluation.images != record.n_test:
+                return False
+        else:
+            checksum = checksums.of_file(self.path / record.run.folder / name)
+        if name == _CURVES_FILE and len(self.curves(record.run)["loss"]) != record.steps:
+            return False
+        return record.checksums.get(name, checksum) == checksum
+
+    def predictions(self, run: Run) -> Predictions:
+        """Return a finished run's test predictions. Paths and groups are as in the file, apostrophes included."""
+        return self._parse_predictions((self.path / run.folder / _PREDICTIONS_FILE).read_bytes())
+
+    def validation(self, run: Run) -> Predictions | None:
+        """Return a run's predictions of its validation images, or None if it saved none. Damage is refused."""
+        run_folder = self.path / run.folder
+        remedy = "Repeat `kacim train` to make the run again."
+        record = self._stored_record(run_folder)
+        if run_folder in self.damage:
+            raise Damaged(f"In {self.path}, {self.damage[run_folder]}. {remedy}")
+        if record is None or _VALIDATION_FILE not in record.checksums:
+            return None
+
+        file = run_folder / _VALIDATION_FILE
+        with suppress(FileNotFoundError):
+            content = file.read_bytes()
+            if checksums.of_bytes(content) == record.checksums[_VALIDATION_FILE]:
+                return self._parse_predictions(content)
+        raise Damaged(f"{file} is missing or damaged. {remedy}")
+
+    def _parse_predictions(self, content: bytes) -> Predictions:
+        """Return the predictions in a file that `_predictions_csv` made."""
+        text_columns = dict.fromkeys(("path", "group", "truth"), object)
+        frame = pd.read_csv(io.BytesIO(content), dtype=text_columns, na_filter=False)
+        class_indices = {spreadsheet_text(name): index for index, name in enumerate(self.classes)}
+        truth = np.array([class_indices[name] for name in frame["truth"]])
+        probabilities = frame.iloc[:, len(text_columns) :].to_numpy(float)
+        return Predictions(tuple(frame["path"]), tuple(frame["group"]), truth, probabilities)
 
     def evaluation(self, run: Run) -> Evaluation:
-        """Of a finished run's predictions, which are read once for as long as they stay the same."""
-        return self._evaluated(run)[0]
+        """Return the evaluation of a finished run's predictions."""
+        evaluation, _ = self._evaluation_and_checksum(run)
+        return evaluation
 
-    def _evaluated(self, run: Run) -> tuple[Evaluation, str]:
-        file = self.path / run.folder / "predictions.csv"
+    def _evaluation_and_checksum(self, run: Run) -> tuple[Evaluation, str]:
+        """Return both from one reading of the predictions, which serves for as long as the file stays the same."""
+        file = self.path / run.folder / _PREDICTIONS_FILE
         status = file.stat()
-        if (key := (run, status.st_ino, status.st_mtime_ns, status.st_size)) not in self._evaluations:
-            predictions = self.predictions(run, content := file.read_bytes())
-            found = Evaluation.of(predictions, self.study.data.positive is not None)
-            self._evaluations[key] = found, checksums.of_bytes(content)
-        return self._evaluations[key]
+        version = (run, status.st_ino, status.st_mtime_ns, status.st_size)
+        if version not in self._evaluations:
+            content = file.read_bytes()
+            has_positive = self.study.data.positive is not None
+            evaluation = Evaluation.of(self._parse_predictions(content), has_positive)
+            self._evaluations[version] = (evaluation, checksums.of_bytes(content))
+        return self._evaluations[version]
 
     def curves(self, run: Run) -> dict[str, np.ndarray]:
-        frame = pd.read_csv(self.path / run.folder / "curves.csv", dtype=float)
+        """Return each of a run's `CURVES`, of shape (steps,)."""
+        frame = pd.read_csv(self.path / run.folder / _CURVES_FILE, dtype=float)
         return {name: frame[name].to_numpy() for name in CURVES}
 
 
-def _require_same(path: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    if changes := _changes(stored, wanted):
+def _curves_csv(curves: Mapping[str, Sequence[float]]) -> bytes:
+    """Return the content of curves.csv, which has a row for each step."""
+    steps = range(1, len(curves["loss"]) + 1)
+    columns = [curves[name] for name in CURVES]
+    return csv_text(["step", *CURVES], zip(steps, *columns, strict=True)).encode()
+
+
+def _read_plan(file: Path) -> set[Run] | None:
+    """Return the runs of a plan, or None if it is damaged. The file's name is its checksum."""
+    with suppress(*_UNREADABLE):
+        plan = json.loads(file.read_bytes())
+        if short_hash(plan) == file.stem:
+            return {Run.from_json(stored) for stored in plan}
+    return None
+
+
+def _require_same_settings(path: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+    changes = _describe_changes(stored, wanted)
+    if changes:
         raise UserError(
             f"{path} holds a study with other settings: {changes}. Unlike runs are never averaged: "
             "give another --out, or the folder's settings."
         )
 
 
-def _changes(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
-    described = {"data": "the images, labels, groups or positive class", "test_data": "the fixed test set"}
-    stored, wanted = {**UNSET, **stored}, {**UNSET, **wanted}
-    return "; ".join(
-        f"{key} differs ({described[key]})"
-        if key in described
-        else f"{key} is {stored.get(key)!r}, not {wanted.get(key)!r}"
-        for key in sorted({*stored, *wanted})
-        if stored.get(key) != wanted.get(key)
-    )
+def _require_same_checks(path: Path, stored: Mapping[str, str], wanted: Mapping[str, str]) -> None:
+    changed = [subject for subject in wanted if subject in stored and stored[subject] != wanted[subject]]
+    if changed:
+        raise UserError(
+            f"{path} holds a study that differs from this one in {' and in '.join(changed)}. "
+            "Unlike runs are never averaged: give another --out, or the data that the folder was made with."
+        )
 
 
-def _build(kind: type, stored: Mapping[str, Any]) -> Any:
-    return kind(**{item.name: stored[item.name] for item in fields(kind) if item.name in stored})
+def differing_settings(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Return the two values of each setting in which two studies differ. One that is absent has its default."""
+    first = {**UNSET, **first}
+    second = {**UNSET, **second}
+    keys = sorted({*first, *second})
+    return {key: (first.get(key), second.get(key)) for key in keys if first.get(key) != second.get(key)}
+
+
+def _describe_changes(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str:
+    """Return in words how the stored settings differ from the wanted ones. The text is empty if they agree."""
+    changes = []
+    for key, (stored_value, wanted_value) in differing_settings(stored, wanted).items():
+        if key in _FINGERPRINTS:
+            changes.append(f"{key} differs ({_FINGERPRINTS[key]})")
+        else:
+            changes.append(f"{key} is {stored_value!r}, not {wanted_value!r}")
+    return "; ".join(changes)
+
+
+def _from_known_keys(dataclass_type: type, stored: Mapping[str, Any]) -> Any:
+    """Build a dataclass from stored JSON. Keys that a later release added are passed over."""
+    known = {field.name: stored[field.name] for field in fields(dataclass_type) if field.name in stored}
+    return dataclass_type(**known)

@@ -30,6 +30,9 @@ class DataDescription:
 class Study:
     settings: dict[str, Any]  # what all runs share; `data` and `test_data` are fingerprints of content
     data: DataDescription
+    # Fingerprints that all runs must share too, but that are no part of the folder's name. A key says in a phrase
+    # what was fingerprinted, such as "the nuisance values of --test-data".
+    checks: dict[str, str] = field(default_factory=dict)
 
     @property
     def design(self) -> str:
