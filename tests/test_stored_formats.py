@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+import whole_models
 from first_step import first_steps
 from samples import read_rows
 from torch.optim.optimizer import register_optimizer_step_post_hook
@@ -42,6 +43,20 @@ def test_the_regulariser_goes_on_from_its_state(frequencies):
     assert loss_fn(torch.arange(48.0).view(12, 4).sin(), torch.arange(12) % 2).item() == pytest.approx(
         expected, abs=1e-5
     )
+
+
+LOSSES_OF_FORMAT_1 = ["kacim", "kacim-multi", "hsic", "dcor", "mi", "supcon"]
+LOSSES_OF_FORMAT_2 = [*LOSSES_OF_FORMAT_1, "invariance", "offset"]
+
+
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [("format-1", name) for name in LOSSES_OF_FORMAT_1] + [("format-2", name) for name in LOSSES_OF_FORMAT_2],
+)
+def test_a_model_that_was_saved_whole_with_a_loss_goes_on_training(folder, name):
+    model, expected = torch.load(STORED.with_name(folder) / "whole-losses.pt", weights_only=False)[name]
+    assert type(model["term"]).__name__ in repr(model)
+    assert whole_models.go_on(name, model) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("preset", ["default", "tuned"])

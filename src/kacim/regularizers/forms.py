@@ -24,7 +24,6 @@ class UnitPair:
 
     def __init__(self, feature_width: int, target_width: int) -> None:
         self.widths = feature_width, target_width
-        self._ends = feature_width, sum(self.widths), target_width  # of two rows in a line: α, the zeros, β
 
     def start(self, generator: torch.Generator) -> Tensor:
         return torch.cat(
@@ -41,7 +40,8 @@ class UnitPair:
         by_direction = total(gap_slopes(u, v, batch.weights, batch.across_ranks) @ batch.columns, batch.across_ranks)
         # Through the division by the length, only the part across each direction is left.
         along = (by_direction * directions).sum(1, keepdim=True)
-        by_alpha, _, by_beta = (by_direction.addcmul(along, directions, value=-1) / lengths).flatten().split(self._ends)
+        ends = self.widths[0], sum(self.widths), self.widths[1]  # of two rows in a line: α, the zeros, β
+        by_alpha, _, by_beta = (by_direction.addcmul(along, directions, value=-1) / lengths).flatten().split(ends)
         return torch.cat([by_alpha, by_beta])
 
     def restore_fixed(self, stepped: Tensor, before: Tensor) -> None:
