@@ -17,7 +17,7 @@ def test_a_failed_write_leaves_the_old_file():
 
 
 def test_the_first_builder_wins_and_a_killed_ones_draft_is_deleted():
-    code = "import os, pathlib, kacim.atomic as a\nwith a.new_folder(pathlib.Path('cache')): os._exit(0)"
+    code = "import os, pathlib, kacim.plumbing.atomic as a\nwith a.new_folder(pathlib.Path('cache')): os._exit(0)"
     subprocess.run([sys.executable, "-c", code], check=True)
     (abandoned,) = Path().iterdir()
     if sys.platform != "linux":

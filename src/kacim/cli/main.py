@@ -13,8 +13,14 @@ from kacim.study.signals import Stopped, stop_on_signals
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command in `arguments`, or else the process's own, and return its exit code.
+
+    The code is 0 for success, 2 for a mistake that the user can mend, 1 for work that failed, and 130 or 143 for a
+    command that a signal stopped.
+    """
     log = logging.getLogger("kacim")
-    log.handlers, log.propagate = [SayHandler()], False
+    log.handlers = [SayHandler()]
+    log.propagate = False
     log.setLevel(logging.INFO)
     spell_out_unencodable()
     try:
@@ -34,17 +40,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
         discard(sys.stdout)
         return 0
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "Free some space" if full else "Check the path and its permissions"
+        disk_is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "Free some space" if disk_is_full else "Check the path and its permissions"
         say(f"error: {error}. {remedy}, then repeat the command: finished runs are kept.", "red")
-        return 1 if full else 2
+        return 1 if disk_is_full else 2
     except Stopped as stop:
         say(f"Stopped by {signal.Signals(stop.number).name}. Finished work is kept: the same command goes on.")
         return stop.exit_code
 
 
 def _flush() -> None:
-    """Or Python would, as it exits, and complain of a closed pipe."""
+    """Flush standard output now. Left to do it at its exit, Python would complain of a closed pipe."""
     try:
         sys.stdout.flush()
     except BrokenPipeError:

@@ -1,4 +1,7 @@
-"""Files and folders that appear whole or not at all, with no lock: Lustre and NFS may not honour one."""
+"""Files and folders that appear whole or not at all, with no lock: Lustre and NFS may not honour one.
+
+Each is written under the name of a draft, `.NAME.HOST.PROCESS.RANDOM.partial`, and is then renamed.
+"""
 
 import glob
 import hashlib
@@ -18,22 +21,32 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 def _draft_of(path: Path) -> Path:
-    """A new name beside `path`. Drafts of `path` that killed processes left are deleted, as a cache's are large."""
+    """Return a new draft's name beside `path`.
+
+    Drafts of `path` that killed processes left are deleted first, since those of a cache are large.
+    """
     path.parent.mkdir(parents=True, exist_ok=True)
     remove_abandoned(path.parent, glob.escape(path.name))
     return path.with_name(f".{path.name}.{_HOST}.{os.getpid()}.{uuid.uuid4().hex[:12]}.partial")
 
 
 def remove_abandoned(folder: Path, pattern: str) -> None:
+    """Delete the drafts in `folder` that nobody is writing any more, of the names that match `pattern`."""
     for draft in folder.glob(f".{pattern}.*.*.*.partial"):
         with suppress(OSError):  # another process is deleting it too
-            if _is_abandoned(draft):
-                shutil.rmtree(draft) if draft.is_dir() else draft.unlink()
+            if not _is_abandoned(draft):
+                continue
+            if draft.is_dir():
+                shutil.rmtree(draft)
+            else:
+                draft.unlink()
 
 
 def _is_abandoned(draft: Path) -> bool:
-    host, process = draft.name.split(".")[-4:-2]
-    if host == _HOST and Path("/proc/self").exists() and not Path("/proc", process).exists():
+    """Return whether the draft's writer is known to have ended, or has not touched it for a day."""
+    *_, host, process, _random, _suffix = draft.name.split(".")
+    can_see_writer = host == _HOST and Path("/proc/self").exists()
+    if can_see_writer and not Path("/proc", process).exists():
         return True
     return time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS
 
@@ -68,18 +81,23 @@ def new_folder(path: Path) -> Iterator[Path]:
 
 
 def remove_folder(path: Path) -> None:
+    """Delete a folder. It is renamed first, so that no reader sees a part of it."""
     with suppress(FileNotFoundError):  # another process has done it
-        shutil.rmtree(path.rename(_draft_of(path)), ignore_errors=True)
+        hidden = path.rename(_draft_of(path))
+        shutil.rmtree(hidden, ignore_errors=True)
 
 
 def write_bytes(path: Path, content: bytes | memoryview) -> None:
+    """Replace the file with `content`."""
     with new_file(path) as draft:
         draft.write_bytes(content)
 
 
 def write_text(path: Path, text: str) -> None:
+    """Replace the file with `text` in UTF-8. What that can't encode, as in some file names, is spelt out."""
     write_bytes(path, text.encode(errors="backslashreplace"))
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Replace the file with `value` as indented JSON."""
     write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")

@@ -15,7 +15,10 @@ from kacim.plumbing.errors import UserError
 log = logging.getLogger(__name__)
 
 FORMAT = 2  # of all that is stored. Format 1 has no checksums.
-LIST_FILE = ".kacim-checksums"
+LIST_FILE = ".kacim-checksums"  # in a cached folder: the checksum of each of its files
+_BLOCK_BYTES = 2**16
+_ZIP_FOLDER_ATTRIBUTE = 0x10
+_ZIP_MEMBER_SIGNATURE = b"PK\x01\x02"  # each entry of a zip file's directory starts with this
 
 
 class Damaged(UserError):
@@ -23,6 +26,7 @@ class Damaged(UserError):
 
 
 def of_bytes(*parts: Any) -> str:
+    """Return the checksum of the buffers `parts`, one after the other, as eight hexadecimal digits."""
     value = 0
     for part in parts:
         value = zlib.crc32(part, value)
@@ -30,10 +34,12 @@ def of_bytes(*parts: Any) -> str:
 
 
 def of_file(path: str | Path) -> str:
-    # With bare system calls: for small files, Python's file objects cost more than the checksum.
-    value, file = 0, os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    """Return the checksum of a file's content, as `of_bytes` would."""
+    value = 0
+    # For small files, Python's file objects would cost more than the checksum, so these are bare system calls.
+    file = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     try:
-        while block := os.read(file, 1 << 16):
+        while block := os.read(file, _BLOCK_BYTES):
             value = zlib.crc32(block, value)
     finally:
         os.close(file)
@@ -41,20 +47,24 @@ def of_file(path: str | Path) -> str:
 
 
 def require_known(version: int, path: Path) -> None:
+    """Refuse a file whose format is of a later release."""
     if version > FORMAT:
         raise UserError(f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade kacim.")
 
 
 def write_checked_json(path: Path, content: dict[str, Any]) -> None:
+    """Write `content` as JSON, with the format's number and a checksum."""
+    # The checksum must be of what a reader will see, in which tuples are lists and keys are text.
     content = json.loads(json.dumps({"format": FORMAT, **content}))
     atomic.write_json(path, content | {"checksum": _of_json(content)})
 
 
 def read_checked_json(path: Path) -> dict[str, Any]:
-    """What `write_checked_json` was given, in this format or an earlier one."""
+    """Return what `write_checked_json` was given, in this format or an earlier one. Raise `Damaged` if it changed."""
     try:
         content = json.loads(path.read_bytes())
-        claimed, version = content.pop("checksum", None), int(content["format"])
+        claimed = content.pop("checksum", None)
+        version = int(content["format"])
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
         raise Damaged(f"{path} is damaged") from None
     require_known(version, path)
@@ -64,11 +74,12 @@ def read_checked_json(path: Path) -> dict[str, Any]:
 
 
 def _of_json(content: Any) -> str:
+    """Return a checksum of `content` that does not depend on the order of its keys."""
     return of_bytes(json.dumps(content, sort_keys=True).encode())
 
 
 def cached_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
-    """`folder`, whole. `fill` makes its content in a draft if it is absent or damaged."""
+    """Return `folder` once it is whole. If it is absent or damaged, `fill` first makes its content in a draft."""
     listed = folder / LIST_FILE
     if listed.exists() and listed.read_bytes() != _of_folder(folder):
         log.warning("The cache %s is damaged, so it is built again.", folder)
@@ -81,16 +92,24 @@ def cached_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
 
 
 def _of_folder(folder: Path) -> bytes:
-    files = [f"{parent}{os.sep}{name}" for parent, _, names in os.walk(folder) for name in names if name != LIST_FILE]
-    start = len(str(folder)) + 1
-    return b"".join(os.fsencode(f"{of_file(file)} {file[start:]}\n") for file in sorted(files))
+    """Return the content of `LIST_FILE`: a line for each file, with its checksum and its name below `folder`."""
+    files = []  # as text, since making a Path for each would take longer than reading it
+    for parent, _, names in os.walk(folder):
+        files += [f"{parent}{os.sep}{name}" for name in names if name != LIST_FILE]
+    prefix = f"{folder}{os.sep}"
+    lines = [f"{of_file(file)} {file.removeprefix(prefix)}\n" for file in sorted(files)]
+    return os.fsencode("".join(lines))
 
 
 def check_zip(archive: zipfile.ZipFile, content: bool = False) -> None:
-    """Raise where damage to the directory, which has no checksum, hides members. With `content`, read those too."""
+    """Raise `BadZipFile` if damage to the archive's directory, which has no checksum, hides members.
+
+    With `content`, the members themselves are checked too.
+    """
     for member in archive.infolist():
-        as_folder = member.is_dir() or member.external_attr & 0x10
-        if b"PK\x01\x02" in member.comment + member.extra or (as_folder and member.file_size):
+        swallowed_the_next = _ZIP_MEMBER_SIGNATURE in member.comment + member.extra
+        marked_as_folder = member.is_dir() or member.external_attr & _ZIP_FOLDER_ATTRIBUTE
+        if swallowed_the_next or (marked_as_folder and member.file_size):
             raise zipfile.BadZipFile("its list of members is damaged")
     if content and (name := archive.testzip()):
         raise zipfile.BadZipFile(f"{name} is damaged")

@@ -6,12 +6,21 @@ from pathlib import Path
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError, short_list
 
-MARKS = ".kacim"  # has an empty file for each: processes can add to that with no lock
+# This folder has an empty file, a mark, for each file that kacim wrote. Processes can add to it with no lock.
+MARKS = ".kacim"
 
 
 class OwnFiles:
+    """An output folder, in which the user may keep files of their own.
+
+    Args:
+        folder: It is made if need be.
+        names: The files that may be written. If one is there already and is not kacim's, the folder is refused.
+        is_ours: Whether kacim is known to have written here. Format 1 left no marks, so in such a folder with no
+            marks, those of `names` that are present count as kacim's.
+    """
+
     def __init__(self, folder: Path, names: Collection[str], is_ours: bool) -> None:
-        """`names` are all that may be written. In a folder that `is_ours` and has no marks, kacim wrote those."""
         self.folder = folder
         present = [name for name in names if (folder / name).exists()]
         if is_ours and not (folder / MARKS).is_dir():
@@ -23,15 +32,19 @@ class OwnFiles:
             (folder / MARKS).mkdir(parents=True, exist_ok=True)
 
     def claim(self, name: str) -> Path:
-        """The path to write `name` to."""
-        self._refuse_others([name] * (self.folder / name).exists())
+        """Mark `name` as kacim's, and return the path to write it to. Refuse if the user has a file there."""
+        path = self.folder / name
+        if path.exists():
+            self._refuse_others([name])
         self._mark(name).touch()
-        return self.folder / name
+        return path
 
     def wrote(self, name: str) -> bool:
+        """Return whether the file `name` exists and is kacim's."""
         return self._mark(name).exists() and (self.folder / name).exists()
 
     def remove(self, name: str) -> None:
+        """Delete the file `name` if it is kacim's."""
         if self.wrote(name):
             (self.folder / name).unlink(missing_ok=True)
 
@@ -39,7 +52,8 @@ class OwnFiles:
         return self.folder / MARKS / f"{name.replace('/', '-')}.mark"
 
     def _refuse_others(self, present: list[str]) -> None:
-        if others := [name for name in present if not self._mark(name).exists()]:
+        others = [name for name in present if not self._mark(name).exists()]
+        if others:
             raise UserError(
                 f"{self.folder} holds {short_list(others)}, which kacim did not write and would replace. "
                 "Move that away, or give another --out."

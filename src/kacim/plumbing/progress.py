@@ -21,15 +21,19 @@ from rich.progress import (
     TimeRemainingColumn,
 )
 
-_PLAIN = {"−": "-", "λ": "lambda", "κ": "kappa", "±": "+-", "×": "x", "–": "-", "·": "*", "…": "..."}
+_PLAIN_SPELLINGS = {"−": "-", "λ": "lambda", "κ": "kappa", "±": "+-", "×": "x", "–": "-", "·": "*", "…": "..."}
+# Control characters apart from the newline, and the surrogates that stand for undecodable bytes in file names.
+_UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 class PlainConsole(Console):
+    """A console that prints text as it is, with no markup, highlighting or emoji."""
+
     def __init__(self, stderr: bool = False, soft_wrap: bool = False) -> None:
         super().__init__(stderr=stderr, soft_wrap=soft_wrap, markup=False, highlight=False, emoji=False)
 
     def on_broken_pipe(self) -> None:
-        """The reader has gone, as with `| head`. The work goes on."""
+        """Stop printing once the reader has gone, as with `| head`, and let the work go on."""
         self.quiet = True
         discard(self.file)
 
@@ -38,32 +42,41 @@ console = PlainConsole(stderr=True, soft_wrap=True)
 
 
 def discard(stream: IO[str]) -> None:
+    """Send whatever is still written to `stream` to the null device."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def spell_out_unencodable() -> None:
-    """For output that is redirected under an encoding such as cp1252."""
+    """Make the standard streams spell out what their encoding lacks, as λ in output redirected under cp1252."""
 
-    def spelt(error: Any) -> tuple[str, int]:
-        return "".join(_PLAIN.get(each, ascii(each)[1:-1]) for each in error.object[error.start : error.end]), error.end
+    def spell_out(error: Any) -> tuple[str, int]:
+        characters = error.object[error.start : error.end]
+        spellings = [_PLAIN_SPELLINGS.get(character, _escaped(character)) for character in characters]
+        return "".join(spellings), error.end
 
-    codecs.register_error("kacim", spelt)
+    codecs.register_error("kacim", spell_out)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="kacim")
 
 
 def printable(text: str) -> str:
-    """`text` with control characters spelt out, so that a file's name can't steer the terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+    """Return `text` with its control characters spelt out, so that a file's name can't steer the terminal."""
+    return _UNPRINTABLE.sub(lambda match: _escaped(match[0]), text)
+
+
+def _escaped(character: str) -> str:
+    """Return the character as Python writes it inside a string, such as `\\x1b`."""
+    return ascii(character).strip("'")
 
 
 def say(text: str, style: str | None = None) -> None:
+    """Print a notice on standard error."""
     console.print(printable(text), style=style)
 
 
 def bars(*extra: ProgressColumn) -> Progress:
-    """A live display with the time left. It shows nothing in a log file."""
+    """Return a live display of progress bars with the time left. It shows nothing in a log file."""
     return Progress(
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -81,16 +94,19 @@ def bars(*extra: ProgressColumn) -> Progress:
 
 @contextmanager
 def bar(title: str | None, total: int | None) -> Iterator[Callable[[], None]]:
-    """Yield a function that advances a bar by one. With no title there is no bar, and with no total, a count."""
+    """Yield a function that advances a bar by one. With no title nothing is shown, and with no total a count is."""
     if title is None:
         yield lambda: None
         return
-    with bars(*[MofNCompleteColumn()] * (total is None)) as display:
+    counter = [MofNCompleteColumn()] if total is None else []
+    with bars(*counter) as display:
         task = display.add_task(title, total=total)
         yield lambda: display.advance(task)
 
 
 class SayHandler(logging.Handler):
+    """Prints log records as notices, above any progress bars."""
+
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage())
 
