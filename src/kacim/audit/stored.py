@@ -1,6 +1,6 @@
 """A results folder's attributes, and each run's audit of them, which is computed once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -21,13 +21,17 @@ ATTRIBUTES = "attributes.json"
 
 
 def save_attributes(
-    results: ResultsFolder, paths: Sequence[str], columns: Mapping[str, Sequence[str]], groups: list[int] | None = None
+    results: ResultsFolder,
+    paths: Sequence[str],
+    columns: Mapping[str, Sequence[str]],
+    groups: list[int] | None = None,
+    labels: Collection[str] = (),
 ) -> None:
     """In place of those it had. `groups` stand in for those of the predictions."""
     if columns:
-        checksums.write_checked_json(
-            results.own_files().claim(ATTRIBUTES), {"paths": paths, "columns": columns, "groups": groups}
-        )
+        label_columns = [name for name in columns if name in labels]
+        content = {"paths": paths, "columns": columns, "groups": groups, "labels": label_columns}
+        checksums.write_checked_json(results.own_files().claim(ATTRIBUTES), content)
     else:
         results.own_files().remove(ATTRIBUTES)
         for file in results.path.glob("runs/*/audit.json"):
@@ -38,10 +42,10 @@ def stored_attributes(results: ResultsFolder) -> dict[str, Any]:
     results.damage.pop(file := results.path / ATTRIBUTES, None)
     try:
         if results.own_files().wrote(ATTRIBUTES):
-            return checksums.read_checked_json(file)
+            return {"labels": []} | checksums.read_checked_json(file)
     except Damaged:
         results.damage[file] = f"{ATTRIBUTES} is damaged"
-    return {"paths": [], "columns": {}, "groups": None}
+    return {"paths": [], "columns": {}, "groups": None, "labels": []}
 
 
 def as_in_predictions(path: str) -> str:
