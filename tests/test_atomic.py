@@ -1,11 +1,14 @@
 import os
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from kacim.plumbing import atomic
+from kacim.plumbing.checksums import cached_folder
 
 
 def test_a_failed_write_leaves_the_old_file():
@@ -27,3 +30,19 @@ def test_the_first_builder_wins_and_a_killed_ones_draft_is_deleted():
             (quick / "quick").touch()
         (slow / "slow").touch()
     assert sorted(Path().rglob("*")) == [Path("cache"), Path("cache/quick")]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there each builder does the work")
+def test_builders_that_start_together_fill_a_cache_once():
+    drafts = []
+
+    def fill(draft):
+        drafts.append(draft)
+        time.sleep(0.2)
+        (draft / "content").write_text("whole")
+
+    with ThreadPoolExecutor(3) as pool:
+        folders = list(pool.map(lambda _: cached_folder(Path("cache"), fill), range(3)))
+    assert len(drafts) == 1
+    assert [(folder / "content").read_text() for folder in folders] == ["whole"] * 3
+    assert list(Path().iterdir()) == [Path("cache")]

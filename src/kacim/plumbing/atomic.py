@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all, with no lock: Lustre and NFS may not honour one.
+"""Files and folders that appear whole or not at all. That needs no lock, which Lustre and NFS may not honour.
 
 Each is written under the name of a draft, `.NAME.HOST.PROCESS.RANDOM.partial`, and is then renamed.
 """
@@ -9,6 +9,7 @@ import json
 import os
 import shutil
 import socket
+import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -78,6 +79,27 @@ def new_folder(path: Path) -> Iterator[Path]:
                 raise
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def one_at_a_time(path: Path) -> Iterator[None]:
+    """Wait for any other process that is in this block for `path`, where the file system can lock a file.
+
+    This only saves work, and nothing may rely on it. The lock ends with its process, so a killed one blocks nobody.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = path.with_name(f".{path.name}.lock")
+    try:
+        with lock.open("a") as file:
+            if sys.platform != "win32":
+                import fcntl
+
+                with suppress(OSError):  # the file system has no locks
+                    fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+    finally:
+        with suppress(OSError):  # another process has deleted it, or on Windows has it open
+            lock.unlink()
 
 
 def remove_folder(path: Path) -> None:

@@ -84,10 +84,13 @@ def cached_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
     if listed.exists() and listed.read_bytes() != _of_folder(folder):
         log.warning("The cache %s is damaged, so it is built again.", folder)
         atomic.remove_folder(folder)
-    if not folder.is_dir():
-        with atomic.new_folder(folder) as draft:
-            fill(draft)
-            (draft / LIST_FILE).write_bytes(_of_folder(draft))
+    if folder.is_dir():
+        return folder
+    with atomic.one_at_a_time(folder):
+        if not folder.is_dir():  # another process may have built it while this one waited
+            with atomic.new_folder(folder) as draft:
+                fill(draft)
+                (draft / LIST_FILE).write_bytes(_of_folder(draft))
     return folder
 
 
