@@ -1,4 +1,4 @@
-"""The user's files under a folder."""
+"""The user's files under a folder: listing them, finding an image among them, and telling masks from images."""
 
 import filecmp
 import os
@@ -6,7 +6,7 @@ import posixpath
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -22,156 +22,223 @@ Tree = dict[str, Path]  # name below the root, with forward slashes → the file
 
 _LITTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
 
+_MASK_WORD = "(masks?|seg|segmentations?|overlays?|gt|ground.?truths?|anno|annotations?|labels?|superpixels|lesion|roi)"
+_MASK_MARK = re.compile(rf"[-_ .]{_MASK_WORD}([-_ ]?\d+)?$|^{_MASK_WORD}[-_ ]")  # as in x_mask, x_mask_2 and mask_x
+_MASK_FOLDER = re.compile(_MASK_WORD)
+_IMAGE_FOLDER = re.compile("images?|imgs?|photos?|originals?")
+
 
 def files_under(root: Path) -> Tree:
-    """Every file that is neither hidden nor kacim's own, following links."""
+    """Return the files of `walk`, in the order of their names."""
     return dict(sorted(walk(root)))
 
 
-def images_in(tree: Tree) -> Tree:
-    return {name: file for name, file in tree.items() if file.suffix.lower() in IMAGE_SUFFIXES}
+def walk(folder: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset()) -> Iterator[tuple[str, Path]]:
+    """Yield the name and the path of each file under `folder` that is neither hidden nor kacim's own.
 
-
-def walk(folder: Path, prefix: str = "", above: frozenset[Path] = frozenset()) -> Iterator[tuple[str, Path]]:
-    """`files_under`, one at a time."""
+    Links are followed. `prefix` and `ancestors` are for the recursion: the folder's name below the root, and the
+    resolved folders above it.
+    """
     with os.scandir(folder) as entries:
-        found = {entry.name: entry.is_dir() for entry in entries}
-    real = folder.resolve()
-    if real in above or (above and LIST_FILE in found):  # a link to a folder above it, or a cache
+        is_folder_by_name = {entry.name: entry.is_dir() for entry in entries}
+    resolved = folder.resolve()
+    is_link_to_ancestor = resolved in ancestors
+    is_cache_below_root = bool(ancestors) and LIST_FILE in is_folder_by_name
+    if is_link_to_ancestor or is_cache_below_root:
         return
-    holds_results = MARKS in found or {"study.json", "plans"} <= found.keys() or {"fits", "fits.csv"} <= found.keys()
-    for entry, is_folder in sorted(found.items()):
-        if entry.startswith(".") or entry in _LITTER or (holds_results and entry in CONTENTS):
+
+    ignored = _LITTER.union(CONTENTS) if _holds_results(is_folder_by_name.keys()) else _LITTER
+    for name, is_folder in sorted(is_folder_by_name.items()):
+        if name.startswith(".") or name in ignored:
             continue
-        name = prefix + unicodedata.normalize("NFC", os.fsencode(entry).decode(errors="backslashreplace"))
+        shown_name = prefix + _as_text(name)
         if is_folder:
-            yield from walk(folder / entry, name + "/", above | {real})
+            yield from walk(folder / name, shown_name + "/", ancestors | {resolved})
         else:
-            yield name, folder / entry
+            yield shown_name, folder / name
 
 
-def files_inside(tree: Tree, archives: Iterable[str], cache_dir: Path) -> Tree:
-    """The files in the tree's named archives, each under its archive's name."""
-    return {
-        f"{archive}/{name}": path
-        for archive in archives
-        for name, path in files_under(unpacked(tree[archive], cache_dir)).items()
-    }
+def _holds_results(names: Set[str]) -> bool:
+    """Return whether a folder with these entries holds kacim's results. Older ones have no mark."""
+    return MARKS in names or {"study.json", "plans"} <= names or {"fits", "fits.csv"} <= names
+
+
+def _as_text(file_name: str) -> str:
+    """Return a file's name with escapes for bytes that are not UTF-8, and with accents as tables spell them."""
+    return unicodedata.normalize("NFC", os.fsencode(file_name).decode(errors="backslashreplace"))
 
 
 class Finder:
-    """Finds an image by its path, or else by its file name, with or without the suffix."""
+    """Finds the images that a table names, in a folder or an archive.
+
+    An image is looked for by its path, and then by its file name, with or without the suffix. The folder is listed
+    only once a path fails.
+    """
 
     def __init__(self, root: Path, cache_dir: Path) -> None:
         self.root = root
         self.cache_dir = cache_dir
         self.folder = unpacked(root, cache_dir)
-        self.inside_archives: Tree = {}
+        self.inside_archives: Tree = {}  # filled by `open_archives`
+        self._images_by_name: dict[str, Tree] | None = None
 
     @cached_property
     def tree(self) -> Tree:
+        """The files in the folder itself."""
         return files_under(self.folder)
 
     @property
+    def files(self) -> Tree:
+        """The files in the folder, and in those of its archives that were opened."""
+        return self.inside_archives | self.tree
+
+    @property
     def images(self) -> Tree:
-        return images_in(self.inside_archives | self.tree)
+        """The images among `files`."""
+        return {name: file for name, file in self.files.items() if file.suffix.lower() in IMAGE_SUFFIXES}
 
-    @cached_property
-    def index(self) -> dict[str, Tree]:
-        index: dict[str, Tree] = defaultdict(dict)
-        for name, file in self.images.items():
-            path = PurePosixPath(text_key(name))
-            index[path.name][name] = index[path.stem][name] = file
-        return dict(index)
+    def open_archives(self, archives: Iterable[str]) -> None:
+        """Add the files in these archives of the tree, each under its archive's name, unless some are open already."""
+        if self.inside_archives:
+            return
+        for archive in archives:
+            contents = files_under(unpacked(self.tree[archive], self.cache_dir))
+            self.inside_archives |= {f"{archive}/{name}": file for name, file in contents.items()}
+        self._images_by_name = None
 
-    def open_archives(self, names: list[str]) -> None:
-        self.inside_archives = self.inside_archives or files_inside(self.tree, names, self.cache_dir)
-        self.__dict__.pop("index", None)
+    def find_all(self, references: list[str], table: Path, is_ham10000: bool) -> list[Tree]:
+        """Return the images of each of a table's references: one, none, or those of the folder that it names."""
+        references = [reference.replace("\\", "/") for reference in references]
+        table_folder = table.parent.relative_to(self.folder) if table.is_relative_to(self.folder) else Path()
+        images = [self._find(reference, table_folder) for reference in references]
+        all_are_found = all(image for image, reference in zip(images, references, strict=True) if reference)
+        # HAM10000 comes as two archives, of which only one may have been unpacked.
+        if all_are_found or (any(images) and not is_ham10000):
+            return images
 
-    def find_all(self, cells: list[str], table: Path, is_ham10000: bool) -> list[Tree]:
-        """Each cell's images: one, none, or those of the folder that it names."""
-        cells = [cell.replace("\\", "/") for cell in cells]
-        near = table.parent.relative_to(self.folder) if table.is_relative_to(self.folder) else Path()
-        found = [self._find(cell, near) for cell in cells]
-        if all(image or not cell for image, cell in zip(found, cells, strict=True)) or (any(found) and not is_ham10000):
-            return found
-        archives = filter(is_archive, self.tree)
-        self.open_archives([name for name in archives if not is_ham10000 or "ham10000images" in column_key(name)])
-        found = [image or self._find(cell, near) for image, cell in zip(found, cells, strict=True)]
-        return found if any(found) else self._without_top_folders(cells) or self._in_folders(cells)
+        archives = [name for name in self.tree if is_archive(name)]
+        if is_ham10000:
+            archives = [name for name in archives if "ham10000images" in column_key(name)]
+        self.open_archives(archives)
+        for row, reference in enumerate(references):
+            images[row] = images[row] or self._find(reference, table_folder)
+        if any(images):
+            return images
+        return self._find_without_top_folders(references) or self._find_folders(references)
 
-    def _find(self, cell: str, near: Path) -> Tree:
-        path = PurePosixPath(cell)
-        for place in dict.fromkeys((path, near.as_posix() / path)):
-            if _is_file(self.folder / place):
-                return {str(place): self.folder / place}
-        wanted = PurePosixPath(text_key(str(path)))
-        matches = sorted(
-            (name, file)
-            for name, file in self.index.get(wanted.name, {}).items()
-            if f"/{PurePosixPath(text_key(name)).parent}".endswith(f"/{wanted.parent}") or len(wanted.parts) == 1
-        )
+    def _find(self, reference: str, table_folder: Path) -> Tree:
+        """Return the one image that `reference` names, from the root or from the table's folder, or else nothing."""
+        path = PurePosixPath(reference)
+        from_table = table_folder.as_posix() / path
+        return self._at(str(path)) or self._at(str(from_table)) or self._find_by_name(reference)
+
+    def _at(self, name: str) -> Tree:
+        """Return the file at exactly that path, or else nothing."""
+        file = self.folder / name
+        exists = os.path.isfile(file)  # noqa: PTH113, as Path's raises for a cell that is too long to be a name
+        return {name: file} if exists else {}
+
+    def _find_by_name(self, reference: str) -> Tree:
+        """Return the image whose name ends as `reference` does, in any letter case, or else nothing."""
+        wanted = PurePosixPath(text_key(str(PurePosixPath(reference))))
+        matches = sorted(self._images_called(wanted.name).items())
+        if len(wanted.parts) != 1:
+            matches = [(name, file) for name, file in matches if _lies_in(name, wanted.parent)]
+        if not matches:
+            return {}
+
+        first_name, first_file = matches[0]
         for name, file in matches[1:]:
-            # Kaggle ships every image twice, in folders that differ in letter case.
-            if not filecmp.cmp(file, matches[0][1], shallow=False):
+            # Equal files are no question: Kaggle ships every image twice, in folders that differ in letter case.
+            if not filecmp.cmp(file, first_file, shallow=False):
                 raise UserError(
-                    f"{cell!r} could be {matches[0][0]} or {name}, which differ. "
+                    f"{reference!r} could be {first_name} or {name}, which differ. "
                     "Put paths in the table, or narrow --image-root or --test-image-root."
                 )
-        return dict(matches[:1])
+        return {first_name: first_file}
 
-    def _without_top_folders(self, cells: list[str]) -> list[Tree]:
-        """For paths that all start in a folder of another machine, or in the root's former name."""
-        paths = [cell.split("/") for cell in cells]
-        for depth, top in enumerate(posixpath.commonprefix([path[:-1] for path in paths if path != [""]]), 1):
-            if side_of(top) not in (None, side_of(self.root.resolve().name)):  # test/1.png is not train/1.png
+    def _images_called(self, file_name: str) -> Tree:
+        """Return the images in any folder that have this `text_key` of a file name, with or without its suffix."""
+        if self._images_by_name is None:
+            self._images_by_name = defaultdict(dict)
+            for name, file in self.images.items():
+                path = PurePosixPath(text_key(name))
+                self._images_by_name[path.name][name] = file
+                self._images_by_name[path.stem][name] = file
+        return self._images_by_name.get(file_name, {})
+
+    def _find_without_top_folders(self, references: list[str]) -> list[Tree]:
+        """Return the images of paths that all start in a folder of another machine, or in the root's former name.
+
+        The folders that all paths share are dropped one by one. The list is empty if that never finds an image.
+        """
+        paths = [reference.split("/") for reference in references]
+        shared_folders = posixpath.commonprefix([path[:-1] for path in paths if path != [""]])
+        side_of_root = side_of(self.root.resolve().name)
+        for dropped, folder in enumerate(shared_folders, start=1):
+            if side_of(folder) not in (None, side_of_root):  # test/1.png is not train/1.png
                 break
-            rests = ["/".join(path[depth:]) for path in paths]
-            if any(found := [{rest: self.folder / rest} if _is_file(self.folder / rest) else {} for rest in rests]):
-                return found
+            images = [self._at("/".join(path[dropped:])) for path in paths]
+            if any(images):
+                return images
         return []
 
-    def _in_folders(self, cells: list[str]) -> list[Tree]:
-        """For a row a lesion, whose images lie in a folder of that name."""
-        folders: dict[str, Tree] = defaultdict(dict)
-        masks = masks_among(images := self.images)
-        for name in sorted(images.keys() - masks):
-            parts = text_key(name).split("/")[:-1]
-            for start in range(len(parts)):
-                folders["/".join(parts[start:])][name] = images[name]
-        found = [folders.get(text_key(cell).strip("/"), {}) for cell in cells]
-        for cell, own in zip(cells, found, strict=True):
-            if len(places := sorted(set(map(posixpath.dirname, own)))) > 1:
-                raise UserError(f"{cell!r} could be the folder {places[0]} or {places[1]}. Put paths in the table.")
-        return found
+    def _find_folders(self, references: list[str]) -> list[Tree]:
+        """Return the images in the folder that each reference names, as for a table with a row for each lesion."""
+        images = self.images
+        images_by_folder: dict[str, Tree] = defaultdict(dict)  # under each ending of the folder's path
+        for name in sorted(images.keys() - masks_among(images)):
+            folders = text_key(name).split("/")[:-1]
+            for start in range(len(folders)):
+                images_by_folder["/".join(folders[start:])][name] = images[name]
+
+        images_by_row = []
+        for reference in references:
+            row_images = images_by_folder.get(text_key(reference).strip("/"), {})
+            places = sorted({posixpath.dirname(name) for name in row_images})
+            if len(places) > 1:
+                raise UserError(
+                    f"{reference!r} could be the folder {places[0]} or {places[1]}. Put paths in the table."
+                )
+            images_by_row.append(row_images)
+        return images_by_row
 
 
-def _is_file(path: Path) -> bool:
-    return os.path.isfile(path)  # noqa: PTH113, as Path's raises for a cell that is too long to be a name
-
-
-_KINDS = "(masks?|seg|segmentations?|overlays?|gt|ground.?truths?|anno|annotations?|labels?|superpixels|lesion|roi)"
-_IN_NAME = re.compile(rf"[-_ .]{_KINDS}([-_ ]?\d+)?$|^{_KINDS}[-_ ]")
-_FOLDER = re.compile(_KINDS)
-_IMAGE_FOLDER = re.compile("images?|imgs?|photos?|originals?")
+def _lies_in(name: str, folders: PurePosixPath) -> bool:
+    """Return whether the innermost folders of the file `name` are `folders`, which are given as a `text_key`."""
+    return f"/{PurePosixPath(text_key(name)).parent}".endswith(f"/{folders}")
 
 
 def masks_among(names: Iterable[str]) -> set[str]:
-    """Those marked as masks by name or folder, if most have an unmarked twin: `mask` may also be a class."""
-    plain, by_name, by_folder = set(), {}, {}
+    """Return the names that belong to masks and overlays.
+
+    A mask is marked by its name, as x_mask.png is, or by its folder, as masks/x.png is. But `mask` may also be a class.
+    So each kind of mark counts only if most files that bear it have a twin: the unmarked image that they belong to.
+    """
+    unmarked_stems = set()
+    unmarked_places = set()
+    twin_stems = {}  # of the files that are marked by their name; the twin may lie in any folder
+    twin_places = {}  # of those that are marked by their folder
     for name in names:
         path = PurePosixPath(text_key(name))
-        place = tuple(
-            part for part in path.parent.parts if not (_FOLDER.fullmatch(part) or _IMAGE_FOLDER.fullmatch(part))
-        )
-        if _IN_NAME.search(path.stem):
-            by_name[name] = (_IN_NAME.sub("", path.stem),)
-        elif any(map(_FOLDER.fullmatch, path.parent.parts)):
-            by_folder[name] = (*place, "/", path.stem)
+        if _MASK_MARK.search(path.stem):
+            twin_stems[name] = _MASK_MARK.sub("", path.stem)
+        elif any(_MASK_FOLDER.fullmatch(folder) for folder in path.parent.parts):
+            twin_places[name] = _place(path)
         else:
-            plain |= {(path.stem,), (*place, "/", path.stem)}
-    masks: set[str] = set()
-    for marked in (by_name, by_folder):
-        twinned = {name for name, twin in marked.items() if twin in plain}
-        masks |= marked.keys() if 2 * len(twinned) > len(marked) else set()
-    return masks
+            unmarked_stems.add(path.stem)
+            unmarked_places.add(_place(path))
+    return _if_most_have_twins(twin_stems, unmarked_stems) | _if_most_have_twins(twin_places, unmarked_places)
+
+
+def _place(path: PurePosixPath) -> str:
+    """Return a path without its suffix and without folders such as images/ and masks/, which is equal for twins."""
+    folders = [name for name in path.parent.parts if not _MASK_FOLDER.fullmatch(name)]
+    folders = [name for name in folders if not _IMAGE_FOLDER.fullmatch(name)]
+    return "/".join([*folders, path.stem])
+
+
+def _if_most_have_twins(twin_by_name: dict[str, str], unmarked: set[str]) -> set[str]:
+    """Return all the marked names if over half of their twins are among `unmarked`, and otherwise none."""
+    with_twin = [name for name, twin in twin_by_name.items() if twin in unmarked]
+    return set(twin_by_name) if len(with_twin) > len(twin_by_name) / 2 else set()

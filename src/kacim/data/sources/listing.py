@@ -1,16 +1,20 @@
-"""What a source says it holds, before any image is opened."""
+"""What a source says that it holds, before any image is opened."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
 
+Cells = tuple[tuple[str, str], ...]  # pairs of a column's name and an image's value in it
+
 
 @dataclass(frozen=True, slots=True)
 class Entry:
+    """An image to train or test on."""
+
     name: str  # the path as reports show it
     file: Path
     label: str
-    groups: tuple[tuple[str, str], ...] = ()  # (column, value); images that share any of these stay together
-    cells: tuple[tuple[str, str], ...] = ()  # (column, value) of the further columns that were asked for
+    groups: Cells = ()  # images that share any of these stay together
+    cells: Cells = ()  # of the further columns that were asked for
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +29,16 @@ class Named:
 
 @dataclass
 class Listing:
-    root: Path
-    how: str  # it was read
+    """The labelled images of one source, with an account of how it was read."""
+
+    root: Path  # the folder or archive that holds the images
+    how: str  # a phrase such as "folder names as classes"
     entries: list[Entry] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)  # image → why it can't be used
     notes: list[str] = field(default_factory=list)
-    tables: list[str] = field(default_factory=list)  # that were found in a folder, and read
+    tables: list[str] = field(default_factory=list)  # those that were found in a folder, and read
     is_ham10000: bool = False
+
+    def distinct_labels(self) -> set[str]:
+        """Return the entries' labels, as they are written."""
+        return {entry.label for entry in self.entries}

@@ -1,154 +1,219 @@
-"""What `--data` names → a listing of images."""
+"""The sources that the user names → listings of their images, with the columns of `--metadata` joined to them."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from kacim.config.named_sources import find_ham10000
 from kacim.config.settings import DataSettings, SourceSettings
 from kacim.data.sources import ham10000
-from kacim.data.sources.archives import is_archive, unpacked
+from kacim.data.sources.archives import is_archive, is_folder_or_archive, unpacked
+from kacim.data.sources.columns import choose_group_columns
 from kacim.data.sources.demo import demo_table
 from kacim.data.sources.files import walk
 from kacim.data.sources.folder import list_folder
-from kacim.data.sources.listing import Listing, Named
+from kacim.data.sources.listing import Cells, Entry, Listing, Named
 from kacim.data.sources.table import NoImagesFound, images_in_table, list_table
 from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.plumbing.progress import say
-from kacim.tables.metadata import GROUP_COLUMNS, IMAGE_SUFFIXES, Metadata
-from kacim.tables.reading import TABLE_SUFFIXES
+from kacim.tables.metadata import IMAGE_SUFFIXES, Joined, Metadata
+from kacim.tables.reading import TABLE_SUFFIXES, MissingColumn
 from kacim.tables.spelling import column_key, group_key
 
+_LONGEST_NAME = 40  # characters of a source's name that go into a results folder's
 
-def list_source(source: str, settings: SourceSettings, columns: Sequence[str] = ()) -> Listing:
-    """Entries carry their cells of `columns`."""
-    cache_dir = Path(settings.cache_dir)
-    if source == "demo":
-        demo = list_table(demo_table(cache_dir), SourceSettings(cache_dir=settings.cache_dir), columns)
-        unused = settings.changed("path_column", "label_column", "group_column", "image_root", "folder_labels")
-        demo.notes += [f"{flag} has no effect on the demo. Name your own images with --data." for flag in unused]
-        return demo
-    path = Path(source).expanduser()
-    if source.lower() == "ham10000" and not path.exists():
-        if (found := find_ham10000()) is None:
-            raise UserError("HAM10000 is not in data/. Run `kacim fetch ham10000`, or give --data its folder.")
-        path = found
-    if not path.exists():
-        raise UserError(f"{source} does not exist. Give demo, ham10000, or a folder, archive or table.")
-    if path.is_dir() or is_archive(path.name):
-        return list_folder(path, settings, columns)
-    if path.suffix.lower() in TABLE_SUFFIXES or ham10000.is_metadata(path.name):
-        if settings.folder_labels:
-            raise UserError(f"--folder-labels is for a folder or an archive, and {source} is a table. Leave it out.")
-        return list_table(path, settings, columns)
-    raise UserError(f"{source} is not a folder, an archive (zip, tar) or a table (CSV, TSV, xlsx, JSON Lines).")
+# Lists one source, given the settings and the further columns that its entries are to carry.
+_Lister = Callable[[DataSettings, Sequence[str]], Listing]
 
 
-def list_test_source(source: str, settings: SourceSettings, columns: Sequence[str], trained: Listing) -> Listing:
-    """A test table's images lie beside it, or else under the training table's --image-root."""
+def list_training_images(settings: DataSettings, columns: Sequence[str]) -> Listing:
+    """Return the images of `--data`, each with its cells of `columns`."""
+    return with_metadata(partial(list_source, settings.data or "demo"), settings, columns)
 
-    is_table = Path(source).suffix.lower() in TABLE_SUFFIXES
 
-    def under(root: str | None) -> Listing:
-        return list_source(
-            source, replace(settings, image_root=root, folder_labels=settings.folder_labels and not is_table), columns
-        )
-
-    if settings.test_image_root or not settings.image_root or not is_table:
-        return under(settings.test_image_root)
-    try:
-        shared = under(settings.image_root)
-    except UserError:
-        return under(None)
-    folder, taken = Path(source).expanduser().parent, {entry.file for entry in trained.entries}
-    # Files of the same names may lie in both places.
-    if shared.problems or any(entry.file in taken or (folder / entry.name).is_file() for entry in shared.entries):
-        with suppress(NoImagesFound):
-            return min(under(None), shared, key=lambda listing: len(listing.problems))
-    return shared
+def list_test_images(settings: DataSettings, columns: Sequence[str], training: Listing) -> Listing:
+    """Return the images of `--test-data`, each with its cells of `columns`."""
+    assert settings.test_data
+    list_images = partial(list_test_source, settings.test_data, trained=training)
+    return with_metadata(list_images, settings, columns, needed=False)
 
 
 def source_name(source: str) -> str:
-    """A short name that is safe in a folder's name."""
-    name = source if source == "demo" else Path(source).expanduser().resolve().name
-    return re.sub(r"[^\w-]+", "_", name.split(".")[0]).strip("_-")[:40] or "data"
+    """Return a short name for a source, which is safe in a folder's name."""
+    file_name = source if source == "demo" else Path(source).expanduser().resolve().name
+    stem = file_name.split(".")[0]
+    safe_name = re.sub(r"[^\w-]+", "_", stem).strip("_-")
+    return safe_name[:_LONGEST_NAME] or "data"
 
 
-def with_metadata(
-    read: Callable[[DataSettings, Sequence[str]], Listing],
-    settings: DataSettings,
-    columns: Sequence[str],
-    needed: bool = True,
-) -> Listing:
-    """`read` lists the source with the columns that the metadata lacks. Unless `needed`, that may name no image."""
-    if not settings.metadata:
-        return read(settings, columns)
-    metadata = Metadata.read(Path(settings.metadata), columns, settings.path_column)
-    table = metadata.table
-    groups = list(filter(table.find, [settings.group_column] if settings.group_column else GROUP_COLUMNS))
-    own = list(filter(table.find, columns))
-    others = [name for name in columns if name not in own]
+def list_source(source: str, settings: SourceSettings, columns: Sequence[str] = ()) -> Listing:
+    """Return the images of the demo, of HAM10000, or of a folder, archive or table, with their cells of `columns`."""
+    if source == "demo":
+        return _list_demo(settings, columns)
+    path = _path_of(source)
+    if path.is_dir() or is_archive(path.name):
+        return list_folder(path, settings, columns)
+    if not (_is_table(path) or ham10000.is_metadata(path.name)):
+        raise UserError(f"{source} is not a folder, an archive (zip, tar) or a table (CSV, TSV, xlsx, JSON Lines).")
+    if settings.folder_labels:
+        raise UserError(f"--folder-labels is for a folder or an archive, and {source} is a table. Leave it out.")
+    return list_table(path, settings, columns)
+
+
+def _list_demo(settings: SourceSettings, columns: Sequence[str]) -> Listing:
+    table = demo_table(Path(settings.cache_dir))
+    listing = list_table(table, SourceSettings(cache_dir=settings.cache_dir), columns)
+    for flag in settings.changed("path_column", "label_column", "group_column", "image_root", "folder_labels"):
+        listing.notes.append(f"{flag} has no effect on the demo. Name your own images with --data.")
+    return listing
+
+
+def _path_of(source: str) -> Path:
+    """Return where a source lies. The name ham10000 stands for that set, unless a file or folder is called so."""
+    path = Path(source).expanduser()
+    if path.exists():
+        return path
+    if source.lower() != "ham10000":
+        raise UserError(f"{source} does not exist. Give demo, ham10000, or a folder, archive or table.")
+    ham10000_path = find_ham10000()
+    if ham10000_path is None:
+        raise UserError("HAM10000 is not in data/. Run `kacim fetch ham10000`, or give --data its folder.")
+    return ham10000_path
+
+
+def _is_table(path: Path) -> bool:
+    return path.suffix.lower() in TABLE_SUFFIXES
+
+
+def list_test_source(source: str, settings: SourceSettings, columns: Sequence[str], trained: Listing) -> Listing:
+    """Return the images of a test set.
+
+    A table's images lie under `--test-image-root`. Without that flag they lie beside the table, or under the training
+    table's `--image-root`.
+    """
+    if not _is_table(Path(source)):
+        return list_source(source, replace(settings, image_root=settings.test_image_root), columns)
+
+    def list_under(root: str | None) -> Listing:
+        return list_source(source, replace(settings, image_root=root, folder_labels=False), columns)
+
+    if settings.test_image_root or not settings.image_root:
+        return list_under(settings.test_image_root)
     try:
-        source = read(replace(settings, group_column=None) if groups else settings, others)
-    except UserError as error:
-        if unknown := [name for name in others if name in str(error)]:
-            raise UserError(
-                f"{error} Nor has {table.path} {unknown[0]!r}. {suggestion(unknown[0], table.header)}"
-            ) from None
-        raise
-    if source.is_ham10000 and not settings.attributes:
-        own += filter(table.find, ham10000.ATTRIBUTES)
-    try:
-        cells, unnamed = metadata.columns(list(dict.fromkeys(own + groups)), [entry.name for entry in source.entries])
+        under_shared_root = list_under(settings.image_root)
     except UserError:
-        if needed and source.entries:
+        return list_under(None)
+    if not _may_be_other_files(under_shared_root, trained, Path(source).expanduser().parent):
+        return under_shared_root
+    try:
+        beside_table = list_under(None)
+    except NoImagesFound:
+        return under_shared_root
+    return min(beside_table, under_shared_root, key=lambda listing: len(listing.problems))
+
+
+def _may_be_other_files(test: Listing, training: Listing, table_folder: Path) -> bool:
+    """Return whether the test images found under the training root may only share their names with the true ones."""
+    if test.problems:
+        return True
+    training_files = {entry.file for entry in training.entries}
+    return any(entry.file in training_files or (table_folder / entry.name).is_file() for entry in test.entries)
+
+
+def with_metadata(list_images: _Lister, settings: DataSettings, columns: Sequence[str], needed: bool = True) -> Listing:
+    """Return a source's listing, with the groups of `--metadata` and with those of `columns` that it has.
+
+    The other columns come from the source itself. Metadata that does not fit the source is refused if it is `needed`,
+    and passed over otherwise.
+    """
+    if not settings.metadata:
+        return list_images(settings, columns)
+    metadata = Metadata.read(Path(settings.metadata), columns, settings.path_column)
+    group_columns = metadata.present(choose_group_columns(metadata.table, settings))
+    joined_columns = metadata.present(columns)
+
+    source_settings = replace(settings, group_column=None) if group_columns else settings
+    source_columns = [name for name in columns if name not in joined_columns]
+    try:
+        listing = list_images(source_settings, source_columns)
+    except MissingColumn as error:
+        if error.column not in source_columns:
             raise
-        return read(settings, columns)
-    for row, entry in enumerate(source.entries):
-        known = set() if settings.group_column and groups else set(entry.groups)
-        keys = {(column_key(name), group_key(cell)) for name, cell in known}
-        more = [(name, cells[name][row]) for name in groups if group_key(cells[name][row]) is not None]
-        source.entries[row] = replace(
-            entry,
-            groups=(
-                *filter(known.__contains__, entry.groups),
-                *(each for each in more if (column_key(each[0]), group_key(each[1])) not in keys),
-            ),
-            cells=tuple((dict(entry.cells) | {name: cells[name][row] for name in own}).items()),
-        )
-    source.how += f"; from {table.path.name}, {short_list(map(repr, dict.fromkeys(own + groups))) or 'nothing'}"
-    if unnamed:
-        source.notes.append(f"Images that --metadata has no row for: {len(unnamed)} ({short_list(unnamed, 3)}).")
-    return source
+        near_names = suggestion(error.column, metadata.table.header)
+        message = f"{error} Nor has {metadata.table.path} {error.column!r}. {near_names}"
+        raise MissingColumn(message, error.column) from None
+    if listing.is_ham10000 and not settings.attributes:
+        joined_columns += metadata.present(ham10000.ATTRIBUTES)
+
+    try:
+        joined = metadata.join([entry.name for entry in listing.entries], joined_columns, group_columns)
+    except UserError:
+        if needed and listing.entries:
+            raise
+        return list_images(settings, columns)
+
+    # A column that --group-column names is the only one that groups the images.
+    replaces_groups = bool(settings.group_column and group_columns)
+    listing.entries = [_joined_entry(entry, joined, row, replaces_groups) for row, entry in enumerate(listing.entries)]
+    used_columns = short_list(repr(name) for name in joined.cells | joined.groups)
+    listing.how += f"; from {metadata.table.path.name}, {used_columns or 'nothing'}"
+    if joined.unmatched:
+        examples = short_list(joined.unmatched, 3)
+        listing.notes.append(f"Images that --metadata has no row for: {len(joined.unmatched)} ({examples}).")
+    return listing
+
+
+def _joined_entry(entry: Entry, joined: Joined, row: int, replaces_groups: bool) -> Entry:
+    """Return the entry with its cells and groups from the metadata, which are in that `row` of `joined`."""
+    cells = dict(entry.cells) | {name: values[row] for name, values in joined.cells.items()}
+    source_groups = () if replaces_groups else entry.groups
+    metadata_groups = tuple((name, ids[row]) for name, ids in joined.groups.items() if group_key(ids[row]) is not None)
+    return replace(entry, groups=_union_of_groups(source_groups, metadata_groups), cells=tuple(cells.items()))
+
+
+def _union_of_groups(first: Cells, second: Cells) -> Cells:
+    """Return the groups of `first`, and those of `second` that are no other spelling of one of them."""
+    known_keys = {(column_key(column), group_key(cell)) for column, cell in first}
+    new_groups = [(column, cell) for column, cell in second if (column_key(column), group_key(cell)) not in known_keys]
+    return (*first, *new_groups)
 
 
 def named_images(sources: Sequence[str], settings: SourceSettings) -> tuple[Iterable[Named], list[str]]:
-    """The images, and the columns that their tables add. A missing image is named too, and fails when it is read."""
-    paths = {source: Path(source).expanduser() for source in sources}
-    tables = {
-        source: images_in_table(path, settings)
-        for source, path in paths.items()
-        if path.suffix.lower() in TABLE_SUFFIXES and not path.is_dir()
-    }
-    if settings.label_column and not tables:
+    """Return the images to predict, and the columns that their tables add to the predictions.
+
+    A source is an image, a folder, an archive or a table. A missing image is named too, and fails when it is read.
+    """
+    images_by_table = {}
+    for source in sources:
+        path = Path(source).expanduser()
+        if _is_table(path) and not path.is_dir():
+            images_by_table[source] = images_in_table(path, settings)
+    if settings.label_column and not images_by_table:
         raise UserError("--label-column is for a table. Give one in place of the images.")
-    firsts = [rows[0] for rows in tables.values()]
-    columns = [name for row in firsts for name in row.ids] + ["truth" for row in firsts if row.label is not None]
-    images = (tables.get(source) or _files(source, paths[source], Path(settings.cache_dir)) for source in sources)
-    return chain.from_iterable(images), list(dict.fromkeys(columns))
+
+    first_images = [images[0] for images in images_by_table.values()]
+    columns = [name for image in first_images for name in image.ids]
+    if any(image.label is not None for image in first_images):
+        columns.append("truth")
+
+    cache_dir = Path(settings.cache_dir)
+    images_by_source = (images_by_table.get(source) or _images_at(source, cache_dir) for source in sources)
+    return chain.from_iterable(images_by_source), list(dict.fromkeys(columns))
 
 
-def _files(source: str, path: Path, cache_dir: Path) -> Iterator[Named]:
-    if not (path.is_dir() or (path.is_file() and is_archive(path.name))):
+def _images_at(source: str, cache_dir: Path) -> Iterator[Named]:
+    """Yield the images in a folder or an archive. Anything else is taken for a single image."""
+    path = Path(source).expanduser()
+    if not is_folder_or_archive(path):
         yield Named(source, path)
         return
-    found = 0
+    is_empty = True
     for name, file in walk(unpacked(path, cache_dir)):
         if file.suffix.lower() in IMAGE_SUFFIXES:
-            found += 1
+            is_empty = False
             yield Named((Path(source) / name).as_posix(), file)
-    if not found:
+    if is_empty:
         say(f"{source} holds no images.", "yellow")

@@ -1,0 +1,108 @@
+"""Images that are labelled by the names of their folders, and folders that only look like classes."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from kacim.data.classes import names_an_outcome
+from kacim.data.sources.files import Tree
+from kacim.data.sources.listing import Entry, Listing
+from kacim.plumbing.errors import short_list
+from kacim.tables.spelling import column_key, side_in, side_of, words
+
+# Numbered folders with one of these words, such as images_001 and images_002, are no classes.
+_WORDS_FOR_PARTS = {
+    *("part", "fold", "batch", "chunk", "shard", "split", "set", "subset", "folder", "archive", "vol", "data"),
+    *("image", "images", "img", "imgs", "patient", "subject", "case", "lesion", "site", "center", "hospital"),
+}
+# But with one of these too, as in lesion_type_1, they are.
+_WORDS_FOR_CLASSES = {"class", "grade", "stage", "type", "label", "level", "category"}
+
+
+def list_class_folders(root: Path, images: Tree, columns: Sequence[str]) -> Listing:
+    """Return the images in `<class>/…` or `<train, val or test>/<class>/…`, below any folders that only wrap those.
+
+    The sides above the classes are the column `split`, which the entries carry if it is among `columns`.
+    """
+    folders_by_image = _without_wrappers({name: name.split("/")[:-1] for name in images})
+    side_folders = _side_folders(folders_by_image.values())
+    split_columns = [column for column in columns if column_key(column) == "split"] if side_folders else []
+
+    listing = Listing(root, "folder names as classes")
+    if side_folders and not split_columns:
+        listing.notes.append(
+            f"The folders {' and '.join(sorted(side_folders))} are pooled, then split anew. To keep them apart, give "
+            "--split-column split."
+        )
+    for name, folders in folders_by_image.items():
+        below_side = _below_side(folders, side_folders) if side_folders else folders
+        if below_side:
+            cells = tuple((column, _side_cell(folders[0])) for column in split_columns)
+            listing.entries.append(Entry(name, images[name], label=below_side[0], cells=cells))
+        else:
+            listing.problems[name] = "lies in no class folder"
+    listing.how += f": {short_list(sorted(listing.distinct_labels()))}"
+    return listing
+
+
+def _without_wrappers(folders_by_image: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Return each image's folders, without those at the top that have no sibling and hold further folders."""
+    while True:
+        top_folders = {folders[0] for folders in folders_by_image.values() if folders}
+        has_subfolders = any(len(folders) > 1 for folders in folders_by_image.values())
+        if len(top_folders) != 1 or not has_subfolders:
+            return folders_by_image
+        folders_by_image = {name: folders[1:] for name, folders in folders_by_image.items()}
+
+
+def _side_folders(folder_lists: Collection[list[str]]) -> set[str]:
+    """Return the top folders that are sides of a split, with further folders inside them."""
+    parents = {folders[0] for folders in folder_lists if len(folders) > 1}
+    # A name that only mentions a side, such as seg_train, counts where its siblings do so too.
+    read_side = side_in if _look_like_sides(parents) else side_of
+    return {name for name in parents if read_side(name)}
+
+
+def _below_side(folders: list[str], side_folders: set[str]) -> list[str]:
+    """Return an image's folders below its side's. There are none for an image that lies in no side."""
+    if not folders or folders[0] not in side_folders:
+        return []
+    # An unpacked archive may repeat its side's name, as in seg_train/seg_train/forest.
+    side_is_repeated = len(folders) > 2 and folders[1] == folders[0]
+    return folders[2:] if side_is_repeated else folders[1:]
+
+
+def _side_cell(side_folder: str) -> str:
+    """Return a side's value in the column `split`: its folder's name, or else the side that the name mentions."""
+    return side_folder if side_of(side_folder) else str(side_in(side_folder))
+
+
+def other_reading(class_folders: Listing) -> str | None:
+    """Return what the folders look like if that is something other than classes, such as "numbered parts"."""
+    names = class_folders.distinct_labels()
+    if _look_like_sides(names):
+        return "the sides of a split"
+    if _look_like_numbered_parts(names):
+        return "numbered parts"
+    inner_names = {entry.name.split("/")[-2] for entry in class_folders.entries} - names
+    inner_are_classes = len(inner_names) > 1 and all(names_an_outcome(name) for name in inner_names)
+    if inner_are_classes and not any(names_an_outcome(name) for name in names):
+        return f"sources, with the classes {short_list(sorted(inner_names))} inside"
+    return None
+
+
+def _look_like_sides(names: Collection[str]) -> bool:
+    """Return whether at least half of `names` mention a side, and not all of them the same.
+
+    One side alone may well be a class: a train, or a test tube.
+    """
+    sides = [side_in(name) for name in names if side_in(name)]
+    return len(set(sides)) > 1 and len(sides) >= len(names) / 2
+
+
+def _look_like_numbered_parts(names: Collection[str]) -> bool:
+    """Return whether `names` differ only in their numbers, and their words speak of parts and not of classes."""
+    wordings = {tuple(words(name)) for name in names}
+    if len(names) < 2 or len(wordings) > 1:
+        return False
+    shared_words = set(wordings.pop())
+    return bool(shared_words & _WORDS_FOR_PARTS) and not shared_words & _WORDS_FOR_CLASSES

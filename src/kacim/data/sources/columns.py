@@ -1,0 +1,101 @@
+"""Which columns of a source's table hold its images, its labels and its groups."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from kacim.config.settings import SourceSettings
+from kacim.plumbing.errors import UserError, short_list
+from kacim.tables.metadata import GROUP_COLUMNS, IMAGE_SUFFIXES, PATH_COLUMNS
+from kacim.tables.reading import Table
+from kacim.tables.spelling import label_key
+
+LABEL_COLUMNS = ("label", "class", "dx", "diagnosis", "target", "category")
+
+_TRUTH_VALUES = {"1": True, "true": True, "0": False, "false": False, "": False}
+# The share of rows that must have exactly one 1 in a set of 0/1 columns. A few rows with no class, or with two, are
+# reported one by one. Many mean that the columns are not classes at all.
+_LEAST_ONE_HOT_SHARE = 0.8
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The labels that a table gives its rows."""
+
+    origin: str  # the column or columns that they come from, as a message names them
+    cells: list[str]
+
+
+def expected_columns(settings: SourceSettings) -> list[str]:
+    """Return the names that a source's header is likely to hold, which tell it from a title above it."""
+    named = [name for name in (settings.path_column, settings.label_column, settings.group_column) if name]
+    return [*named, *PATH_COLUMNS, *LABEL_COLUMNS, *GROUP_COLUMNS]
+
+
+def choose_path_column(table: Table, settings: SourceSettings) -> str:
+    """Return the column of images: the one that is named, known by its name, or alone in holding their file names."""
+    if settings.path_column:
+        return settings.path_column
+    for name in PATH_COLUMNS:
+        if table.find(name):
+            return name
+    first_row = zip(table.header, table.rows[0], strict=True)
+    with_file_names = [name for name, cell in first_row if PurePosixPath(cell).suffix.lower() in IMAGE_SUFFIXES]
+    if len(with_file_names) != 1:
+        raise UserError(f"{table.path} has no column of images that is known by name. {_offer('--path-column', table)}")
+    return with_file_names[0]
+
+
+def choose_group_columns(table: Table, settings: SourceSettings) -> list[str]:
+    """Return the column of groups that is named, or else all that have a usual name."""
+    if settings.group_column:
+        return [settings.group_column]
+    return [name for name in GROUP_COLUMNS if table.find(name)]
+
+
+def usual_label_columns(table: Table) -> list[str]:
+    """Return the usual names of a label column that the table has."""
+    return [name for name in LABEL_COLUMNS if table.find(name)]
+
+
+def read_labels(table: Table, label_column: str | None, taken: Collection[str]) -> Labels:
+    """Return the labels in `label_column`, or else in the one column with a usual name, or else in 0/1 columns.
+
+    The columns in `taken` have another use, so they are never read as 0/1 columns.
+    """
+    candidates = [label_column] if label_column else usual_label_columns(table)
+    if len(candidates) > 1:
+        raise UserError(f"{table.path} has several columns that may be labels. {_offer('--label-column', table)}")
+    if candidates:
+        return Labels(repr(table.find(candidates[0])), table.column(candidates[0]))
+    return _one_hot_labels(table, taken)
+
+
+def _one_hot_labels(table: Table, taken: Collection[str]) -> Labels:
+    """Label each row with the name of the column in which it has a 1. A row with none, or several, has no label."""
+    taken_spellings = {table.find(name) for name in taken}
+    marks_by_class = {}
+    for name in table.header:
+        if name and name not in taken_spellings:
+            marks = [_TRUTH_VALUES.get(label_key(cell)) for cell in table.column(name)]
+            if None not in marks:
+                marks_by_class[name] = marks
+
+    labels = []
+    for row in range(len(table.rows)):
+        marked_classes = [name for name, marks in marks_by_class.items() if marks[row]]
+        labels.append(marked_classes[0] if len(marked_classes) == 1 else "")
+
+    labelled_rows = len(labels) - labels.count("")
+    if len(marks_by_class) < 2 or labelled_rows < _LEAST_ONE_HOT_SHARE * len(labels):
+        raise UserError(
+            f"{table.path} has no label column that is known by name, and no 0/1 columns with one 1 a row. "
+            + _offer("--label-column", table)
+        )
+    return Labels(f"the 0/1 columns {short_list(map(repr, marks_by_class))}", labels)
+
+
+def _offer(flag: str, table: Table) -> str:
+    """Return a sentence that asks for `flag`, and lists the columns that it could name."""
+    names = [repr(name) for name in table.header if name]
+    return f"Give {flag}, one of {short_list(names, most=30)}."
