@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from kacim.measures.cautions import ApproximateTestWarning, LoneRowsWarning, TooFewGroupsWarning
 from kacim.measures.independence.conditioning import Design
 from kacim.measures.independence.test import Side
 from kacim.plumbing.errors import UserError
@@ -53,20 +54,29 @@ def design_of(rows: int, groups: pd.DataFrame | None, given: pd.DataFrame | None
             "within these strata. Give fewer or coarser classes, and give a measurement as floats."
         )
     if (alone := int((strata == 1)[design.classes].sum())) > rows / 2:
-        _warn(f"{alone} of {rows} rows are alone in their given class, and add nothing. Give coarser classes.")
+        _warn(
+            f"{alone} of {rows} rows are alone in their given class, and add nothing. Give coarser classes.",
+            LoneRowsWarning,
+        )
     if count < _LEAST_GROUPS:
-        _warn(f"{count} groups are too few to show a dependence, however many rows they have.")
+        _warn(f"{count} groups are too few to show a dependence, however many rows they have.", TooFewGroupsWarning)
     elif numbers > _MOST_GIVEN_NUMBERS:
-        _warn(f"Given {numbers} columns of numbers, p may be too small: it is checked for {_MOST_GIVEN_NUMBERS}.")
+        _warn(
+            f"Given {numbers} columns of numbers, p may be too small: it is checked for {_MOST_GIVEN_NUMBERS}.",
+            ApproximateTestWarning,
+        )
     elif not design.exact and (
         count < _LEAST_FOR_AN_APPROXIMATION or rows < _LEAST_FOR_AN_APPROXIMATION * (1 + numbers) * len(strata)
     ):
-        _warn(f"p is approximate here, and {rows} rows{f' in {count} groups' * design.grouped} are few to trust it.")
+        _warn(
+            f"p is approximate here, and {rows} rows{f' in {count} groups' * design.grouped} are few to trust it.",
+            ApproximateTestWarning,
+        )
     return design
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=4)
+def _warn(message: str, category: type[UserWarning]) -> None:
+    warnings.warn(message, category, stacklevel=4)
 
 
 def side_of(columns: Columns, order: np.ndarray, device: torch.device) -> Side:
