@@ -17,42 +17,50 @@ class Arm:
     grid: dict[str, list[Any]] = field(default_factory=dict, hash=False)  # one setting → the values to tune among
 
     def choosing(self, choice: Mapping[str, Any]) -> "Arm":
-        """The arm with its tuned setting fixed."""
+        """Return the arm with its tuned setting fixed at the value in `choice`."""
         overrides = self.overrides | dict(choice)
-        return Arm(self.name, self.regularizer, overrides.pop("lambda", self.weight), overrides, self.options)
+        weight = overrides.pop("lambda", self.weight)
+        return Arm(self.name, self.regularizer, weight, overrides, self.options)
 
     @property
     def order(self) -> tuple[bool, bool, str, float, str]:
-        """The baseline, then each regulariser by λ, then arms with none."""
+        """A key that sorts the baseline first, then each regulariser's arms by λ, then the arms with none."""
         return self != BASELINE, self.regularizer == "none", self.regularizer, self.weight, self.name
 
 
 BASELINE = Arm("baseline", "none", 0.0)
-_ARM_EXTRAS = ("overrides", "options", "grid")
+_STORED_IF_SET = ("overrides", "options", "grid")  # an arm's fields that a run's record leaves out when they are empty
 
 
 @dataclass(frozen=True)
 class Run:
+    """One arm, trained and tested on one seed's split."""
+
     arm: Arm
     seed: int
 
     @property
     def name(self) -> str:
+        """The name of the run's folder, such as baseline-seed0."""
         return f"{self.arm.name}-seed{self.seed}"
 
     @property
     def folder(self) -> str:
+        """The path of the run's folder inside a results folder."""
         return f"runs/{self.name}"
 
     def __str__(self) -> str:
         return f"{self.arm.name}, seed {self.seed}"
 
     def as_json(self) -> dict[str, Any]:
+        """Return the run as a results folder stores it."""
         arm = self.arm
-        own = {key: value for key in _ARM_EXTRAS if (value := getattr(arm, key))}
-        return {"arm": arm.name, "regularizer": arm.regularizer, "lambda": arm.weight, "seed": self.seed, **own}
+        stored = {"arm": arm.name, "regularizer": arm.regularizer, "lambda": arm.weight, "seed": self.seed}
+        return stored | {key: getattr(arm, key) for key in _STORED_IF_SET if getattr(arm, key)}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
-        own = {key: stored[key] for key in _ARM_EXTRAS if key in stored}
-        return cls(Arm(stored["arm"], stored["regularizer"], stored["lambda"], **own), stored["seed"])
+        """Return the run that `as_json` stored."""
+        extras = {key: stored[key] for key in _STORED_IF_SET if key in stored}
+        arm = Arm(stored["arm"], stored["regularizer"], stored["lambda"], **extras)
+        return cls(arm, stored["seed"])

@@ -5,22 +5,25 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Literal
 
 from kacim.plumbing.errors import UserError, short_list
 
+# Turns a setting's text into its value. For a wrong text it raises a ValueError whose message ends the sentence
+# "--flag must be …".
 Parser = Callable[[str], Any]
 
 
 @dataclass(frozen=True)
 class Spec:
+    """The description of one setting, from which its flag, its YAML key and its keyword are made."""
+
     name: str
-    section: str
+    section: str  # the heading that `--help` shows it under
     default: Any
     about: str
     parse: Parser | None  # None for a structure, which only YAML and Python can give
-    many: bool = False
+    many: bool = False  # its value is a tuple
     alias: str = ""  # the flag and YAML key, where they differ from the name
     arm: bool = False  # an arm may override it
     column: bool = False  # it names a column of the table, which the catalog and the batches then carry
@@ -30,42 +33,53 @@ class Spec:
 
     @property
     def key(self) -> str:
+        """The setting's key in YAML, such as image_size."""
         return self.alias or self.name
 
     @property
     def flag(self) -> str:
+        """The setting's flag, such as --image-size."""
         return "--" + self.key.replace("_", "-")
 
     def parsed(self, value: Any) -> Any:
+        """Return a value from a flag, from YAML or from Python in the setting's own type, or refuse it."""
         if self.parse is None:
             return value
         is_list = isinstance(value, list | tuple)
         if isinstance(value, dict) or (is_list and not self.many):
             raise UserError(f"{self.flag} takes one value, not {value!r}.")
-        parsed = []
-        for item in value if is_list else [value]:
-            try:
-                parsed.append(self.parse(str(item)))
-            except ValueError as wanted:
-                raise UserError(f"{self.flag} must be {wanted}, not {item!r}.") from None
-        return tuple(dict.fromkeys(parsed)) if self.many else parsed[0]
+        if not self.many:
+            return self._parsed_item(self.parse, value)
+        items = value if is_list else [value]
+        distinct_items = dict.fromkeys(self._parsed_item(self.parse, item) for item in items)
+        return tuple(distinct_items)
+
+    def _parsed_item(self, parse: Parser, item: Any) -> Any:
+        try:
+            return parse(str(item))
+        except ValueError as wanted:
+            raise UserError(f"{self.flag} must be {wanted}, not {item!r}.") from None
 
 
-def setting(default: Any, about: str, parse: Parser | None = str, **more: Any) -> Any:
-    """A field whose value decides results. `more` is for `Spec`."""
-    return field(default=default, metadata={"about": about, "parse": parse, **more})
+def setting(default: Any, about: str, parse: Parser | None = str, **spec_fields: Any) -> Any:
+    """Return the dataclass field of a setting that decides results, and so is part of a folder's identity."""
+    return field(default=default, metadata={"about": about, "parse": parse, **spec_fields})
 
 
-option = partial(setting, identity="never")  # runs with other values may share a folder
+def option(default: Any, about: str, parse: Parser | None = str, **spec_fields: Any) -> Any:
+    """Return the dataclass field of a setting that may change while the results folder stays the same."""
+    return setting(default, about, parse, identity="never", **spec_fields)
 
 
-def _number(kind: type, wanted: str, allowed: Callable[[Any], bool]) -> Parser:
+def _number(number_type: type, wanted: str, is_allowed: Callable[[Any], bool]) -> Parser:
+    """Return a parser of the ints or floats that `is_allowed` accepts. `wanted` describes those."""
+
     def parse(text: str) -> Any:
         try:
-            value = kind(text)
+            value = number_type(text)
         except ValueError:
             raise ValueError(wanted) from None
-        if not allowed(value):
+        if not is_allowed(value):
             raise ValueError(wanted)
         return value
 
@@ -73,12 +87,15 @@ def _number(kind: type, wanted: str, allowed: Callable[[Any], bool]) -> Parser:
 
 
 def whole(low: int, high: int = 10**9) -> Parser:
+    """Return a parser of the whole numbers from `low` to `high`."""
     return _number(int, f"a whole number from {low} to {high:,}", lambda value: low <= value <= high)
 
 
 def choice(*choices: str, aliases: Mapping[str, Any] | None = None) -> Parser:
+    """Return a parser of `choices` in any letter case. `aliases` maps further words to the values they stand for."""
+    values = {name: name for name in choices} | dict(aliases or {})
+
     def parse(text: str) -> Any:
-        values = {name: name for name in choices} | dict(aliases or {})
         if text.lower() not in values:
             raise ValueError(f"one of {short_list(choices)}")
         return values[text.lower()]
@@ -87,6 +104,7 @@ def choice(*choices: str, aliases: Mapping[str, Any] | None = None) -> Parser:
 
 
 def part_of_parts(text: str) -> tuple[int, int]:
+    """Parse I/N, which is part I of N parts, counted from 0."""
     match = re.fullmatch(r"(\d+)/(\d+)", text)
     if not match or int(match[1]) >= int(match[2]):
         raise ValueError("I/N with I from 0 to N − 1, such as 0/4")
@@ -94,12 +112,14 @@ def part_of_parts(text: str) -> tuple[int, int]:
 
 
 def with_home(text: str) -> str:
-    """A shell does this, but not in YAML or after `--flag=`."""
+    """Parse a path that may start with ~. A shell expands that itself, but not in YAML or after `--flag=`."""
     return os.path.expanduser(text)  # noqa: PTH111, as Path's raises for a name such as ~draft
 
 
 def name_or_class(text: str) -> str:
-    return text if re.search("[.:]", text) else text.lower()
+    """Parse a regulariser. Its name may have any letter case, but the path of a class is kept as it is."""
+    is_class = "." in text or ":" in text
+    return text if is_class else text.lower()
 
 
 BELOW_ONE = _number(float, "a number in [0, 1)", lambda value: 0 <= value < 1)

@@ -14,32 +14,57 @@ log = logging.getLogger(__name__)
 
 
 def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
-    """Defaults, then the YAML file or preset `config`, then `overrides`. For λ the keyword is `lambdas`."""
-    own, given = checked(overrides), _read_yaml(_find_config(config)) if config else {}
-    if own.get("freeze") and (unused := [name for name in NEED_IMAGES if name in given and name not in own]):
-        log.warning("Note:     --freeze encodes each image once, so %s of %s can't act.", short_list(unused), config)
-        given = {name: value for name, value in given.items() if name not in unused}
-    given |= own
-    defaults = source_defaults(given.pop("data", None))
-    if given.get("tune") and len(given.get("lambdas", ())) < 2:
-        given["lambdas"] = tuple(sorted({*TUNING_LAMBDAS, *given.get("lambdas", ())}))
-    if given.get("test_fraction") == 0 and not given.get("test_data"):
-        defaults |= {"runs": 1, "save_models": True}
-    if given.get("folds") or given.get("leave_out"):
-        defaults |= {"runs": given.get("folds")}  # the plan counts the values to leave out
-    if given.get("arms") is not None or given.get("remedy", "none") != "none":
-        defaults |= {"regularizers": ("kacim",) * (given.get("arms") is None and "lambdas" in given)}
-    return Settings(**defaults | given)
+    """Return the defaults, overridden by the YAML file or preset `config`, and then by `overrides`.
+
+    The keywords are the flags of `kacim train`. For λ the keyword is `lambdas`.
+    """
+    from_keywords = checked(overrides)
+    from_config = _read_config(_find_config(config)) if config else {}
+    if from_keywords.get("freeze"):
+        unused = [name for name in NEED_IMAGES if name in from_config and name not in from_keywords]
+        if unused:
+            message = "Note:     --freeze encodes each image once, so %s of %s can't act."
+            log.warning(message, short_list(unused), config)
+        from_config = {name: value for name, value in from_config.items() if name not in unused}
+
+    chosen = from_config | from_keywords
+    chosen_lambdas = chosen.get("lambdas", ())
+    if chosen.get("tune") and len(chosen_lambdas) < 2:
+        chosen["lambdas"] = tuple(sorted({*TUNING_LAMBDAS, *chosen_lambdas}))
+    defaults = source_defaults(chosen.pop("data", None)) | _implied_defaults(chosen)
+    return Settings(**(defaults | chosen))
+
+
+def _implied_defaults(chosen: dict[str, Any]) -> dict[str, Any]:
+    """Return the defaults that follow from the settings that the user chose."""
+    defaults: dict[str, Any] = {}
+    trains_final_model = chosen.get("test_fraction") == 0 and not chosen.get("test_data")
+    if trains_final_model:
+        defaults.update(runs=1, save_models=True)
+    if chosen.get("folds"):
+        defaults["runs"] = chosen["folds"]
+    elif chosen.get("leave_out"):
+        defaults["runs"] = None  # the plan counts the values to leave out
+
+    # A user who lists arms, or asks for a remedy and gives no λ, gets no arm of the default regulariser.
+    has_remedy = chosen.get("remedy", "none") != "none"
+    if "arms" in chosen or (has_remedy and "lambdas" not in chosen):
+        defaults["regularizers"] = ()
+    return defaults
 
 
 def presets() -> dict[str, Path]:
-    packaged = Path(__file__).parents[1] / "presets"
-    folder = packaged if packaged.is_dir() else Path(__file__).parents[3] / "configs"
+    """Return the file of each preset, by its name."""
+    folder = Path(__file__).parents[1] / "presets"
+    if not folder.is_dir():  # only a built package has that folder, which is a copy of the repository's configs/
+        folder = Path(__file__).parents[3] / "configs"
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
 def _find_config(config: str | Path, folder: Path = Path()) -> Path:
-    if (path := folder / with_home(str(config))).is_file():
+    """Return the file that `config` names, counted from `folder`, or else the preset of that name."""
+    path = folder / with_home(str(config))
+    if path.is_file():
         return path
     name = str(config).removeprefix("configs/").removesuffix(".yaml")
     if name not in presets():
@@ -47,16 +72,22 @@ def _find_config(config: str | Path, folder: Path = Path()) -> Path:
     return presets()[name]
 
 
-def _read_yaml(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """The file's settings, over those of the file or preset that it `extends`."""
+def _read_config(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """Return a file's settings, over those of the file or preset that it `extends`.
+
+    `children` are the files that extend this one, by which a circle is noticed.
+    """
     if path.resolve() in children:
         raise UserError(f"{path} extends itself. Remove one `extends`.")
     try:
-        own = read_yaml(path)
-        parent = own.pop("extends", None)
-        inherited = _read_yaml(_find_config(str(parent), path.parent), (*children, path.resolve())) if parent else {}
-        if len({find_spec(str(key)).name for key in own}) < len(own):
+        values = read_yaml(path)
+        inherited = {}
+        if parent := values.pop("extends", None):
+            parent_path = _find_config(str(parent), path.parent)
+            inherited = _read_config(parent_path, (*children, path.resolve()))
+        names = {find_spec(str(key)).name for key in values}
+        if len(names) < len(values):
             raise UserError("it gives one setting twice, in two spellings. Keep one.")
-        return inherited | checked(own)
+        return inherited | checked(values)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None

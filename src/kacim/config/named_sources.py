@@ -11,22 +11,26 @@ DEMO_NOTICE = (
 # So that the demo ends in about a minute on a laptop.
 DEMO_DEFAULTS: dict[str, Any] = {"runs": 6, "image_size": 32, "batch_size": 32, "lr": 0.001}
 
+_HAM10000_NAME = re.compile(r"ham.?10000|^dataverse_files", re.IGNORECASE)  # Dataverse gives every download that name
+
 
 def source_defaults(data: str | None) -> dict[str, Any]:
-    """The source that a study uses, and the defaults that it changes."""
-    data = data or ("ham10000" if find_ham10000() else "demo")
-    return {"data": data} | (DEMO_DEFAULTS if data == "demo" else {})
+    """Return the source that a study uses for this value of `--data`, with the defaults that the source changes."""
+    if not data:
+        data = "ham10000" if find_ham10000() else "demo"
+    if data == "demo":
+        return {"data": data, **DEMO_DEFAULTS}
+    return {"data": data}
 
 
 def find_ham10000(folder: Path = Path("data")) -> Path | None:
-    """Where `folder` holds HAM10000: in a folder or archive named after it, or as loose files."""
+    """Return where `folder` holds HAM10000: in a folder or archive named after it, or as loose files."""
     entries = sorted(folder.glob("[!.]*"))
     if any(entry.name.lower().startswith("ham10000_metadata") for entry in entries):
         return folder
-    for entry in entries:
-        # An interrupted download has no metadata yet; it still counts, so that it is reported.
-        if re.search(r"ham.?10000|^dataverse_files", entry.name, re.IGNORECASE) and (
-            entry.is_file() or any(entry.iterdir())
-        ):
+    named_after_it = [entry for entry in entries if _HAM10000_NAME.search(entry.name)]
+    for entry in named_after_it:
+        # An interrupted download has no metadata yet. It still counts, so that it is reported.
+        if entry.is_file() or any(entry.iterdir()):
             return entry
     return None

@@ -1,6 +1,8 @@
-"""Every setting: a field here is a flag of `kacim train`, a YAML key and a keyword.
+"""Every setting. A field here is a flag of `kacim train`, a YAML key and a keyword.
 
-Its class says where it belongs. Code below the plan gets one of these parts, never the whole `Settings`.
+The fields are sorted into parts by what they govern, and `Settings` inherits them all. Code below the plan gets one of
+these parts, never the whole. A field made by `setting` is part of a results folder's identity, and one made by `option`
+is not.
 """
 
 import json
@@ -8,41 +10,63 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, TypeVar
 
-from kacim.config import fields as kinds
-from kacim.config.fields import BELOW_ONE, NOT_NEGATIVE, POSITIVE, SWITCH, Spec, choice, option, setting, whole
+from kacim.config.fields import (
+    BELOW_ONE,
+    INSIDE_UNIT,
+    NOT_NEGATIVE,
+    POSITIVE,
+    SWITCH,
+    UP_TO_ONE,
+    ZERO_TO_ONE,
+    Spec,
+    choice,
+    name_or_class,
+    option,
+    part_of_parts,
+    setting,
+    whole,
+    with_home,
+)
 from kacim.plumbing.errors import UserError, short_list, suggestion
 
 MAX_RUNS = 10_000
 TUNING_LAMBDAS = (0.1, 0.5, 0.9)
-NEED_IMAGES = "flips", "crop", "augment", "test_flips"  # which --freeze does not keep
+NEED_IMAGES = ("flips", "crop", "augment", "test_flips")  # these act on images, which --freeze does not keep
+_SHORT_PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
 
-Kind = TypeVar("Kind", bound="Part")
+SomePart = TypeVar("SomePart", bound="Part")
 
 
 @dataclass(frozen=True)
 class Part:
-    def keywords(self, kind: type["Part"]) -> dict[str, Any]:
-        return {item.name: getattr(self, item.name) for item in fields(kind)}
+    """Some of the settings."""
+
+    def keywords(self, part: type["Part"]) -> dict[str, Any]:
+        """Return the values of those settings that belong to `part`, by name."""
+        return {field.name: getattr(self, field.name) for field in fields(part)}
+
+    def part(self, part: type[SomePart]) -> SomePart:
+        """Return only those settings that belong to `part`."""
+        return part(**self.keywords(part))
 
     def columns(self) -> dict[str, str]:
-        """Each setting that names a column → that column."""
+        """Return the per-image columns that the settings name, each under its setting's name."""
         return {name: value for name, value in vars(self).items() if SPECS[name].column and value}
 
     def changed(self, *names: str) -> list[str]:
-        """The flags of those settings that are not at their defaults."""
+        """Return the flags of those of the settings `names` that are not at their defaults."""
         return [SPECS[name].flag for name in names if getattr(self, name) != SPECS[name].default]
-
-    def part(self, kind: type[Kind]) -> Kind:
-        return kind(**self.keywords(kind))
 
 
 @dataclass(frozen=True)
 class StudySettings(Part):
+    """Which runs a study has, and what it writes."""
+
     lambdas: tuple[float, ...] = option(
         (0.1,), "λ in (1 − λ)·CE − λ·κ; each value is an arm", BELOW_ONE, many=True, alias="lambda", arm=True
     )
     regularizers: tuple[str, ...] = option(
-        ("kacim",), "{regularizers}, or module.Class", kinds.name_or_class, many=True, alias="regularizer"
+        ("kacim",), "{regularizers}, or module.Class", name_or_class, many=True, alias="regularizer"
     )
     arms: list[Any] | None = option(None, "arms with settings of their own", None)
     tune: bool = option(
@@ -55,13 +79,16 @@ class StudySettings(Part):
     gallery: bool = option(True, "show the most confident mistakes, which are patients' images", SWITCH)
     runs: int | None = option(20, "seeds; unless given, one a fold or left-out value", whole(1, MAX_RUNS))
     seed: int = option(0, "the first seed", whole(0, 2**32 - 1))
-    shard: tuple[int, int] | None = option(None, "I/N: do part I of N, from 0; parts share --out", kinds.part_of_parts)
-    out: str | None = option(None, "results folder (default: results/<data>-<settings hash>)", kinds.with_home)
+    shard: tuple[int, int] | None = option(None, "I/N: do part I of N, from 0; parts share --out", part_of_parts)
+    out: str | None = option(None, "results folder (default: results/<data>-<settings hash>)", with_home)
 
 
 @dataclass(frozen=True)
 class SourceSettings(Part):
-    """A folder's identity holds a fingerprint of what these find, and not their values."""
+    """Where the images are, and how their labels, groups and attributes are read.
+
+    A folder's identity holds a fingerprint of what the options here find, and not their values.
+    """
 
     data: str | None = option(
         None, "demo, ham10000, or a folder, archive or table (default: ham10000 if in data/, else demo)"
@@ -71,7 +98,7 @@ class SourceSettings(Part):
     group_column: str | None = option(None, "the table's column of groups, such as lesions")
     image_root: str | None = option(None, "folder or archive that holds a table's images")
     test_image_root: str | None = option(None, "the same for the table of --test-data (default: beside it)")
-    metadata: str | None = option(None, "a second table, joined by image, with attributes and groups", kinds.with_home)
+    metadata: str | None = option(None, "a second table, joined by image, with attributes and groups", with_home)
     attributes: tuple[str, ...] = option(
         (), "columns to audit, such as the site, or none (default: HAM10000's own)", many=True
     )
@@ -88,18 +115,20 @@ class SourceSettings(Part):
     keep_labels: tuple[str, ...] = option((), "labels that are classes, though they look missing or joined", many=True)
     folder_labels: bool = option(False, "take the folders' names as classes, whatever speaks against it", SWITCH)
     skip_bad: bool = option(False, "leave out broken and missing images, and record it", SWITCH)
-    cache_dir: str = option("data/.cache", "where decoded images and unpacked archives go", kinds.with_home)
+    cache_dir: str = option("data/.cache", "where decoded images and unpacked archives go", with_home)
 
 
 @dataclass(frozen=True)
 class SplitSettings(Part):
+    """Which images a run trains, validates and tests on."""
+
     split: str = setting(
         "group", "group keeps a lesion on one side; image does not", choice("group", "image"), identity="always"
     )
     test_fraction: float = setting(
         0.5, "share of each class that is tested; 0 trains a final model on all", BELOW_ONE, identity="always"
     )
-    train_fraction: float = setting(1.0, "share of the training side that is used", kinds.UP_TO_ONE, identity="always")
+    train_fraction: float = setting(1.0, "share of the training side that is used", UP_TO_ONE, identity="always")
     label_noise: float = setting(0.0, "share of training labels made wrong", BELOW_ONE, identity="always")
     test_data: str | None = option(None, "a fixed test set, in place of random splits")
     split_column: str | None = setting(None, "the table's column of train, val and test", column=True)
@@ -109,25 +138,27 @@ class SplitSettings(Part):
         None, "a column that the model should not need: verdicts use the AUROC balanced on it", column=True
     )
     trap: float | None = setting(
-        None, "of each rare pair of label and nuisance, the share that training keeps", kinds.ZERO_TO_ONE
+        None, "of each rare pair of label and nuisance, the share that training keeps", ZERO_TO_ONE
     )
     validate: bool = setting(False, "hold out a part of the training side, and score it each epoch", SWITCH)
-    validation_fraction: float = setting(0.2, "share of the training side that validates", kinds.INSIDE_UNIT)
+    validation_fraction: float = setting(0.2, "share of the training side that validates", INSIDE_UNIT)
     explore: bool = setting(False, "score on validation images, and leave the test side unseen", SWITCH)
 
 
 @dataclass(frozen=True)
 class BatchSettings(Part):
+    """How images become batches."""
+
     image_size: int = setting(224, "side of the resized images", whole(8, 2048), identity="always")
     batch_size: int = setting(128, "images a step, over all ranks", whole(2), identity="always")
     flips: str = setting("horizontal", "horizontal, or dihedral: all eight", choice("horizontal", "dihedral"), arm=True)
-    crop: float = setting(1.0, "least side of a random crop, as a share of the image's", kinds.UP_TO_ONE, arm=True)
+    crop: float = setting(1.0, "least side of a random crop, as a share of the image's", UP_TO_ONE, arm=True)
     augment: list[Any] | None = setting(None, "albumentations transforms", None, identity="always")
 
 
 @dataclass(frozen=True)
 class ModelSettings(Part):
-    """Each is an argument of `KacIMClassifier`."""
+    """The network, its loss and its optimisers. Each setting is an argument of `KacIMClassifier`."""
 
     encoder: str = setting("resnet18.a1_in1k", "a timm model name", identity="always")
     weights: str | None = setting(
@@ -143,7 +174,7 @@ class ModelSettings(Part):
     )
     label_smoothing: float = setting(0.0, "share of each target spread over all classes", BELOW_ONE, arm=True)
     class_weights: bool = setting(False, "give each class the same total weight in the main loss", SWITCH, arm=True)
-    gce_q: float = setting(0.0, "q of the generalised cross-entropy; 0 is the plain one", kinds.ZERO_TO_ONE, arm=True)
+    gce_q: float = setting(0.0, "q of the generalised cross-entropy; 0 is the plain one", ZERO_TO_ONE, arm=True)
     prior_bias: bool = setting(True, "start the last bias at the log class shares", SWITCH, arm=True, identity="always")
     inner_lr: float = setting(0.07, "the frequencies' AdamW learning rate", POSITIVE, arm=True, identity="always")
     inner_weight_decay: float = setting(0.01, "the frequencies' decay", NOT_NEGATIVE, arm=True, identity="always")
@@ -153,14 +184,14 @@ class ModelSettings(Part):
         choice("none", "offset", "weights", "dro"),
         arm=True,
     )
-    warm_up: float = setting(
-        0.0, "share of the steps: λ is 0 in its first half, and then rises", kinds.ZERO_TO_ONE, arm=True
-    )
+    warm_up: float = setting(0.0, "share of the steps: λ is 0 in its first half, and then rises", ZERO_TO_ONE, arm=True)
     test_flips: bool = setting(False, "average each prediction over four mirror images", SWITCH, arm=True)
 
 
 @dataclass(frozen=True)
 class Recipe(BatchSettings, ModelSettings):
+    """How one run trains."""
+
     epochs: int = setting(3, "passes over the training images", whole(1), arm=True, identity="always")
     patience: int | None = setting(
         None, "stop after this many epochs with no better validation AUROC, and test the best one", whole(1)
@@ -168,12 +199,15 @@ class Recipe(BatchSettings, ModelSettings):
     freeze: bool = setting(False, "encode the images once, and train only a small network on the features", SWITCH)
 
     def __post_init__(self) -> None:
-        if self.freeze and (unused := self.changed(*NEED_IMAGES)):
+        unused = self.changed(*NEED_IMAGES)
+        if self.freeze and unused:
             raise UserError(f"--freeze encodes each image once, as it is, so {short_list(unused)} can't act. Drop one.")
 
 
 @dataclass(frozen=True)
 class HardwareSettings(Part):
+    """Where the runs train, and with which kernels."""
+
     accelerator: str = option(
         "auto", "auto, cpu, cuda or mps", choice("auto", "cpu", "cuda", "mps", aliases={"gpu": "cuda"})
     )
@@ -187,10 +221,7 @@ class HardwareSettings(Part):
     precision: str = option(
         "auto",
         "32-true, bf16-mixed or 16-mixed; auto is bf16 on GPUs that have it",
-        choice(
-            *("auto", "32-true", "bf16-mixed", "16-mixed"),
-            aliases={"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"},
-        ),
+        choice("auto", "32-true", "bf16-mixed", "16-mixed", aliases=_SHORT_PRECISIONS),
     )
     compile: bool = option(False, "torch.compile the network once for the study; on a GPU, with CUDA graphs", SWITCH)
     deterministic: bool = option(False, "use only kernels that repeat on a GPU, which are slower", SWITCH)
@@ -202,37 +233,46 @@ class HardwareSettings(Part):
 
     @property
     def ddp(self) -> bool:
+        """Whether each run is spread over all the devices."""
         return self.num_nodes > 1 or (self.devices > 1 and self.strategy == "ddp")
 
 
 @dataclass(frozen=True)
 class DataSettings(BatchSettings, SplitSettings, SourceSettings):
-    """Each is a keyword of `ImageDataModule`."""
+    """The source, its splits and its batches. Each setting is a keyword of `ImageDataModule`."""
 
     def __post_init__(self) -> None:
-        own = self.changed("split_column", "folds", "leave_out")
-        # A split column may leave the test side to --test-data.
-        others = self.changed("test_fraction") + ([] if self.split_column else self.changed("test_data", "explore"))
-        if own and len(both := own + others) > 1:
-            raise UserError(f"{' and '.join(both)} each say what is tested. Give one of them.")
-        if self.folder_labels and (named := self.changed("path_column", "label_column", "group_column")):
-            raise UserError(f"--folder-labels reads no table, so {named[0]} can't act. Give one of them.")
+        self._require_one_test_side()
+        column_flags = self.changed("path_column", "label_column", "group_column")
+        if self.folder_labels and column_flags:
+            raise UserError(f"--folder-labels reads no table, so {column_flags[0]} can't act. Give one of them.")
         if self.test_image_root and not self.test_data:
             raise UserError("--test-image-root is for the table of --test-data. Give that too, or --image-root.")
-        if self.separate_groups and (
-            self.split == "image" or not (self.test_data or self.split_column or self.leave_out)
-        ):
+        has_fixed_sides = self.test_data or self.split_column or self.leave_out
+        if self.separate_groups and (self.split == "image" or not has_fixed_sides):
             raise UserError("--separate-groups needs a split by group, and --test-data, --split-column or --leave-out.")
         if self.group_copies and self.split == "image":
             raise UserError("--split image ignores groups, so --group-copies can't act. Give one of them.")
         if self.trap is not None and not self.nuisance:
             raise UserError("--trap thins pairs of label and nuisance. Name the column with --nuisance.")
 
+    def _require_one_test_side(self) -> None:
+        """Refuse a column or folds that choose the test side, together with any other flag that does."""
+        flags = self.changed("split_column", "folds", "leave_out")
+        if not flags:
+            return
+        flags += self.changed("test_fraction")
+        if not self.split_column:  # a split column may leave the test side to --test-data, or leave it unseen
+            flags += self.changed("test_data", "explore")
+        if len(flags) > 1:
+            raise UserError(f"{' and '.join(flags)} each say what is tested. Give one of them.")
+
     @property
     def audited(self) -> list[str]:
-        """The nuisance, and the attributes that were asked for."""
-        names = [self.nuisance, *(() if self.attributes == ("none",) else self.attributes)]
-        return list(dict.fromkeys(filter(None, names)))
+        """The columns to audit: the nuisance, and the attributes that were asked for."""
+        attributes = () if self.attributes == ("none",) else self.attributes
+        names = [name for name in (self.nuisance, *attributes) if name]
+        return list(dict.fromkeys(names))
 
 
 @dataclass(frozen=True)
@@ -242,14 +282,16 @@ class Settings(HardwareSettings, Recipe, DataSettings, StudySettings):
     def __post_init__(self) -> None:
         Recipe.__post_init__(self)
         DataSettings.__post_init__(self)
-        object.__setattr__(self, "validate", self.validate or self.patience is not None)
+        if self.patience is not None:  # stopping early needs validation images
+            object.__setattr__(self, "validate", True)
 
     def identity(self) -> dict[str, Any]:
-        """What all runs in a results folder share, beside the data's content, as study.json has it."""
+        """Return the settings that all runs in a results folder share, as study.json holds them."""
         values = self.keywords(Settings)
-        kept = [name for name, spec in SPECS.items() if spec.identity == "always"]
-        kept += [name for name, unset in UNSET.items() if values[name] != unset]
-        return dict(json.loads(json.dumps({name: values[name] for name in kept})))
+        names = [name for name, spec in SPECS.items() if spec.identity == "always"]
+        names += [name for name, default in UNSET.items() if values[name] != default]
+        # The way through JSON turns tuples into lists, so that the result equals what is read from the file.
+        return dict(json.loads(json.dumps({name: values[name] for name in names})))
 
 
 SECTIONS: dict[str, type[Part]] = {
@@ -260,21 +302,25 @@ SECTIONS: dict[str, type[Part]] = {
     "hardware": HardwareSettings,
 }
 SPECS = {
-    item.name: Spec(item.name, section, item.default, **item.metadata)
-    for section, kind in SECTIONS.items()
-    for item in fields(kind)
+    field.name: Spec(field.name, section, field.default, **field.metadata)
+    for section, part in SECTIONS.items()
+    for field in fields(part)
 }
-UNSET = {name: spec.default for name, spec in SPECS.items() if spec.identity == "if set"}  # what an absent key means
+# The settings that study.json leaves out while they are at their defaults, with those defaults.
+UNSET = {name: spec.default for name, spec in SPECS.items() if spec.identity == "if set"}
 
 
 def find_spec(spelling: str) -> Spec:
-    key, by_key = spelling.lower().replace("-", "_"), {spec.key: spec for spec in SPECS.values()}
-    if key not in SPECS | by_key:
-        raise UserError(f"There is no setting {spelling!r}. {suggestion(key, by_key)}")
-    return (SPECS | by_key)[key]
+    """Return the setting of this name or YAML key, in any letter case, and with hyphens or underscores."""
+    key = spelling.lower().replace("-", "_")
+    specs_by_key = {spec.key: spec for spec in SPECS.values()}
+    spec = specs_by_key.get(key) or SPECS.get(key)
+    if spec is None:
+        raise UserError(f"There is no setting {spelling!r}. {suggestion(key, specs_by_key)}")
+    return spec
 
 
 def checked(values: Mapping[str, Any]) -> dict[str, Any]:
-    """`values` parsed, by field name. A value of None means the default."""
-    specs = {find_spec(str(key)).name: value for key, value in values.items()}
-    return {name: SPECS[name].parsed(value) for name, value in specs.items() if value is not None}
+    """Return `values` parsed, under their fields' names. A value of None means the default, and is left out."""
+    values_by_name = {find_spec(str(key)).name: value for key, value in values.items()}
+    return {name: SPECS[name].parsed(value) for name, value in values_by_name.items() if value is not None}
