@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from kacim.plumbing.errors import UserError
-from kacim.tables.frames import spelt_numbers
+from kacim.tables.numbers import spelt_numbers
 from kacim.tables.spelling import group_key, label_key, spellings
 
 MISSING = "(missing)"

@@ -11,189 +11,264 @@ import numpy as np
 import pandas as pd
 
 from kacim.plumbing.errors import UserError, suggestion
-from kacim.tables.cells import ROWS_SAMPLED
-from kacim.tables.reading import Table, table_blocks
+from kacim.tables.cells import LARGEST_EXACT_INTEGER, ROWS_SAMPLED
+from kacim.tables.numbers import decimal_mark, is_number, undecorated, with_point
+from kacim.tables.reading import MissingColumn, Table, table_blocks
 from kacim.tables.spelling import is_missing, label_key, text_key
 
-_BLOCK = 10_000
-# Columns are standardised, so a unit changes nothing.
-_NOISE = str.maketrans("−", "-", " \u00a0\u202f\u2009'’%$€£")
+MAX_PAIRS = 50_000
+_ROWS_PER_BLOCK = 10_000
+
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-# The year comes first, or the month has its name. 01/02/2024 could be either of two days.
-_CLEAR_DATE = re.compile(rf"\d{{4}}[-/]\d\d?[-/]\d|(\d\d?\W+{_MONTH}|{_MONTH}\W+\d\d?)\W+\d{{2}}", re.IGNORECASE)
-_WITH_UNIT = re.compile(r"[-+<>~]?\s?\d[\d.,]*\s?([^\W\d]|°)[\w/°.]{0,9}|[A-Z]{3} \d[\d.,]*")
-_MOST_CLASSES_WITH_UNITS = 10  # doses and stages are written so too
-_SUMMARY = re.compile(r"((grand|sub) ?)?totals?|sum|summe|gesamt|mean|average|avg|median")
-_NUMBER = {
-    mark: re.compile(rf"[-+]?(([1-9]\d{{0,2}}(\{group}\d{{3}})+|\d+)(\{mark}\d*)?|\{mark}\d+)([eE][-+]?\d+)?")
-    for mark, group in (".,", ",.")
-}
+# A date is clear if its year comes first, or if its month has a name. 01/02/2024 could be either of two days.
+_YEAR_FIRST = r"\d{4}[-/]\d\d?[-/]\d"
+_MONTH_BY_NAME = rf"(\d\d?\W+{_MONTH}|{_MONTH}\W+\d\d?)\W+\d\d"
+_CLEAR_DATE = re.compile(f"{_YEAR_FIRST}|{_MONTH_BY_NAME}", re.IGNORECASE)
+# Such as "12 mg", "<5 °C" and "USD 1,200".
+_QUANTITY = re.compile(r"[-+<>~]?\s?\d[\d.,]*\s?([^\W\d]|°)[\w/°.]{0,9}|[A-Z]{3} \d[\d.,]*")
+# Doses and stages are written as quantities too, so this many distinct ones are still classes.
+_MOST_CLASSES_WITH_UNITS = 10
+# Digits with the punctuation of numbers, dates and times.
+_FIGURES = re.compile(r"[-+(.,]?\d[-+\d.,:/)eETZ]*")
+
+_NAME_OF_A_TOTAL = re.compile(r"((grand|sub) ?)?totals?|sum|summe|gesamt|mean|average|avg|median")
+# With fewer numbers above it, a last row may equal their sum by chance.
+_FEWEST_NUMBERS_IN_A_TOTAL = 5
 
 
 class TableColumns:
+    """A table's file, from which chosen columns are read block by block.
+
+    Args:
+        path: The file.
+        expected: Names of its columns, which help to find the header.
+        decimal: The decimal mark, "." or ",". If it is None, the numbers show it.
+    """
+
     def __init__(self, path: Path, expected: Collection[str], decimal: str | None = None) -> None:
-        """`expected` names help to find the header. `decimal` is "." or ",", or None to go by the numbers."""
-        if not path.is_file():
-            raise UserError(f"{path} is not a file. Give a table: CSV, TSV or xlsx.")
+        require_file(path)
         self.path = path
-        self._expected = [part for name in expected for part in name.split(",")]
-        self._top = next(table_blocks(path, self._expected, 200))
-        self._given = decimal
-        self._mark = _decimal_mark(cell for row in self._top.rows for cell in row)
+        self._expected = listed_names(expected)
+        self._top = next(table_blocks(path, self._expected, ROWS_SAMPLED))
+        self._stated_mark = decimal
+        self._mark_at_top = decimal_mark(cell for row in self._top.rows for cell in row)
 
     def select(self, wanted: Iterable[str]) -> list[str]:
-        """The columns that names and patterns such as `V*` stand for. One entry may list several, with commas."""
-        found: list[str] = []
-        for name in wanted:
-            matches = [column for column in self._top.header if column and fnmatchcase(*map(text_key, (column, name)))]
-            if name and (exact := self._top.find(name)):
-                found.append(exact)
-            elif matches:
-                found += matches
-            elif "," in name:
-                found += self.select(filter(None, map(str.strip, name.split(","))))
-            else:
-                raise UserError(f"{self.path} has no column {name!r}. {suggestion(name, self._top.header)}")
-        return list(dict.fromkeys(found))
+        """Return the columns that names and patterns stand for, as `select_columns` does."""
+        return select_columns(self._top, wanted)
 
     def sides(self, x: Sequence[str], y: Sequence[str], apart: Collection[str] = ()) -> tuple[list[str], list[str]]:
-        """Two selections, less those `apart`. A column in both stays with the narrower: `--x '*' --y Class`."""
-        chosen = tuple([name for name in self.select(side) if name not in apart] for side in (x, y))
-        narrow, wide = sorted(chosen, key=len)
-        if len(narrow) < len(wide):
-            wide[:] = [name for name in wide if name not in narrow]
-        return chosen[0], chosen[1]
+        """Return the columns of two selections, without those in `apart`.
+
+        A column that is in both stays with the narrower one, so that `--x '*' --y Class` works.
+        """
+        x_columns = [name for name in self.select(x) if name not in apart]
+        y_columns = [name for name in self.select(y) if name not in apart]
+        if len(x_columns) > len(y_columns):
+            x_columns = [name for name in x_columns if name not in y_columns]
+        elif len(y_columns) > len(x_columns):
+            y_columns = [name for name in y_columns if name not in x_columns]
+        return x_columns, y_columns
 
     @property
     def last(self) -> str:
-        return next(filter(None, reversed(self._top.header)))
+        """The last column that has a name."""
+        named_columns = [name for name in self._top.header if name]
+        return named_columns[-1]
 
     def read(self, names: Sequence[str], labels: Collection[str] = (), gaps: bool = False) -> pd.DataFrame:
-        """The index is the row number that a spreadsheet shows. Columns of text, and `labels`, are categoricals.
+        """Return the columns `names` as a frame, whose index is the row number that a spreadsheet shows.
 
-        A missing value is an error, unless `gaps` are allowed.
+        Columns of text, and those in `labels`, are categoricals. A missing value is an error, unless `gaps` is true.
         """
-        texts: dict[str, bool] = {}  # by a column's first filled cells
-        filled: dict[str, list[int]] = defaultdict(list)
-        parts, rows = defaultdict(list), []
-        for block in table_blocks(self.path, self._expected, _BLOCK):
-            rows += block.row_numbers
+        holds_text: dict[str, bool] = {}  # a column's first filled cells decide
+        values_by_block: dict[str, list[np.ndarray]] = defaultdict(list)
+        filled_row_numbers: dict[str, list[int]] = defaultdict(list)
+        row_numbers: list[int] = []
+        last_block = self._top
+        for block in table_blocks(self.path, self._expected, _ROWS_PER_BLOCK):
+            last_block = block
+            row_numbers += block.row_numbers
             for name in names:
-                own = _filled_cells(block, name) if gaps else block
-                if own.rows:
-                    if name not in texts:
-                        texts[name] = name in labels or _is_text(own.column(name)[:ROWS_SAMPLED])
-                    parts[name].append(self._labels(own, name) if texts[name] else self._numbers(own, name))
-                    filled[name] += own.row_numbers * gaps
-        joined = {name: np.concatenate(parts.pop(name)) for name in texts}
-        self._refuse_totals(block, [values for name, values in joined.items() if not texts[name]])
-        columns = {name: pd.Categorical(values) if texts[name] else values for name, values in joined.items()}
-        if gaps:  # pandas' own array types keep whole numbers whole
-            columns = {name: pd.Series(pd.array(values), filled[name]) for name, values in columns.items()}
-        return pd.DataFrame(columns, index=np.array(rows), columns=list(names), copy=False)
+                filled = block
+                if gaps:
+                    filled = _filled_cells(block, name)
+                    filled_row_numbers[name] += filled.row_numbers
+                if not filled.rows:
+                    continue
+                if name not in holds_text:
+                    holds_text[name] = name in labels or _is_text(filled.column(name)[:ROWS_SAMPLED])
+                read_values = self._labels if holds_text[name] else self._numbers
+                values_by_block[name].append(read_values(filled, name))
 
-    def _refuse_totals(self, last: Table, columns: list[np.ndarray]) -> None:
-        """One such row is far from the rest in every column, which reads as dependence."""
-        firsts = [label_key(next(filter(None, row))).rstrip(":") for row in last.rows]
-        found = [row for row, text in enumerate(firsts) if _SUMMARY.fullmatch(text) and firsts.count(text) == 1]
-        if columns and all(map(_ends_with_its_sum, columns)):
-            found.append(-1)
-        if found:
-            raise UserError(f"{self.path}, row {last.row_numbers[found[0]]} is a total of other rows. Delete it.")
+        # Each column's blocks are freed as soon as they are joined.
+        arrays = {name: np.concatenate(values_by_block.pop(name)) for name in holds_text}
+        refuse_totals(last_block, [values for name, values in arrays.items() if not holds_text[name]])
+
+        columns = {}
+        for name, values in arrays.items():
+            column = pd.Categorical(values) if holds_text[name] else values
+            if gaps:
+                # The array types of pandas keep whole numbers whole beside a missing value.
+                column = pd.Series(pd.array(column), index=filled_row_numbers[name])
+            columns[name] = column
+        return pd.DataFrame(columns, index=np.array(row_numbers), columns=list(names), copy=False)
 
     def _labels(self, block: Table, name: str) -> np.ndarray:
+        """Return the `label_key` of each of a column's cells."""
         cells = block.column(name)
-        spellings = {cell: label_key(cell) for cell in set(cells)}
-        for cell in filter(is_missing, spellings.values()):
-            raise self._error(block, name, [spellings[each] for each in cells].index(cell), "a missing value")
-        return np.array([spellings[cell] for cell in cells], dtype=object)
+        key_of_cell = {cell: label_key(cell) for cell in set(cells)}
+        keys = [key_of_cell[cell] for cell in cells]
+        missing_keys = [key for key in key_of_cell.values() if is_missing(key)]
+        if missing_keys:
+            first_position = min(keys.index(key) for key in missing_keys)
+            raise _cell_error(block, name, first_position, "a missing value")
+        return np.array(keys, dtype=object)
 
     def _numbers(self, block: Table, name: str) -> np.ndarray:
+        """Return a column as numbers. Dates become microseconds since 1970."""
         cells = block.column(name)
-        if (self._given or self._mark) != "," and (plain := _parsed(cells)) is not None:
-            return plain
-        if all(map(_CLEAR_DATE.match, cells)):
+        if (self._stated_mark or self._mark_at_top) != ",":
+            numbers = _plain_numbers(cells)
+            if numbers is not None:
+                return numbers
+        if all(_CLEAR_DATE.match(cell) for cell in cells):
             times = pd.to_datetime(cells, format="mixed", utc=True, errors="coerce")
             if not times.hasnans:
                 return np.asarray(times.as_unit("us").asi8)
-        cleaned = [cell.translate(_NOISE) for cell in cells]
-        mark = self._given or _decimal_mark(cleaned) or self._mark
-        for position, cell in enumerate(cleaned):
+        return self._decorated_numbers(block, name)
+
+    def _decorated_numbers(self, block: Table, name: str) -> np.ndarray:
+        """Return a column whose numbers may have units, thousands marks or a decimal comma."""
+        cells = [undecorated(cell) for cell in block.column(name)]
+        mark = self._stated_mark or decimal_mark(cells) or self._mark_at_top
+        for position, cell in enumerate(cells):
             if is_missing(cell):
-                raise self._error(block, name, position, "a missing value")
-            if not _NUMBER[mark or "."].fullmatch(cell):
+                raise _cell_error(block, name, position, "a missing value")
+            if not is_number(cell, mark or "."):
                 remedy = "Leave out units, write dates as 2024-12-31, or name the column in --labels."
-                raise self._error(block, name, position, "text among numbers", remedy)
+                raise _cell_error(block, name, position, "text among numbers", remedy)
             if mark is None and "," in cell:
                 remedy = "Give --decimal , for a decimal comma, or --decimal . for thousands."
-                raise self._error(block, name, position, "an ambiguous comma", remedy)
-        plain_cells = [_with_point(cell, mark) for cell in cleaned]
-        numbers = _parsed(plain_cells)
-        return np.array(plain_cells, dtype=float) if numbers is None else numbers
+                raise _cell_error(block, name, position, "an ambiguous comma", remedy)
 
-    def _error(
-        self, block: Table, name: str, position: int, problem: str, remedy: str = "Delete the row or fill it in."
-    ) -> UserError:
-        cell = block.column(name)[position]
-        return UserError(
-            f"{self.path}, row {block.row_numbers[position]}, column {name!r} has {problem}: {cell!r}. {remedy}"
-        )
+        plain_cells = [with_point(cell, mark) for cell in cells]
+        numbers = _plain_numbers(plain_cells)
+        if numbers is None:  # one of them is too large to be finite
+            return np.array(plain_cells, dtype=float)
+        return numbers
 
 
-def spelt_numbers(cells: Sequence[str]) -> np.ndarray:
-    """Floats, with NaN for each cell that is not a number."""
-    cleaned = [cell.translate(_NOISE) for cell in cells]
-    mark = _decimal_mark(cleaned) or "."
-    return np.array([_with_point(cell, mark) if _NUMBER[mark].fullmatch(cell) else "nan" for cell in cleaned], float)
-
-
-def _with_point(cell: str, mark: str | None) -> str:
-    return cell.replace(".", "").replace(",", ".") if mark == "," else cell.replace(",", "")
-
-
-def _filled_cells(block: Table, name: str) -> Table:
-    cells = block.column(name)
-    kept = [place for place, cell in enumerate(cells) if not (is_missing(cell) or is_missing(label_key(cell)))]
-    return Table(block.path, [name], [[cells[place]] for place in kept], [block.row_numbers[place] for place in kept])
-
-
-def _parsed(cells: list[str]) -> np.ndarray | None:
-    """Integers where all are whole, so that none loses a digit. None unless all are finite numbers."""
-    numbers = pd.to_numeric(cells, errors="coerce")
-    if not np.isfinite(numbers).all():
-        return None
-    if numbers.dtype.kind != "f" or (numbers != numbers.round()).any():
-        return np.asarray(numbers)
-    if np.abs(numbers).max() < 2**53:
-        return np.asarray(numbers, np.int64)
-    return np.array([int(cell) for cell in cells]) if all(cell.lstrip("+-").isdigit() for cell in cells) else numbers
-
-
-def _ends_with_its_sum(values: np.ndarray) -> bool:
-    above = values[:-1].astype(float)
-    return bool(np.count_nonzero(above) > 4 and values[-1]) and math.isclose(values[-1], above.sum(), rel_tol=1e-4)
-
-
-def _is_text(cells: list[str]) -> bool:
-    """Dates, times and quantities do not count as text: as labels they would give a wrong answer without a word."""
-    filled = [cell for cell in cells if not is_missing(cell)]
-    quantities = list(filter(_WITH_UNIT.fullmatch, filled))
-    if 2 * len(quantities) > len(filled) and len(set(quantities)) > _MOST_CLASSES_WITH_UNITS:
-        return False
-    figures = re.compile(r"[-+(.,]?\d[-+\d.,:/)eETZ]*")
-    return 2 * sum(bool(_CLEAR_DATE.match(c) or figures.fullmatch(c.translate(_NOISE))) for c in filled) < len(filled)
-
-
-def _decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark with which more cells are numbers. None if both read the same cells, as with 1,234."""
-    distinct = set(cells)
-    dots, commas = (sum(bool(_NUMBER[mark].fullmatch(cell)) for cell in distinct) for mark in ".,")
-    return None if dots == commas else "." if dots > commas else ","
-
-
-MAX_PAIRS = 50_000
+def require_file(path: Path) -> None:
+    """Refuse a path that can't be a table's."""
+    if not path.is_file():
+        raise UserError(f"{path} is not a file. Give a table: CSV, TSV or xlsx.")
 
 
 def require_few_pairs(columns: int, with_target: bool) -> None:
-    if (count := columns if with_target else columns * (columns - 1) // 2) > MAX_PAIRS:
-        raise UserError(f"{count:,} pairs are past the limit of {MAX_PAIRS:,}. Choose fewer columns, or a target.")
+    """Refuse to test so many columns against a target, or against each other, that it would not end in good time."""
+    pairs = columns if with_target else columns * (columns - 1) // 2
+    if pairs > MAX_PAIRS:
+        raise UserError(f"{pairs:,} pairs are past the limit of {MAX_PAIRS:,}. Choose fewer columns, or a target.")
+
+
+def listed_names(entries: Iterable[str]) -> list[str]:
+    """Return the names in the entries of a flag, each of which may list several with commas."""
+    return [name for entry in entries for name in entry.split(",")]
+
+
+def select_columns(table: Table, wanted: Iterable[str]) -> list[str]:
+    """Return the columns that names and patterns such as `V*` stand for. One entry may list several, with commas."""
+    selected: list[str] = []
+    for entry in wanted:
+        named_column = table.find(entry) if entry else None
+        pattern = text_key(entry)
+        matches = [column for column in table.header if column and fnmatchcase(text_key(column), pattern)]
+        if named_column:
+            selected.append(named_column)
+        elif matches:
+            selected += matches
+        elif "," in entry:
+            names = [name.strip() for name in entry.split(",") if name.strip()]
+            selected += select_columns(table, names)
+        else:
+            raise MissingColumn(f"{table.path} has no column {entry!r}. {suggestion(entry, table.header)}", entry)
+    return list(dict.fromkeys(selected))
+
+
+def refuse_totals(last_block: Table, number_columns: list[np.ndarray]) -> None:
+    """Refuse a row of totals at the end of a table: it is far from the rest in every column, which reads as dependence.
+
+    It is known by its first cell, or by being the sum of the rows above it in all of `number_columns`.
+    """
+    first_cells = [next(cell for cell in row if cell) for row in last_block.rows]
+    row_names = [label_key(cell).rstrip(":") for cell in first_cells]
+    total_positions = [
+        position
+        for position, name in enumerate(row_names)
+        if _NAME_OF_A_TOTAL.fullmatch(name) and row_names.count(name) == 1  # a name that repeats is a label
+    ]
+    if number_columns and all(_ends_with_its_sum(column) for column in number_columns):
+        total_positions.append(len(row_names) - 1)
+    if total_positions:
+        number = last_block.row_numbers[total_positions[0]]
+        raise UserError(f"{last_block.path}, row {number} is a total of other rows. Delete it.")
+
+
+def _ends_with_its_sum(values: np.ndarray) -> bool:
+    """Return whether the last of a column's values is the sum of the others."""
+    above = values[:-1].astype(float)
+    if np.count_nonzero(above) < _FEWEST_NUMBERS_IN_A_TOTAL or values[-1] == 0:
+        return False
+    return math.isclose(values[-1], above.sum(), rel_tol=1e-4)
+
+
+def _cell_error(
+    block: Table, name: str, position: int, problem: str, remedy: str = "Delete the row or fill it in."
+) -> UserError:
+    """Return the error for one cell of the column `name`."""
+    cell = block.column(name)[position]
+    number = block.row_numbers[position]
+    return UserError(f"{block.path}, row {number}, column {name!r} has {problem}: {cell!r}. {remedy}")
+
+
+def _filled_cells(block: Table, name: str) -> Table:
+    """Return a table of one column, without the rows in which that column has a missing value."""
+    rows = []
+    row_numbers = []
+    for cell, number in zip(block.column(name), block.row_numbers, strict=True):
+        if not is_missing(cell) and not is_missing(label_key(cell)):
+            rows.append([cell])
+            row_numbers.append(number)
+    return Table(block.path, [name], rows, row_numbers)
+
+
+def _plain_numbers(cells: list[str]) -> np.ndarray | None:
+    """Return the cells as numbers, or None unless all are finite numbers as Python writes them.
+
+    They are integers where all are whole, so that none loses a digit.
+    """
+    numbers = np.asarray(pd.to_numeric(cells, errors="coerce"))
+    if not np.isfinite(numbers).all():
+        return None
+    are_whole_floats = numbers.dtype.kind == "f" and (numbers == numbers.round()).all()
+    if not are_whole_floats:
+        return numbers
+    if np.abs(numbers).max() < LARGEST_EXACT_INTEGER:
+        return numbers.astype(np.int64)
+    if all(cell.lstrip("+-").isdigit() for cell in cells):
+        return np.array([int(cell) for cell in cells])
+    return numbers
+
+
+def _is_text(cells: list[str]) -> bool:
+    """Return whether most of a column's cells are words.
+
+    Dates, times and quantities do not count as words: as labels they would give a wrong answer and no error.
+    """
+    filled = [cell for cell in cells if not is_missing(cell)]
+    quantities = [cell for cell in filled if _QUANTITY.fullmatch(cell)]
+    if len(quantities) > len(filled) / 2 and len(set(quantities)) > _MOST_CLASSES_WITH_UNITS:
+        return False
+    numeric = [cell for cell in filled if _CLEAR_DATE.match(cell) or _FIGURES.fullmatch(undecorated(cell))]
+    return len(numeric) < len(filled) / 2

@@ -1,60 +1,90 @@
-"""When two texts mean the same column or the same label."""
+"""When two texts mean the same column, the same label, the same id or the same side of a split."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
+# What spreadsheets, databases, R and pandas write in place of a value.
 _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "\\n", "?", "#value!", "#ref!", "#div/0!"}
-_NO_ONE = {"none", "unknown", "-"}  # each is a class in some data set, but no patient
-_SIDES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing", "holdout", "heldout"), "test"),
+# Each of these is a class in some data set, but none is a patient.
+_NO_ONE = {"none", "unknown", "-"}
+_SIDE_BY_NAME = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validate": "val",
+    "validation": "val",
+    "dev": "val",
+    "test": "test",
+    "testing": "test",
+    "holdout": "test",
+    "heldout": "test",
 }
 
 
 def text_key(text: str) -> str:
-    """Equal for texts that differ only in letter case or in how Unicode spells them."""
+    """Return a key that is equal for texts that differ only in letter case or in how Unicode spells them."""
     return unicodedata.normalize("NFKC", text).casefold()
 
 
 def column_key(name: str) -> str:
+    """Return a key that is equal for spellings of one column's name, such as `lesion_id` and `Lesion ID`."""
     return re.sub(r"[\s_-]+", "", text_key(name))
 
 
 def label_key(label: str) -> str:
-    """Equal for spellings of one label: `Benign` and `benign.`; `1`, `1.0` and `1,00`, but not `1,000`."""
-    return re.sub(r"^(-?\d+)(\.0+|,00?)$", r"\1", text_key(label).strip().rstrip("."))
+    """Return a key that is equal for spellings of one label.
+
+    `Benign` and `benign.` have one key. So have `1`, `1.0` and `1,00`, but not `1,000`, which may be a thousand.
+    """
+    key = text_key(label).strip().rstrip(".")
+    return re.sub(r"^(-?\d+)(\.0+|,00?)$", r"\1", key)
 
 
 def spellings(labels: Iterable[str]) -> dict[str, str]:
-    """Each label's key → its most common spelling."""
-    chosen: dict[str, str] = {}
-    for label, _ in Counter(sorted(labels, reverse=True)).most_common():
-        chosen.setdefault(label_key(label), label)
-    return dict(sorted(chosen.items()))
+    """Return the most common spelling of each label, by its `label_key`, in the order of the keys."""
+    # The sorting settles a tie between two spellings, whatever the order of the rows.
+    counts = Counter(sorted(labels, reverse=True))
+    spelling_by_key: dict[str, str] = {}
+    for label, _ in counts.most_common():
+        spelling_by_key.setdefault(label_key(label), label)
+    return dict(sorted(spelling_by_key.items()))
 
 
 def is_missing(cell: str) -> bool:
+    """Return whether a cell is empty or holds a usual mark of a missing value, such as `NA`."""
     return text_key(cell).strip() in _MISSING
 
 
 def group_key(cell: str) -> str | None:
-    """Equal for spellings of one id, by the rule for labels. None if the cell names no one."""
-    return None if is_missing(cell) or text_key(cell) in _NO_ONE else label_key(cell)
+    """Return a key that is equal for spellings of one id, by the rule for labels, or None if the cell names no one."""
+    if is_missing(cell) or text_key(cell) in _NO_ONE:
+        return None
+    return label_key(cell)
 
 
 def words(name: str) -> list[str]:
-    """`ISIC2017_TrainingData` → isic, training, data."""
-    return re.findall(r"[^\W\d_]+", text_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
+    """Return the words in a name, in lower case: `ISIC2017_TrainingData` has isic, training and data."""
+    return re.findall(r"[^\W\d_]+", text_key(spaced_at_capitals(name)))
+
+
+def spaced_at_capitals(name: str) -> str:
+    """Return a name with a space before each capital that begins a new word, as in `TrainingData`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
 
 
 def side_in(name: str) -> str | None:
-    """The side of a split that a file's or folder's name mentions, as `seg_train` does."""
-    return side_of(name) or next(filter(None, map(side_of, words(name))), None)
+    """Return the side of a split that a file's or folder's name mentions, as `seg_train` does, or None."""
+    for text in (name, *words(name)):
+        side = side_of(text)
+        if side is not None:
+            return side
+    return None
 
 
 def side_of(text: str) -> str | None:
-    """train, val or test, if `text` is a usual name of that side of a split."""
-    return _SIDES.get(re.sub(r"(set|data|split|images)?\.?$", "", column_key(text)))
+    """Return "train", "val" or "test" if `text` is a usual name of that side of a split, such as `Test set`."""
+    name = re.sub(r"(set|data|split|images)?\.?$", "", column_key(text))
+    return _SIDE_BY_NAME.get(name)

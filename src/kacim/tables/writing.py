@@ -6,16 +6,22 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+# A spreadsheet runs a cell that begins so. Leading apostrophes are part of the pattern, so that the text `'=1` is
+# not written as `=1` is.
+_FORMULA_START = re.compile(r"'*(\s*[=+\-@]|[\t\r])")
+
 
 def spreadsheet_text(text: str) -> str:
-    """`text` with a leading apostrophe where a spreadsheet would run it. Distinct texts stay distinct."""
-    return "'" + text if re.match(r"'*(\s*[=+\-@]|[\t\r])", text) else text
+    """Return `text` with a leading apostrophe where a spreadsheet would run it. Distinct texts stay distinct."""
+    if _FORMULA_START.match(text):
+        return "'" + text
+    return text
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
-    """CSV with None as an empty cell, floats in full and every text safe in a spreadsheet."""
+    """Return a table as CSV, with None as an empty cell, floats in full and every text safe in a spreadsheet."""
     buffer = io.StringIO()
-    csv.writer(buffer).writerows(
-        [spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row] for row in (header, *rows)
-    )
+    writer = csv.writer(buffer)
+    for row in (header, *rows):
+        writer.writerow([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row])
     return buffer.getvalue()
