@@ -10,7 +10,9 @@ from samples import class_folders, read_rows, tiny_flags, with_columns, write_ta
 from sklearn.metrics import roc_auc_score
 
 from kacim import ImageDataModule
+from kacim.audit.stored import stored_attributes
 from kacim.cli.main import main
+from kacim.results.folder import ResultsFolder
 
 NASTY = "=<b>$\\x$"
 
@@ -47,6 +49,27 @@ def test_a_folder_of_format_1_is_audited_with_a_second_table():
     write_table(Path("more.csv"), [["Image", "Site"], *([path, "ab"[n % 2]] for n, path in enumerate(paths))], ";")
     assert main(["report", "old", "--attributes", "site", "--metadata", "more.csv"]) == 0
     assert sum(int(row["n"]) for row in read_rows("old/subgroups.csv") if row["arm"] == "baseline") == len(paths)
+
+
+def test_a_report_takes_codes_as_labels_and_remembers_it(lesions, capsys):
+    table = with_columns(lesions, site=lambda lesion: 101 + lesion // 2 % 11)
+    assert main(["train", *tiny_flags(table, runs=1), "--lambda", "0"]) == 0
+
+    def values_after(*flags):
+        assert main(["report", "out", *flags]) == 0
+        return {row["value"] for row in read_rows("out/subgroups.csv")}
+
+    assert main(["report", "out", "--labels", "site"]) == 2
+    assert "--attributes" in capsys.readouterr().err
+    codes = {str(code) for code in range(101, 112)}
+    assert values_after("--attributes", "site", "--labels", "site") <= codes
+    assert stored_attributes(ResultsFolder.open("out"))["labels"] == ["site"]
+    assert values_after("--attributes", "site") <= codes
+    assert stored_attributes(ResultsFolder.open("out"))["labels"] == ["site"]
+    values_after("--labels", "none")
+    assert stored_attributes(ResultsFolder.open("out"))["labels"] == []
+    assert main(["report", "out", "--labels", "stie"]) == 2
+    assert "Did you mean 'site'" in capsys.readouterr().err
 
 
 def test_metadata_gives_class_folders_their_groups_and_attributes(capsys):

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from kacim.audit.table import PredictionTable
-from kacim.data.catalog import linked_groups
 from kacim.data.classes import Classes, choose_classes
 from kacim.plumbing.errors import UserError, short_list
 from kacim.tables.attributes import Attribute
 from kacim.tables.frames import TableColumns
+from kacim.tables.groups import linked_groups
 from kacim.tables.metadata import GROUP_COLUMNS
 from kacim.tables.reading import read_table
 from kacim.tables.spelling import is_missing, label_key, spellings

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from kacim.results.folder import ResultsFolder
 
 SUMMARY = "rebuild the report of a results folder, finished or not"
+# At Python's own threshold, a tenth of a report's time goes to the garbage collector's scans of modules and figures.
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -23,26 +25,29 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--attributes", default=[], help="columns to audit, in place of earlier ones; or none", **COLUMNS
     )
     parser.add_argument("--metadata", type=with_home, metavar="FILE", help="a table that has them, with a row an image")
+    parser.add_argument(
+        "--labels", default=[], help="attributes whose numbers are the names of classes; or none", **COLUMNS
+    )
 
 
 def run(args: Namespace) -> int:
     """Write the report, and then refuse if a part of the folder is damaged."""
-    gc.set_threshold(100_000)  # at Python's own, a tenth of the time goes to scanning modules and figures
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     from kacim.results.folder import ResultsFolder
     from kacim.results.gallery import delete_gallery
 
     results = ResultsFolder.open(args.folder)
-    if args.attributes or args.metadata:
+    if args.attributes or args.metadata or args.labels:
         from kacim.audit.attributes import choose_attributes
 
-        choose_attributes(results, args.attributes, args.metadata)
+        choose_attributes(results, args.attributes, args.metadata, args.labels)
     if args.no_gallery:
         delete_gallery(results)
     show_report(results)
     if results.damage:
+        damage = short_list(sorted(results.damage.values()), most=3, separator="; ")
         raise UserError(
-            f"The report lacks what is damaged: {short_list(sorted(results.damage.values()), 3, '; ')}. "
-            "Repeat `kacim train` to make it again, or delete it."
+            f"The report lacks what is damaged: {damage}. Repeat `kacim train` to make it again, or delete it."
         )
     return 0
 
