@@ -133,4 +133,9 @@ def _quartiles(numbers: np.ndarray) -> np.ndarray:
     """Return the three points at which numbers are cut into subgroups. A number at a cut belongs below it."""
     if len(numbers) == 0:
         return np.zeros(3)
-    return np.quantile(numbers, [0.25, 0.5, 0.75])
+    cuts = np.quantile(numbers, [0.25, 0.5, 0.75])
+    below_top = numbers[numbers < numbers.max()]
+    if cuts[0] == numbers.max() and len(below_top) > 0:
+        # Over three quarters of the numbers equal the largest, so the quartiles would leave a single subgroup.
+        return np.full(3, below_top.max())
+    return cuts
