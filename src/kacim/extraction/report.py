@@ -1,12 +1,12 @@
-"""From the comparison's fits to its ranking, tables and figure."""
+"""From the fits of `kacim extract` to its ranking of the methods, its files and its figure."""
 
-import warnings
+import math
 from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass, fields
 from itertools import permutations
 
-import matplotlib
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
@@ -16,75 +16,112 @@ from kacim.plumbing import atomic
 from kacim.plumbing.checksums import FORMAT
 from kacim.plumbing.own_files import OwnFiles
 from kacim.plumbing.progress import printable
-from kacim.report.figures.style import COLOURS, FIGURE_STYLE
+from kacim.report.figures.style import BASELINE_COLOUR, COLOURS, figure_style, save_figure
 from kacim.tables.writing import csv_text
 
 LEVEL = 0.01
-_RUNS_TO_REJECT = 7  # the least one-sided p is 2^−runs
+_RUNS_TO_REJECT = 7  # The smallest one-sided p-value is 2^−runs.
+_DECIMALS = 12  # Gains are rounded, so that those which are equal as fractions tie as floats too.
+_MARKERS = "os^vDPX"
+_MOST_PANELS_IN_A_ROW = 4
 
 
 @dataclass(frozen=True)
 class Ranking:
-    """Frames with a row a data set and a column a method."""
+    """How the methods did. Each frame has a row for each data set, and a column for each method."""
 
     accuracy: pd.DataFrame  # on the test rows, at the dimension that validation chose
-    deviation: pd.DataFrame
+    deviation: pd.DataFrame  # of that accuracy, over runs
     dimension: pd.DataFrame  # the median of those chosen
     seconds: pd.DataFrame  # of one fit
-    wins: pd.DataFrame  # methods beaten by Wilcoxon's one-sided test
-    pvalues: list[dict[str, str | float]]
+    wins: pd.DataFrame  # how many other methods it beats, by Wilcoxon's one-sided test
+    pvalues: list[dict[str, str | float]]  # of each of those tests
     runs: int
 
 
 def rank(fits: Sequence[Fit]) -> Ranking:
-    frame = pd.DataFrame(fits)
+    """Choose each run's dimension by validation, and compare the methods' test accuracies at those dimensions."""
+    all_fits = pd.DataFrame(fits)
     # Of dimensions that validate equally well, the first is the smallest.
-    chosen = frame.loc[frame.groupby(["dataset", "method", "seed"], sort=False)["validation"].idxmax()]
+    best_rows = all_fits.groupby(["dataset", "method", "seed"], sort=False)["validation"].idxmax()
+    chosen_fits = all_fits.loc[best_rows]
+    datasets = all_fits["dataset"].unique()
+    methods = all_fits["method"].unique()
 
-    def table(rows: pd.DataFrame, column: str, how: str) -> pd.DataFrame:
-        found = rows.groupby(["dataset", "method"])[column].agg(how).unstack()
-        return found.reindex(index=frame["dataset"].unique(), columns=frame["method"].unique())
+    def by_dataset_and_method(rows: pd.DataFrame, column: str, statistic: str) -> pd.DataFrame:
+        table = rows.groupby(["dataset", "method"])[column].agg(statistic).unstack()
+        return table.reindex(index=datasets, columns=methods)
 
-    accuracy = table(chosen, "test", "mean")
-    wins, pvalues = (0 * accuracy).astype(int), []
-    for name, rows in chosen.groupby("dataset", sort=False):
-        by_seed = rows.pivot(index="seed", columns="method", values="test")
-        for method, other in permutations(accuracy.columns, 2):
-            gains = (by_seed[method] - by_seed[other]).round(12)
-            p = float(stats.wilcoxon(gains[gains != 0], alternative="greater").pvalue) if (gains != 0).sum() > 1 else 1
-            wins.loc[name, method] += int(p < LEVEL)
-            pvalues.append({"dataset": name, "method": method, "beats": other, "p": p})
-    spread, sizes = table(chosen, "test", "std"), table(chosen, "dimension", "median")
-    return Ranking(accuracy, spread, sizes, table(frame, "seconds", "mean"), wins, pvalues, frame["seed"].nunique())
-
-
-def write_report(fits: Sequence[Fit], protocol: Protocol, own: OwnFiles) -> Ranking:
-    ranking = rank(fits)
-    atomic.write_text(own.claim("fits.csv"), csv_text([item.name for item in fields(Fit)], map(astuple, fits)))
-    tables = {name: table for name, table in vars(ranking).items() if isinstance(table, pd.DataFrame)}
-    long = pd.DataFrame({name: table.stack(future_stack=True) for name, table in tables.items()}).reset_index()
-    long = long.astype(object).where(long.notna(), None)
-    atomic.write_text(own.claim("accuracies.csv"), csv_text(list(long.columns), long.to_numpy()))
-    summary = {"format": FORMAT, "protocol": asdict(protocol), "ranking_score": ranking.wins.sum().to_dict()}
-    atomic.write_json(
-        own.claim("comparison.json"), summary | {"results": long.to_dict("records"), "tests": ranking.pvalues}
+    accuracy = by_dataset_and_method(chosen_fits, "test", "mean")
+    wins = pd.DataFrame(0, index=accuracy.index, columns=accuracy.columns)
+    pvalues = []
+    for dataset, rows in chosen_fits.groupby("dataset", sort=False):
+        accuracy_by_seed = rows.pivot(index="seed", columns="method", values="test")
+        for method, rival in permutations(methods, 2):
+            pvalue = _pvalue_of_a_win(accuracy_by_seed[method] - accuracy_by_seed[rival])
+            pvalues.append({"dataset": dataset, "method": method, "beats": rival, "p": pvalue})
+            if pvalue < LEVEL:
+                wins.loc[dataset, method] += 1
+    return Ranking(
+        accuracy=accuracy,
+        deviation=by_dataset_and_method(chosen_fits, "test", "std"),
+        dimension=by_dataset_and_method(chosen_fits, "dimension", "median"),
+        seconds=by_dataset_and_method(all_fits, "seconds", "mean"),
+        wins=wins,
+        pvalues=pvalues,
+        runs=all_fits["seed"].nunique(),
     )
-    with matplotlib.rc_context(FIGURE_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message="Glyph .* missing")
-        figure = dimension_figure(pd.DataFrame(fits))
-        for kind in ("png", "pdf"):
-            with atomic.new_file(own.claim(f"accuracy.{kind}")) as draft:
-                figure.savefig(draft, format=kind, dpi=150)
+
+
+def _pvalue_of_a_win(gains: pd.Series) -> float:
+    """Return the p-value of Wilcoxon's one-sided test that the gains, one for each seed, lie above zero."""
+    gains = gains.round(_DECIMALS)
+    nonzero = gains[gains != 0]
+    if len(nonzero) < 2:
+        return 1
+    return float(stats.wilcoxon(nonzero, alternative="greater").pvalue)
+
+
+def write_report(fits: Sequence[Fit], protocol: Protocol, own_files: OwnFiles) -> Ranking:
+    """Write fits.csv, accuracies.csv, comparison.json and the figure, and return the ranking."""
+    fit_columns = [field.name for field in fields(Fit)]
+    atomic.write_text(own_files.claim("fits.csv"), csv_text(fit_columns, [astuple(fit) for fit in fits]))
+
+    ranking = rank(fits)
+    results = _long_table(ranking)
+    atomic.write_text(own_files.claim("accuracies.csv"), csv_text(list(results.columns), results.to_numpy()))
+    comparison = {
+        "format": FORMAT,
+        "protocol": asdict(protocol),
+        "ranking_score": ranking.wins.sum().to_dict(),
+        "results": results.to_dict("records"),
+        "tests": ranking.pvalues,
+    }
+    atomic.write_json(own_files.claim("comparison.json"), comparison)
+
+    with figure_style():
+        save_figure(dimension_figure(pd.DataFrame(fits)), own_files, "accuracy")
     return ranking
 
 
+def _long_table(ranking: Ranking) -> pd.DataFrame:
+    """Return a row for each data set and method, with a column for each of the ranking's frames."""
+    names = ("accuracy", "deviation", "dimension", "seconds", "wins")
+    columns = {name: getattr(ranking, name).stack(future_stack=True) for name in names}
+    table = pd.DataFrame(columns).reset_index()
+    # A single run has no deviation. That is None in JSON and an empty cell in CSV, never NaN.
+    return table.astype(object).where(table.notna(), None)
+
+
 def print_ranking(ranking: Ranking) -> None:
+    """Print the accuracies, with each method's mean, ranking score and time under them."""
+    accuracies = (100 * ranking.accuracy).map("{:.1f}".format)
     totals = {
         "mean": (100 * ranking.accuracy.mean()).map("{:.1f}".format),
         "ranking score": ranking.wins.sum(),
         "seconds a fit": ranking.seconds.mean().map("{:.2f}".format),
     }
-    table = pd.concat([(100 * ranking.accuracy).map("{:.1f}".format), pd.DataFrame(totals).T])
+    table = pd.concat([accuracies, pd.DataFrame(totals).T])
     print(f"Test accuracy in percent, at the dimension chosen on validation. Runs: {ranking.runs}.\n")
     print(table.rename(index=printable).rename_axis(index=None, columns=None).to_string())
     print(f"\nThe ranking score counts wins over other methods (Wilcoxon, one-sided, p < {LEVEL}).")
@@ -92,21 +129,32 @@ def print_ranking(ranking: Ranking) -> None:
         print(f"Too few runs: no win can be significant with under {_RUNS_TO_REJECT}.")
 
 
-def dimension_figure(frame: pd.DataFrame) -> Figure:
-    names = frame["dataset"].unique()
-    columns = min(len(names), 2 if len(names) == 4 else 4)
-    rows = -(-len(names) // columns)
+def dimension_figure(fits: pd.DataFrame) -> Figure:
+    """Draw each method's mean test accuracy against the dimension, with a panel for each data set."""
+    datasets = fits["dataset"].unique()
+    # Four panels look better as a square than as a row.
+    columns = 2 if len(datasets) == 4 else min(len(datasets), _MOST_PANELS_IN_A_ROW)
+    rows = math.ceil(len(datasets) / columns)
     figure = Figure(figsize=(max(6.4, 3.2 * columns), 1.4 + 2.6 * rows), layout="constrained")
-    for place, name in enumerate(names, 1):
-        axes = figure.add_subplot(rows, columns, place, title=name)
-        for method, fits in frame[frame["dataset"] == name].groupby("method", sort=False):
-            means, index = 100 * fits.groupby("dimension")["test"].mean(), METHODS.index(method)
-            if method == "RAW":
-                axes.axhline(means.iloc[0], color="#444444", linestyle="--", linewidth=1, label="RAW (all columns)")
-            else:
-                axes.plot(means, marker=" os^vDPX"[index], markersize=4, color=COLOURS[index - 1], label=method)
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))
+    for place, dataset in enumerate(datasets, start=1):
+        axes = figure.add_subplot(rows, columns, place, title=dataset)
+        _draw_methods(axes, fits[fits["dataset"] == dataset])
     figure.supxlabel("dimension")
     figure.supylabel("mean test accuracy (%)")
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside upper center", ncols=4, frameon=False)
     return figure
+
+
+def _draw_methods(axes: Axes, fits: pd.DataFrame) -> None:
+    """Draw a line for each method, from the fits of one data set."""
+    reducing_methods = [method for method in METHODS if method != "RAW"]
+    for method, fits_of_method in fits.groupby("method", sort=False):
+        accuracies = 100 * fits_of_method.groupby("dimension")["test"].mean()
+        if method == "RAW":
+            label = "RAW (all columns)"
+            axes.axhline(accuracies.iloc[0], color=BASELINE_COLOUR, linestyle="--", linewidth=1, label=label)
+        else:
+            position = reducing_methods.index(method)
+            axes.plot(accuracies, marker=_MARKERS[position], markersize=4, color=COLOURS[position], label=method)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, min_n_ticks=1))

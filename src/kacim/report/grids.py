@@ -1,148 +1,200 @@
 """The report's tables as text, which the terminal, the page and LaTeX each draw in their own way."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kacim.plumbing.errors import short_list
 from kacim.report.formats import NONE, interval, p_value, percent, points
-from kacim.report.summary import Spread, Summary
+from kacim.report.summary import ArmSummary, Spread, Summary
 from kacim.results.metrics import CLASS_METRICS, METRICS, Predictions, class_scores, in_a_sentence, scores
 
-MOST_CLASSES_SPELT_OUT = 10
+MOST_CLASSES_SPELT_OUT = 10  # With more, a confusion matrix is too wide for a table.
+MOST_CLASSES_WITH_DEVIATIONS = 3  # With more, its cells have room for the mean alone.
+_MOST_ARMS_WITH_ALL_METRICS = 2
+_MOST_SEEDS_NAMED = 20
 
 
 @dataclass(frozen=True)
 class Grid:
+    """A table whose cells are already text."""
+
     caption: str
     header: list[str]
     rows: list[list[str]]
-    text_columns: int = 1  # the rest hold numbers
+    text_columns: int = 1  # These come first, and the rest hold numbers.
 
 
-def _cells(spreads: dict[str, Spread], names: Iterable[str]) -> list[str]:
-    return [percent(spreads[name].mean, spreads[name].deviation) if name in spreads else NONE for name in names]
+def main_grids(summary: Summary) -> list[Grid]:
+    """Return the tables that the terminal prints, and that tables.tex begins with."""
+    if not summary.arms:
+        return []
+    grids = []
+    if len(summary.data.classes) <= MOST_CLASSES_SPELT_OUT:
+        grids.append(confusion_grid(summary))
+    grids.append(metrics_grid(summary))
+    grids.append(diagnostics_grid(summary))
+    return grids + comparison_grids(summary)
+
+
+def comparison_grids(summary: Summary) -> list[Grid]:
+    """Return the tables of the arms' differences from the baseline."""
+    if not summary.comparisons:
+        return []
+    if summary.design == "sites":
+        return [sites_grid(summary), differences_grid(summary)]
+    return [differences_grid(summary)]
+
+
+def confusion_grid(summary: Summary) -> Grid:
+    """Return the arms' mean confusion matrices, one under the other."""
+    classes = list(summary.data.classes)
+    rows = []
+    for arm in summary.arms:
+        for name, means, deviations in zip(classes, arm.confusion.mean, arm.confusion.deviation, strict=True):
+            if len(classes) <= MOST_CLASSES_WITH_DEVIATIONS:
+                cells = [percent(mean, deviation) for mean, deviation in zip(means, deviations, strict=True)]
+            else:
+                cells = [percent(mean) for mean in means]
+            rows.append([arm.arm.name, name, *cells])
+    caption = "Mean confusion matrices: the percentage of each true class that got each prediction."
+    return Grid(caption, ["Arm", "True class", *classes], rows, text_columns=2)
 
 
 def metrics_grid(summary: Summary) -> Grid:
-    rows = [[arm.arm.name, str(len(arm.seeds)), *_cells(arm.metrics, summary.metrics)] for arm in summary.arms]
-    means = {name: Spread(spread.mean, None) for name, spread in summary.majority.items()}
-    rows.append([f"always {summary.majority_class}", NONE, *_cells(means, summary.metrics)])
+    """Return each arm's main scores, above those of guessing the majority class."""
+    metrics = summary.metrics
+    rows = [[arm.arm.name, str(len(arm.seeds)), *_spread_cells(arm.metrics, metrics)] for arm in summary.arms]
+    majority_means = {name: Spread(spread.mean, None) for name, spread in summary.majority.items()}
+    rows.append([f"always {summary.majority_class}", NONE, *_spread_cells(majority_means, metrics)])
     caption = "Test scores in percent, mean ± deviation over runs. The last row always guesses the majority class."
-    return Grid(caption, ["Arm", "Runs", *(METRICS[name].title for name in summary.metrics)], rows)
+    return Grid(caption, ["Arm", "Runs", *_titles(metrics)], rows)
 
 
 def diagnostics_grid(summary: Summary) -> Grid:
-    rows = [[arm.arm.name, *_cells(arm.metrics, summary.diagnostics)] for arm in summary.arms]
+    """Return each arm's other scores."""
+    metrics = summary.diagnostics
+    rows = [[arm.arm.name, *_spread_cells(arm.metrics, metrics)] for arm in summary.arms]
     caption = "Calibration, × 100: lower is better."
-    if "sensitivity_at_90" in summary.diagnostics:
+    if "sensitivity_at_90" in metrics:
         caption = "Sensitivity at a fixed specificity, which no shift of threshold can flatter. " + caption
-    return Grid(caption, ["Arm", *(METRICS[name].title for name in summary.diagnostics)], rows)
+    return Grid(caption, ["Arm", *_titles(metrics)], rows)
+
+
+def _titles(metrics: Iterable[str]) -> list[str]:
+    return [METRICS[name].title for name in metrics]
+
+
+def _spread_cells(spreads: Mapping[str, Spread], names: Iterable[str]) -> list[str]:
+    """Return a cell for each named score, such as "88.3 ± 0.4"."""
+    return [percent(spreads[name].mean, spreads[name].deviation) if name in spreads else NONE for name in names]
 
 
 def differences_grid(summary: Summary, whole: bool = False) -> Grid:
-    """Unless `whole`, the main metrics for one or two arms, and AUROC alone for more."""
-    fixed, by_site = summary.design in ("fixed", "sites"), summary.design == "sites"
-    several = len(summary.comparisons) > 1
-    aurocs = [name for name in summary.metrics if name.startswith("auroc")]
-    shown = METRICS if whole else summary.metrics if len(summary.comparisons) <= 2 else aurocs
+    """Return each arm's paired differences from the baseline. With `whole`, every metric has a row."""
+    is_corrected = summary.design not in ("fixed", "sites")
+    has_holm = len(summary.comparisons) > 1
+    header = ["Arm", "Metric", "Sites" if summary.design == "sites" else "Pairs", "Difference", "Wilcoxon p"]
+    if has_holm:
+        header.append("Holm p")
+    header.append("Corrected 95% interval" if is_corrected else "Plain 95% interval")
+
+    metrics = _compared_metrics(summary, whole)
     rows = []
     for comparison in summary.comparisons:
-        for name in sorted(filter(comparison.metrics.__contains__, shown), key=lambda name: name != summary.primary):
-            difference = comparison.metrics[name]
-            adjusted = [p_value(comparison.verdict.holm_wilcoxon_p if name == summary.primary else None)] * several
-            bounds = interval(difference.plain_interval if fixed else difference.corrected_interval)
-            numbers = [str(difference.pairs), points(difference.mean), p_value(difference.wilcoxon_p)]
-            rows.append([comparison.arm.name, METRICS[name].title, *numbers, *adjusted, bounds])
-    kind = "Plain" if fixed else "Corrected"
-    header = [
-        "Arm",
-        "Metric",
-        "Sites" if by_site else "Pairs",
-        "Difference",
-        "Wilcoxon p",
-        *["Holm p"] * several,
-        f"{kind} 95% interval",
-    ]
-    caption = (
-        f"Paired differences from the baseline, in points. Verdicts rest on {in_a_sentence(summary.primary)} alone."
-    )
-    if nuisance := summary.settings["nuisance"]:
+        for name in metrics:
+            difference = comparison.metrics.get(name)
+            if difference is None:
+                continue
+            row = [comparison.arm.name, METRICS[name].title, str(difference.pairs)]
+            row += [points(difference.mean), p_value(difference.wilcoxon_p)]
+            if has_holm:
+                row.append(p_value(comparison.verdict.holm_wilcoxon_p) if name == summary.primary else NONE)
+            row.append(interval(difference.corrected_interval if is_corrected else difference.plain_interval))
+            rows.append(row)
+
+    primary = in_a_sentence(summary.primary)
+    caption = f"Paired differences from the baseline, in points. Verdicts rest on {primary} alone."
+    nuisance = summary.settings["nuisance"]
+    if nuisance:
         caption += f" It makes the label independent of {nuisance}. The pooled AUROC is expected to fall with a remedy."
     return Grid(caption, header, rows, text_columns=2)
 
 
+def _compared_metrics(summary: Summary, whole: bool) -> list[str]:
+    """Return the metrics of the table of differences, the primary one first. Many arms get the AUROCs alone."""
+    if whole:
+        metrics = list(METRICS)
+    elif len(summary.comparisons) <= _MOST_ARMS_WITH_ALL_METRICS:
+        metrics = summary.metrics
+    else:
+        metrics = [name for name in summary.metrics if name.startswith("auroc")]
+    return [summary.primary, *(name for name in metrics if name != summary.primary)]
+
+
 def sites_grid(summary: Summary) -> Grid:
-    sites = sorted({site for comparison in summary.comparisons for site in comparison.auroc_by_site})
-    rows = [[site, *(points(found.auroc_by_site.get(site)) for found in summary.comparisons)] for site in sites]
+    """Return each arm's difference from the baseline on each left-out site."""
+    sites = {site for comparison in summary.comparisons for site in comparison.auroc_by_site}
+    rows = []
+    for site in sorted(sites):
+        cells = [points(comparison.auroc_by_site.get(site)) for comparison in summary.comparisons]
+        rows.append([site, *cells])
     caption = "Each left-out site's difference in AUROC from the baseline, in points. A site with one class has none."
     return Grid(caption, ["Left out", *(comparison.arm.name for comparison in summary.comparisons)], rows)
 
 
 def classes_grid(summary: Summary) -> Grid:
-    rows = [
-        [
-            name,
-            arm.arm.name,
-            f"{sum(filter(None, arm.counts[index])):.0f}",
-            *_cells(arm.by_class[name], CLASS_METRICS),
-        ]
-        for index, name in enumerate(summary.data.classes)
-        for arm in summary.arms
-    ]
+    """Return each arm's scores on each class."""
+    rows = []
+    for label, name in enumerate(summary.data.classes):
+        for arm in summary.arms:
+            cells = _spread_cells(arm.by_class[name], CLASS_METRICS)
+            rows.append([name, arm.arm.name, f"{arm.images_tested(label):.0f}", *cells])
     caption = "Each class against the rest, in percent. Precision is over the runs that predict the class at all."
     return Grid(caption, ["Class", "Arm", "Tested", *CLASS_METRICS.values()], rows, text_columns=2)
 
 
 def arms_grid(summary: Summary) -> Grid:
+    """Return what each arm is, and on which seeds it ran."""
     rows = []
     for shown in summary.arms:
         arm = shown.arm
-        own = [f"{key} {value}" for key, value in (arm.overrides | arm.options).items()]
-        for key, values in arm.grid.items():
-            chosen = [choice[key] for choice in shown.choices]
-            own.append(f"{key} chosen: " + ", ".join(f"{value} × {chosen.count(value)}" for value in values))
-        seeds = shown.seeds
-        spanned = f"{seeds[0]} to {seeds[-1]}" if seeds[-1] - seeds[0] == len(seeds) - 1 > 0 else short_list(seeds, 20)
         weight = "tuned" if "lambda" in arm.grid else f"{arm.weight:g}"
-        rows.append([arm.name, arm.regularizer, weight, "; ".join(own) or NONE, spanned, f"{shown.seconds:.1f}"])
-    return Grid("The arms.", ["Arm", "Regulariser", "λ", "Own settings", "Seeds", "Seconds a run"], rows, 5)
+        seconds = f"{shown.seconds:.1f}"
+        rows.append([arm.name, arm.regularizer, weight, _settings_cell(shown), _seeds_cell(shown.seeds), seconds])
+    header = ["Arm", "Regulariser", "λ", "Own settings", "Seeds", "Seconds a run"]
+    return Grid("The arms.", header, rows, text_columns=5)
 
 
-def confusion_grid(summary: Summary) -> Grid:
-    classes = list(summary.data.classes)
+def _settings_cell(shown: ArmSummary) -> str:
+    """Return the settings that are the arm's alone, and how often its runs chose each value of a tuned one."""
+    arm = shown.arm
+    phrases = [f"{key} {value}" for key, value in (arm.overrides | arm.options).items()]
+    for key, values in arm.grid.items():
+        chosen = [choice[key] for choice in shown.choices]
+        tally = ", ".join(f"{value} × {chosen.count(value)}" for value in values)
+        phrases.append(f"{key} chosen: {tally}")
+    return "; ".join(phrases) or NONE
+
+
+def _seeds_cell(seeds: Sequence[int]) -> str:
+    """Return rising seeds as a range if they have no gap, and otherwise as a list."""
+    has_no_gap = seeds[-1] - seeds[0] + 1 == len(seeds)
+    if len(seeds) > 1 and has_no_gap:
+        return f"{seeds[0]} to {seeds[-1]}"
+    return short_list(seeds, _MOST_SEEDS_NAMED)
+
+
+def prediction_grids(predictions: Predictions, classes: Sequence[str], has_positive: bool) -> list[Grid]:
+    """Return the two tables that `kacim predict` prints for labelled images: the main scores, and those by class."""
+    main_scores = scores(predictions, has_positive, main_only=True)
+    defined = [name for name, value in main_scores.items() if value is not None]
+    images = len(predictions.truth)
+    caption = f"Scores in percent, on the {images} images with a label. They flatter if these were trained on."
+    overall = Grid(caption, _titles(defined), [[percent(main_scores[name]) for name in defined]], text_columns=0)
+
     rows = []
-    for arm in summary.arms:
-        for name, means, deviations in zip(classes, arm.confusion.mean, arm.confusion.deviation, strict=True):
-            spreads = deviations if len(classes) <= 3 else [None] * len(classes)  # or the rows outgrow a terminal
-            rows.append([arm.arm.name, name, *map(percent, means, spreads)])
-    caption = "Mean confusion matrices: the percentage of each true class that got each prediction."
-    return Grid(caption, ["Arm", "True class", *classes], rows, text_columns=2)
-
-
-def main_grids(summary: Summary) -> list[Grid]:
-    if not summary.arms:
-        return []
-    grids = [confusion_grid(summary)] if len(summary.data.classes) <= MOST_CLASSES_SPELT_OUT else []
-    return [
-        *grids,
-        metrics_grid(summary),
-        diagnostics_grid(summary),
-        *([sites_grid(summary)] if summary.comparisons and summary.design == "sites" else []),
-        *([differences_grid(summary)] if summary.comparisons else []),
-    ]
-
-
-def prediction_grids(found: Predictions, classes: Sequence[str], has_positive: bool) -> list[Grid]:
-    """For `kacim predict`."""
-    overall = {name: value for name, value in scores(found, has_positive, True).items() if value is not None}
-    caption = (
-        f"Scores in percent, on the {len(found.truth)} images with a label. They flatter if these were trained on."
-    )
-    rows = [
-        [name, str(counts.sum()), *map(percent, row.values())]
-        for name, counts, row in zip(classes, found.confusion, class_scores(found), strict=True)
-    ]
-    return [
-        Grid(caption, [METRICS[name].title for name in overall], [list(map(percent, overall.values()))], 0),
-        Grid("Each class against the rest.", ["Class", "Images", *CLASS_METRICS.values()], rows),
-    ]
+    for name, counts, class_values in zip(classes, predictions.confusion, class_scores(predictions), strict=True):
+        cells = [percent(value) for value in class_values.values()]
+        rows.append([name, str(counts.sum()), *cells])
+    by_class = Grid("Each class against the rest.", ["Class", "Images", *CLASS_METRICS.values()], rows)
+    return [overall, by_class]

@@ -1,6 +1,7 @@
 """The report's tables for a paper."""
 
 import re
+from collections.abc import Sequence
 
 from kacim.plumbing.progress import printable
 from kacim.report.audit import AuditReport
@@ -8,36 +9,75 @@ from kacim.report.grids import Grid, classes_grid, main_grids
 from kacim.report.summary import Summary
 
 _ESCAPES = str.maketrans(
-    {character: "\\" + character for character in "&%$#_{}"}
-    # After a row's `\\`, a bare `[` or `*` would be read as its argument.
-    | {"[": "{[}", "]": "{]}", "*": "{*}", "\n": " "}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-    | {"±": r"$\pm$", "−": "$-$", "–": "--", "κ": r"$\kappa$"}
+    {
+        "&": r"\&",
+        "%": r"\%",
+        "$": r"\$",
+        "#": r"\#",
+        "_": r"\_",
+        "{": r"\{",
+        "}": r"\}",
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+        "\n": " ",
+        # After a row's `\\`, a bare `[` or `*` would be read as its argument.
+        "[": "{[}",
+        "]": "{]}",
+        "*": "{*}",
+        # The report's own symbols.
+        "±": r"$\pm$",
+        "−": "$-$",
+        "–": "--",
+        "κ": r"$\kappa$",
+    }
 )
 
 
 def escape(text: str) -> str:
-    return re.sub("-(?=-)", "-\0", printable(text)).translate(_ESCAPES).replace("\0", "{}")
+    """Return the LaTeX that prints `text` as it is."""
+    # LaTeX would join the two hyphens of a flag into a dash, so an empty group goes between them.
+    pieces = re.split("(?<=-)(?=-)", printable(text))
+    return "{}".join(piece.translate(_ESCAPES) for piece in pieces)
 
 
 def latex_tables(summary: Summary, audit: AuditReport) -> str:
-    about = f"{'Generated demo images' if summary.data.demo else summary.data.name}, {summary.split_kind}. "
-    grids = main_grids(summary) + ([classes_grid(summary)] if summary.arms else [])
-    grids += [audit.grid(), *map(audit.subgroup_grid, audit.attributes)] if audit.audits else []
-    return "% Needs \\usepackage{booktabs}.\n" + "\n".join(_table(grid, about) for grid in grids)
+    """Return the content of tables.tex."""
+    grids = main_grids(summary)
+    if summary.arms:
+        grids.append(classes_grid(summary))
+    if audit.audits:
+        grids.append(audit.grid())
+        grids += [audit.subgroup_grid(attribute) for attribute in audit.attributes]
+
+    # A table may be copied into a paper alone, so each caption says what was studied.
+    data_name = "Generated demo images" if summary.data.demo else summary.data.name
+    caption_start = f"{data_name}, {summary.split_kind}. "
+    tables = [_table(grid, caption_start) for grid in grids]
+    return "% Needs \\usepackage{booktabs}.\n" + "\n".join(tables)
 
 
-def _table(grid: Grid, about: str) -> str:
-    header, *rows = (" & ".join(map(escape, row)) + r" \\" for row in (grid.header, *grid.rows))
-    columns = "l" * grid.text_columns + "r" * (len(grid.header) - grid.text_columns)
+def _table(grid: Grid, caption_start: str) -> str:
+    number_columns = len(grid.header) - grid.text_columns
+    alignment = "l" * grid.text_columns + "r" * number_columns
     lines = [
         r"\begin{table}",
         r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
-        rf"\caption{{{escape(about + grid.caption)}}}",
-        rf"\begin{{tabular}}{{{columns}}}",
-        *(r"\toprule", header, r"\midrule", *rows, r"\bottomrule"),
+        rf"\caption{{{escape(caption_start + grid.caption)}}}",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        _row(grid.header),
+        r"\midrule",
+        *(_row(row) for row in grid.rows),
+        r"\bottomrule",
         r"\end{tabular}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _row(cells: Sequence[str]) -> str:
+    return " & ".join(escape(cell) for cell in cells) + r" \\"

@@ -1,9 +1,8 @@
 """Every number that a report shows, computed once from the runs' records."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 
 import numpy as np
 
@@ -11,58 +10,43 @@ from kacim.audit.findings import Audit
 from kacim.config.arms import BASELINE, Arm, Run
 from kacim.config.settings import UNSET
 from kacim.report.cautions import cautions
-from kacim.report.verdict import Verdict, verdicts
+from kacim.report.pairing import Comparison, Matrix, MatrixSpread, Pair, compare_arms, confusion_rates
 from kacim.results.folder import ResultsFolder
-from kacim.results.metrics import CLASS_METRICS, METRICS, Predictions, in_a_sentence, scores
-from kacim.results.records import DataDescription, RunRecord, Study
-from kacim.results.statistics import PairedDifference, paired_difference
-
-Matrix = list[list[float | None]]
-Pair = tuple[RunRecord, RunRecord]  # the baseline's run and an arm's, of one seed
+from kacim.results.metrics import CLASS_METRICS, METRICS, Predictions, scores
+from kacim.results.records import DataDescription, RunRecord
 
 
 @dataclass(frozen=True)
 class Spread:
+    """A score's mean and standard deviation over runs. A single run has no deviation."""
+
     mean: float
     deviation: float | None
 
 
 @dataclass(frozen=True)
-class MatrixSpread:
-    """Over runs, cell by cell. A row is None where no test set had that class."""
-
-    mean: Matrix
-    deviation: Matrix
-
-
-@dataclass(frozen=True)
 class ArmSummary:
+    """An arm's scores over its runs."""
+
     arm: Arm
     seeds: list[int]
     metrics: dict[str, Spread]
-    by_class: dict[str, dict[str, Spread]]
-    confusion: MatrixSpread  # row-normalised
-    counts: Matrix  # mean images a run
-    seconds: float
-    lambdas: list[float]  # a run each
-    choices: list[dict[str, object]]  # where the arm is tuned
+    by_class: dict[str, dict[str, Spread]]  # class → metric → its spread
+    confusion: MatrixSpread  # of rates, so that each row sums to 1
+    counts: Matrix  # the confusion matrix in images, as a mean over runs
+    seconds: float  # the median of a run
+    lambdas: list[float]  # one for each run
+    choices: list[dict[str, object]]  # what each run chose, where the arm is tuned
 
-
-@dataclass(frozen=True)
-class Comparison:
-    """An arm against the baseline, on the seeds that both finished."""
-
-    arm: Arm
-    seeds: list[int]
-    metrics: dict[str, PairedDifference]
-    auroc_by_seed: dict[int, float]
-    auroc_by_site: dict[str, float | None]  # with --leave-out, where the site is the unit of `metrics`
-    confusion: MatrixSpread
-    verdict: Verdict
+    def images_tested(self, label: int) -> float:
+        """Return the mean number of a class's images in a run's test set."""
+        return sum(count or 0 for count in self.counts[label])
 
 
 @dataclass(frozen=True)
 class Summary:
+    """A study's results, from which the page, the terminal's tables, the LaTeX and summary.json are all made."""
+
     data: DataDescription
     settings: dict[str, object]
     primary: str  # the metric of the verdicts, `auroc_by_seed` and `auroc_by_site`
@@ -72,146 +56,169 @@ class Summary:
     majority_class: str | None
     majority: dict[str, Spread]  # the metrics of always guessing that class
     comparisons: list[Comparison]
-    n_train: float | None  # means over runs
+    n_train: float | None  # This and the next are means over runs.
     n_test: float | None
-    missing: list[str]
+    missing: list[str]  # the runs that were planned and have no record
     warnings: list[str]
     environments: list[dict[str, object]]
     audits: Sequence[Audit] = ()  # summary.json has their verdicts
 
     @property
     def metrics(self) -> list[str]:
-        return [name for name in METRICS if METRICS[name].main and any(name in arm.metrics for arm in self.arms)]
+        """The metrics of the report's first table."""
+        return [name for name in self._defined_metrics() if METRICS[name].main]
 
     @property
     def diagnostics(self) -> list[str]:
-        return [name for name in METRICS if not METRICS[name].main and any(name in arm.metrics for arm in self.arms)]
+        """The metrics of the report's second table."""
+        return [name for name in self._defined_metrics() if not METRICS[name].main]
+
+    def _defined_metrics(self) -> list[str]:
+        return [name for name in METRICS if any(name in arm.metrics for arm in self.arms)]
 
 
 def summarize(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
+    """Return the summary of a folder's runs, of which `records` are the records."""
     study = results.study
-    finished = [record for record in records if record.scored]
-    missing = sorted(results.planned() - {record.run for record in records}, key=lambda run: (run.seed, run.arm.name))
-    by_arm: dict[Arm, list[RunRecord]] = defaultdict(list)
-    for record in sorted(finished, key=lambda record: record.run.arm.order):
-        by_arm[record.run.arm].append(record)
-    pairs = {arm: _pairs(by_arm.get(BASELINE, []), runs) for arm, runs in by_arm.items() if arm != BASELINE}
-    pairs = {arm: own for arm, own in pairs.items() if own}
+    scored = [record for record in records if record.scored]
+    records_by_arm = group_by_arm(scored)
+    pairs_by_arm = _pair_with_baseline(records_by_arm)
+    paired_runs = _runs_in(pairs_by_arm)
+    unpaired = [record.run for record in scored if record.run not in paired_runs] if pairs_by_arm else []
 
     # Means are over paired runs, so that their difference is the paired one. An arm with no pair shows what it has.
-    paired: set[Run] = {record.run for own in pairs.values() for pair in own for record in pair}
-    shown = {arm: [record for record in runs if record.run in paired] or runs for arm, runs in by_arm.items()}
-    arms = [_arm_summary(arm, runs, results) for arm, runs in shown.items()]
-    first = next(iter(shown.values()), [])
-    guess = int(np.sum([record.train_counts for record in first], axis=0).argmax()) if first else None
-    majority = {} if guess is None else _majority(first, guess, study.data.positive is not None)
-    unpaired = [record.run for record in finished if record.run not in paired and pairs]
+    shown_by_arm = {}
+    for arm, arm_records in records_by_arm.items():
+        paired_records = [record for record in arm_records if record.run in paired_runs]
+        shown_by_arm[arm] = paired_records or arm_records
+    arms = [summarize_arm(arm, shown, results) for arm, shown in shown_by_arm.items()]
+
+    # The arms share their splits, so the first arm's runs tell the sizes and the classes of the sides.
+    first_records = next(iter(shown_by_arm.values()), [])
+    majority_class, majority = majority_guess(first_records, study.data)
     beaten = [arm.arm.name for arm in arms if arm.metrics["accuracy"].mean <= majority["accuracy"].mean]
+
+    missing = _missing_runs(results, records)
+    warnings = [f"{damage}, and is not used." for damage in sorted(results.damage.values())]
+    warnings += cautions(study, records, missing, unpaired, beaten)
+    unset_settings = {key: default for key, default in UNSET.items() if key not in study.settings}
     return Summary(
         data=study.data,
-        settings=study.settings | {key: unset for key, unset in UNSET.items() if key not in study.settings},
+        settings=study.settings | unset_settings,
         primary=study.primary,
         design=study.design,
         split_kind=study.split_kind,
         arms=arms,
-        majority_class=None if guess is None else results.classes[guess],
+        majority_class=majority_class,
         majority=majority,
-        comparisons=_comparisons(pairs, study),
-        n_train=float(np.mean([record.n_train or 0 for record in first])) if first else None,
-        n_test=float(np.mean([record.n_test or 0 for record in first])) if first else None,
+        comparisons=compare_arms(pairs_by_arm, study),
+        n_train=_mean_count([record.n_train for record in first_records]),
+        n_test=_mean_count([record.n_test for record in first_records]),
         missing=[str(run) for run in missing],
-        warnings=[f"{damage}, and is not used." for damage in sorted(results.damage.values())]
-        + cautions(study, records, missing, unpaired, beaten),
-        environments=list(
-            {repr(record.environment): record.environment for record in records if record.finished}.values()
-        ),
+        warnings=warnings,
+        environments=_distinct_environments(records),
     )
 
 
-def _pairs(baseline: list[RunRecord], runs: list[RunRecord]) -> list[Pair]:
-    partners = {(record.run.seed, record.environment["precision"]): record for record in baseline}
-    matched = ((partners.get((record.run.seed, record.environment["precision"])), record) for record in runs)
-    return [(partner, record) for partner, record in matched if partner]
+def group_by_arm(records: Iterable[RunRecord]) -> dict[Arm, list[RunRecord]]:
+    """Return each arm's records, with the arms in the order in which a report shows them."""
+    records_by_arm = defaultdict(list)
+    for record in sorted(records, key=lambda record: record.run.arm.order):
+        records_by_arm[record.run.arm].append(record)
+    return dict(records_by_arm)
 
 
-def _spreads(rows: Sequence[dict[str, float | None]], names: Iterable[str] = METRICS) -> dict[str, Spread]:
+def _pair_with_baseline(records_by_arm: Mapping[Arm, list[RunRecord]]) -> dict[Arm, list[Pair]]:
+    """Pair each run with the baseline's run of the same seed and precision. An arm with no pair is left out."""
+
+    def seed_and_precision(record: RunRecord) -> tuple[int, str]:
+        return record.run.seed, record.environment["precision"]
+
+    baselines = {seed_and_precision(record): record for record in records_by_arm.get(BASELINE, [])}
+    pairs_by_arm = defaultdict(list)
+    for arm, records in records_by_arm.items():
+        if arm == BASELINE:
+            continue
+        for record in records:
+            baseline = baselines.get(seed_and_precision(record))
+            if baseline is not None:
+                pairs_by_arm[arm].append(Pair(baseline, record))
+    return dict(pairs_by_arm)
+
+
+def _runs_in(pairs_by_arm: Mapping[Arm, list[Pair]]) -> set[Run]:
+    runs = set()
+    for pairs in pairs_by_arm.values():
+        for pair in pairs:
+            runs.update((pair.baseline.run, pair.other.run))
+    return runs
+
+
+def summarize_arm(arm: Arm, records: Sequence[RunRecord], results: ResultsFolder) -> ArmSummary:
+    """Return the summary of some of an arm's runs, which are in `results`."""
+    evaluations = [results.evaluation(record.run) for record in records]
+    by_class = {}
+    for label, name in enumerate(results.classes):
+        by_class[name] = _spreads([evaluation.by_class[label] for evaluation in evaluations], CLASS_METRICS)
+    return ArmSummary(
+        arm=arm,
+        seeds=[record.run.seed for record in records],
+        metrics=_spreads([record.metrics for record in records], METRICS),
+        by_class=by_class,
+        confusion=MatrixSpread.of([confusion_rates(record) for record in records]),
+        counts=np.mean([record.confusion for record in records], axis=0).tolist(),
+        seconds=float(np.median([record.seconds for record in records])),
+        lambdas=[record.weight for record in records],
+        choices=[record.choice for record in records if record.choice],
+    )
+
+
+def _spreads(scores_by_run: Sequence[Mapping[str, float | None]], names: Iterable[str]) -> dict[str, Spread]:
+    """Return the spread of each named score over the runs that have it. A score that no run has is left out."""
     spreads = {}
     for name in names:
-        if values := [value for row in rows if (value := row.get(name)) is not None]:
-            spreads[name] = Spread(float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else None)
+        values = [run_scores.get(name) for run_scores in scores_by_run]
+        known = [value for value in values if value is not None]
+        if known:
+            deviation = float(np.std(known, ddof=1)) if len(known) > 1 else None
+            spreads[name] = Spread(float(np.mean(known)), deviation)
     return spreads
 
 
-def _rates(record: RunRecord) -> np.ma.MaskedArray:
-    counts: np.ma.MaskedArray = np.ma.array(record.confusion)
-    return counts / counts.sum(1, keepdims=True)  # a division by zero is masked
+def majority_guess(records: Sequence[RunRecord], data: DataDescription) -> tuple[str | None, dict[str, Spread]]:
+    """Return the class with the most training images, and the scores of always guessing it on the runs' test sets."""
+    if not records:
+        return None, {}
+    train_counts = np.sum([record.train_counts for record in records], axis=0)
+    majority_label = int(train_counts.argmax())
+
+    labels = np.arange(len(data.classes))
+    scores_by_run = []
+    for record in records:
+        test_counts = np.sum(record.confusion, axis=1)
+        truth = np.repeat(labels, test_counts)
+        probabilities = np.zeros((len(truth), len(labels)))
+        probabilities[:, majority_label] = 1
+        guesses = Predictions([], [], truth, probabilities)
+        scores_by_run.append(scores(guesses, has_positive=data.positive is not None, main_only=True))
+    return list(data.classes)[majority_label], _spreads(scores_by_run, METRICS)
 
 
-def _matrix_spread(matrices: Sequence[np.ma.MaskedArray]) -> MatrixSpread:
-    stacked = np.ma.stack(matrices)
-    return MatrixSpread(stacked.mean(0).tolist(), stacked.std(0, ddof=1).tolist())
+def _missing_runs(results: ResultsFolder, records: Sequence[RunRecord]) -> list[Run]:
+    missing = results.planned() - {record.run for record in records}
+    return sorted(missing, key=lambda run: (run.seed, run.arm.name))
 
 
-def _arm_summary(arm: Arm, runs: list[RunRecord], results: ResultsFolder) -> ArmSummary:
-    by_class = zip(*(results.evaluation(record.run).by_class for record in runs), strict=True)
-    return ArmSummary(
-        arm=arm,
-        seeds=[record.run.seed for record in runs],
-        metrics=_spreads([record.metrics for record in runs]),
-        by_class={name: _spreads(rows, CLASS_METRICS) for name, rows in zip(results.classes, by_class, strict=True)},
-        confusion=_matrix_spread([_rates(record) for record in runs]),
-        counts=np.mean([record.confusion for record in runs], axis=0).tolist(),
-        seconds=float(np.median([record.seconds for record in runs])),
-        lambdas=[record.weight for record in runs],
-        choices=[record.choice for record in runs if record.choice],
-    )
-
-
-def _majority(runs: list[RunRecord], guess: int, has_positive: bool) -> dict[str, Spread]:
-    classes = np.arange(len(runs[0].confusion))
-    truths = (np.repeat(classes, np.sum(record.confusion, axis=1)) for record in runs)
-    guesses = (Predictions([], [], truth, np.tile(1.0 * (classes == guess), (len(truth), 1))) for truth in truths)
-    return _spreads([scores(each, has_positive, main_only=True) for each in guesses])
-
-
-def _by_seed(pairs: list[Pair], metric: str) -> dict[int, float]:
-    values = ((run.run.seed, base.metrics.get(metric), run.metrics.get(metric)) for base, run in pairs)
-    return {seed: after - before for seed, before, after in values if before is not None and after is not None}
-
-
-def _by_site(pairs: list[Pair], metric: str) -> dict[str, float | None]:
-    """The mean difference of each site's runs."""
-    sites = sorted({base.left_out for base, _ in pairs if base.left_out is not None})
-    found = {site: _by_seed([pair for pair in pairs if pair[0].left_out == site], metric) for site in sites}
-    return {site: fmean(values.values()) if values else None for site, values in found.items()}
-
-
-def _images_split(study: Study) -> float | None:
-    """N of the corrected interval: the images that each seed splits anew. None where the test sets are given."""
-    if study.design in ("fixed", "sites"):
+def _mean_count(counts: Sequence[int | None]) -> float | None:
+    if not counts:
         return None
-    return study.data.images * (1 - study.settings["test_fraction"] if study.settings.get("explore") else 1)
+    return float(np.mean([count or 0 for count in counts]))
 
 
-def _comparisons(pairs: dict[Arm, list[Pair]], study: Study) -> list[Comparison]:
-    differences, images = {}, _images_split(study)
-    by_unit = _by_site if study.design == "sites" else _by_seed
-    for arm, own in pairs.items():
-        n_test = float(np.mean([base.n_test or 0 for base, _ in own]))
-        ratio = None if images is None else n_test / (images - n_test)
-        by_metric = {name: [each for each in by_unit(own, name).values() if each is not None] for name in METRICS}
-        differences[arm] = {name: paired_difference(values, ratio) for name, values in by_metric.items() if values}
-    primary = {arm.name: metrics.get(study.primary) for arm, metrics in differences.items()}
-    judged = verdicts(primary, study.design == "sites", in_a_sentence(study.primary))
-    return [
-        Comparison(
-            arm=arm,
-            seeds=[base.run.seed for base, _ in own],
-            metrics=differences[arm],
-            auroc_by_seed=_by_seed(own, study.primary),
-            auroc_by_site=_by_site(own, study.primary),
-            confusion=_matrix_spread([_rates(run) - _rates(base) for base, run in own]),
-            verdict=judged[arm.name],
-        )
-        for arm, own in pairs.items()
-    ]
+def _distinct_environments(records: Sequence[RunRecord]) -> list[dict[str, object]]:
+    """Return the hardware and versions that the finished runs had, each once."""
+    environments = []
+    for record in records:
+        if record.finished and record.environment not in environments:
+            environments.append(record.environment)
+    return environments

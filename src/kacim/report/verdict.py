@@ -1,14 +1,16 @@
-"""What the paired AUROC differences allow one to say, in a plain sentence."""
+"""What the paired differences in AUROC allow one to say, in a plain sentence."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from kacim.report.formats import interval, p_value, points
+from kacim.report.formats import interval, p_in_a_sentence, points
 from kacim.results.statistics import LEVEL, PairedDifference, holm, pairs_needed
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What an arm's comparison with the baseline showed."""
+
     outcome: str  # "better", "worse", "no detectable difference", "too few runs" or "undefined"
     holds_for_new_images: bool
     holm_wilcoxon_p: float | None
@@ -17,63 +19,102 @@ class Verdict:
 
 
 def verdicts(
-    differences: Mapping[str, PairedDifference | None], by_site: bool = False, metric: str = "AUROC"
+    differences: Mapping[str, PairedDifference | None],
+    by_site: bool = False,
+    metric: str = "AUROC",
+    baseline: str = "the baseline",
 ) -> dict[str, Verdict]:
-    """A verdict for each arm, with Holm's correction across the arms that have an AUROC."""
-    tested = {name: difference for name, difference in differences.items() if difference}
-    wilcoxon = holm([difference.wilcoxon_p for difference in tested.values()])
-    corrected = holm([1.0 if d.corrected_p is None else d.corrected_p for d in tested.values()])
-    judged = {
-        name: _verdict(
-            name, difference, ranked, None if difference.corrected_p is None else student, len(tested), by_site, metric
-        )
-        for (name, difference), ranked, student in zip(tested.items(), wilcoxon, corrected, strict=True)
-    }
-    undefined = "No verdict on {}: the test sets have a single class" + " in each subgroup" * (metric != "AUROC")
-    undefined += f", so {metric} is undefined."
-    return {
-        name: judged.get(name, Verdict("undefined", False, None, None, undefined.format(name))) for name in differences
-    }
+    """Return a verdict for each arm, with Holm's correction across the arms that have a difference.
+
+    With `by_site`, a pair is a left-out site and not a seed. `metric` and `baseline` are as a sentence names them.
+    """
+    tested = {name: difference for name, difference in differences.items() if difference is not None}
+    wilcoxon_ps = {}
+    corrected_ps = {}
+    for name, difference in tested.items():
+        wilcoxon_ps[name] = difference.wilcoxon_p
+        # An arm that has no corrected test still counts as one that was tried.
+        corrected_ps[name] = 1.0 if difference.corrected_p is None else difference.corrected_p
+    wilcoxon_ps = _holm_by_name(wilcoxon_ps)
+    corrected_ps = _holm_by_name(corrected_ps)
+
+    judge = _Judge(len(tested), by_site, metric, baseline)
+    verdict_of = {}
+    for name, difference in differences.items():
+        if difference is None:
+            verdict_of[name] = judge.undefined(name)
+        else:
+            corrected_p = None if difference.corrected_p is None else corrected_ps[name]
+            verdict_of[name] = judge.verdict(name, difference, wilcoxon_ps[name], corrected_p)
+    return verdict_of
 
 
-def _verdict(
-    name: str,
-    difference: PairedDifference,
-    wilcoxon_p: float,
-    corrected_p: float | None,
-    arms: int,
-    by_site: bool,
-    metric: str,
-) -> Verdict:
-    pairs = f"{difference.pairs} {'site' if by_site else 'pair'}{'s' * (difference.pairs != 1)}"
-    over_sites = f"95% interval over sites {interval(difference.plain_interval)}"
-    evidence = f"{metric} {points(difference.mean)} points over {pairs}"
-    significant = wilcoxon_p < LEVEL
-    if difference.pairs < pairs_needed(1 if significant else arms):
-        evidence += f", {over_sites}" * (by_site and difference.pairs > 1)
-        lacking = "sites" if by_site else "runs"
-        sentence = f"No verdict on {name}: too few {lacking} ({evidence}; Wilcoxon's test needs {pairs_needed(arms)})."
-        return Verdict("too few runs", False, wilcoxon_p, corrected_p, sentence)
+def _holm_by_name(pvalues: Mapping[str, float]) -> dict[str, float]:
+    return dict(zip(pvalues, holm(list(pvalues.values())), strict=True))
 
-    shown = p_value(wilcoxon_p)
-    evidence += f", {'Holm-adjusted ' * (arms > 1)}Wilcoxon p {shown if shown[0] == '<' else '= ' + shown}"
-    general = significant and corrected_p is not None and corrected_p < LEVEL
-    general = general and difference.mean * difference.direction > 0
-    things = "sites" if by_site else "images"
-    if significant:
-        outcome = "better" if difference.direction > 0 else "worse"
-        sentence = f"{name} is {outcome} than the baseline on these {things} ({evidence})"
-        sentence += (
-            ", and on new images of the same kind too" if general else f", but that is not shown for new {things}"
-        )
-    else:
-        outcome = "no detectable difference"
-        sentence = f"There is no detectable difference between {name} and the baseline on these {things} ({evidence})"
-        sentence += f", and none is claimed for new {things}"
-    if by_site:
-        sentence += f" ({over_sites})."
-    elif difference.corrected_interval:
-        sentence += f" (corrected 95% interval {interval(difference.corrected_interval)})."
-    else:
-        sentence += f" (the test set is fixed; plain 95% interval {interval(difference.plain_interval)})."
-    return Verdict(outcome, general, wilcoxon_p, corrected_p, sentence)
+
+@dataclass(frozen=True)
+class _Judge:
+    """Decides and words the verdicts of one study."""
+
+    arms: int  # how many were tested
+    by_site: bool
+    metric: str
+    baseline: str
+
+    def undefined(self, name: str) -> Verdict:
+        """Return the verdict on an arm whose runs lack the metric."""
+        cause = "the test sets have a single class"
+        if self.metric != "AUROC":
+            cause += " in each subgroup"
+        return Verdict("undefined", False, None, None, f"No verdict on {name}: {cause}, so {self.metric} is undefined.")
+
+    def verdict(self, name: str, difference: PairedDifference, wilcoxon_p: float, corrected_p: float | None) -> Verdict:
+        """Return the verdict on an arm. Both p-values have Holm's correction already."""
+        is_significant = wilcoxon_p < LEVEL
+        # Holm's later steps are milder, so an arm can be significant with fewer pairs than the first step needs.
+        least_pairs = pairs_needed(1 if is_significant else self.arms)
+        if difference.pairs < least_pairs:
+            return Verdict("too few runs", False, wilcoxon_p, corrected_p, self._too_few_sentence(name, difference))
+
+        test = "Holm-adjusted Wilcoxon" if self.arms > 1 else "Wilcoxon"
+        evidence = f"{self._size(difference)}, {test} {p_in_a_sentence(wilcoxon_p)}"
+        things = "sites" if self.by_site else "images"
+        holds_for_new_images = False
+        if is_significant:
+            outcome = "better" if difference.direction > 0 else "worse"
+            finding = f"{name} is {outcome} than {self.baseline}"
+            tests_agree_on_the_side = difference.mean * difference.direction > 0
+            holds_for_new_images = corrected_p is not None and corrected_p < LEVEL and tests_agree_on_the_side
+            if holds_for_new_images:
+                reach = "and on new images of the same kind too"
+            else:
+                reach = f"but that is not shown for new {things}"
+        else:
+            outcome = "no detectable difference"
+            finding = f"There is no detectable difference between {name} and {self.baseline}"
+            reach = f"and none is claimed for new {things}"
+        sentence = f"{finding} on these {things} ({evidence}), {reach} ({self._interval(difference)})."
+        return Verdict(outcome, holds_for_new_images, wilcoxon_p, corrected_p, sentence)
+
+    def _too_few_sentence(self, name: str, difference: PairedDifference) -> str:
+        evidence = self._size(difference)
+        if self.by_site and difference.pairs > 1:
+            evidence += f", {self._interval(difference)}"
+        lacking = "sites" if self.by_site else "runs"
+        return f"No verdict on {name}: too few {lacking} ({evidence}; Wilcoxon's test needs {pairs_needed(self.arms)})."
+
+    def _size(self, difference: PairedDifference) -> str:
+        """Return a phrase such as "AUROC +0.25 points over 20 pairs"."""
+        unit = "site" if self.by_site else "pair"
+        if difference.pairs != 1:
+            unit += "s"
+        return f"{self.metric} {points(difference.mean)} points over {difference.pairs} {unit}"
+
+    def _interval(self, difference: PairedDifference) -> str:
+        """Return a phrase with the interval that suits the study's design."""
+        if self.by_site:
+            return f"95% interval over sites {interval(difference.plain_interval)}"
+        if difference.corrected_interval:
+            return f"corrected 95% interval {interval(difference.corrected_interval)}"
+        return f"the test set is fixed; plain 95% interval {interval(difference.plain_interval)}"

@@ -11,20 +11,27 @@ from kacim.results.evaluation import MISTAKES, Mistake
 from kacim.results.folder import ResultsFolder
 from kacim.results.records import RunRecord, short_hash
 
-_PATTERN = "gallery/mistake-????????.png"
+_FILE_NAME = "gallery/mistake-{hash}.png"
 
 
 def worst_mistakes(results: ResultsFolder, records: Sequence[RunRecord]) -> dict[Path, Mistake]:
-    """Over the baseline's runs, with each image once, by the file for its copy."""
-    runs = [record.run for record in records if record.scored and record.run.arm == BASELINE]
+    """Return the worst mistakes of all the baseline's runs, each under the file for its copy. No image comes twice."""
+    mistakes = []
+    for record in records:
+        if record.scored and record.run.arm == BASELINE:
+            mistakes += results.evaluation(record.run).mistakes
+
     worst: dict[Path, Mistake] = {}
-    for mistake in sorted((each for run in runs for each in results.evaluation(run).mistakes), reverse=True):
-        worst.setdefault(results.path / _PATTERN.replace("????????", short_hash(mistake.path)), mistake)
-    return dict(list(worst.items())[:MISTAKES])
+    for mistake in sorted(mistakes, reverse=True):
+        file = results.path / _FILE_NAME.format(hash=short_hash(mistake.path))
+        worst.setdefault(file, mistake)
+        if len(worst) == MISTAKES:
+            break
+    return worst
 
 
 def is_whole(file: Path) -> bool:
-    """By PNG's own checksums."""
+    """Return whether a copy exists and passes PNG's own checksums."""
     try:
         with Image.open(file, formats=["PNG"]) as image:
             image.verify()
@@ -34,12 +41,17 @@ def is_whole(file: Path) -> bool:
 
 
 def save_gallery(results: ResultsFolder, image_of: Callable[[str], Image.Image | None]) -> None:
+    """Write the copies that are missing or damaged. `image_of` returns the image of a path in predictions.csv."""
     for file, mistake in worst_mistakes(results, results.records()).items():
-        if not is_whole(file) and (image := image_of(mistake.path)):
+        if is_whole(file):
+            continue
+        image = image_of(mistake.path)
+        if image is not None:
             with atomic.new_file(file) as draft:
                 image.save(draft, "png")
 
 
 def delete_gallery(results: ResultsFolder) -> None:
-    for file in results.path.glob(_PATTERN):
+    """Delete every copy, also those of mistakes that are no longer among the worst."""
+    for file in results.path.glob(_FILE_NAME.format(hash="????????")):
         file.unlink(missing_ok=True)

@@ -28,6 +28,8 @@ class DataDescription:
 
 @dataclass(frozen=True)
 class Study:
+    """The content of `study.json`."""
+
     settings: dict[str, Any]  # what all runs share; `data` and `test_data` are fingerprints of content
     data: DataDescription
     # Fingerprints that all runs must share too, but that are no part of the folder's name. A key says in a phrase
@@ -37,12 +39,15 @@ class Study:
     @property
     def design(self) -> str:
         """What is tested: "random" splits, "folds", a "fixed" test set, left-out "sites", or "nothing"."""
-        settings = self.settings
-        if settings["test_data"] or settings.get("split_column"):
+        if self.settings["test_data"] or self.settings.get("split_column"):
             return "fixed"
-        if settings.get("leave_out"):
+        if self.settings.get("leave_out"):
             return "sites"
-        return "folds" if settings.get("folds") else "random" if settings["test_fraction"] else "nothing"
+        if self.settings.get("folds"):
+            return "folds"
+        if self.settings["test_fraction"]:
+            return "random"
+        return "nothing"
 
     @property
     def primary(self) -> str:
@@ -51,17 +56,23 @@ class Study:
 
     @property
     def split_kind(self) -> str:
-        given, share = self.settings, self.settings["test_fraction"]
-        return {
-            "fixed": "a fixed test set",
-            "sites": f"each value of {given.get('leave_out')} left out in turn",
-            "folds": f"stratified {given.get('folds')}-fold cross-validation by {given['split']}",
-            "random": f"stratified random {100 * (1 - share):g}/{100 * share:g} splits by {given['split']}",
-            "nothing": "no split: every image trains",
-        }[self.design]
+        """The design in words."""
+        unit = self.settings["split"]
+        test_fraction = self.settings["test_fraction"]
+        match self.design:
+            case "fixed":
+                return "a fixed test set"
+            case "sites":
+                return f"each value of {self.settings['leave_out']} left out in turn"
+            case "folds":
+                return f"stratified {self.settings['folds']}-fold cross-validation by {unit}"
+            case "random":
+                return f"stratified random {100 * (1 - test_fraction):g}/{100 * test_fraction:g} splits by {unit}"
+        return "no split: every image trains"
 
     @property
     def default_folder(self) -> Path:
+        """The results folder, unless `--out` names another."""
         return Path("results", f"{self.data.name}-{short_hash(self.settings)}")
 
 
@@ -70,15 +81,15 @@ class RunRecord:
     """The content of a run's `run.json`."""
 
     run: Run
-    status: str  # FINISHED, or why not
+    status: str  # FINISHED, or why the run did not finish
     settings: dict[str, Any] = field(default_factory=dict)
     n_train: int | None = None
     n_test: int | None = None
     steps: int = 0
     seconds: float = 0.0
     metrics: dict[str, float | None] = field(default_factory=dict)
-    confusion: list[list[int]] = field(default_factory=list)  # counts; a row a true class
-    train_counts: list[int] = field(default_factory=list)
+    confusion: list[list[int]] = field(default_factory=list)  # counts, with a row for each true class
+    train_counts: list[int] = field(default_factory=list)  # the training images of each class
     environment: dict[str, Any] = field(default_factory=dict)
     validation: list[float | None] = field(default_factory=list)  # the AUROC of each value of the arm's grid
     choice: dict[str, Any] = field(default_factory=dict)  # the tuned setting → its value
@@ -86,7 +97,7 @@ class RunRecord:
     n_dropped: int | None = None  # images that share a group with another side; format 1 lacks it
     left_out: str | None = None  # the site that it tested
     by_epoch: list[dict[str, float | None]] = field(default_factory=list)  # the validation loss and AUROC
-    best_epoch: int | None = None  # from 1: with --patience, the one that was tested
+    best_epoch: int | None = None  # with --patience, the epoch that was tested, counted from 1
     checksums: dict[str, str] = field(default_factory=dict)  # of the run's other files; format 1 lacks them
 
     @property
@@ -95,14 +106,16 @@ class RunRecord:
 
     @property
     def scored(self) -> bool:
-        """Finished, and not a final model, which has no test images."""
+        """Whether the run finished and has scores. A final model has no test images, and so has none."""
         return self.finished and bool(self.n_test)
 
     @property
     def weight(self) -> float:
-        """The λ that it trained with."""
+        """The λ that the run trained with."""
         return float(self.choice.get("lambda", self.run.arm.weight))
 
 
 def short_hash(value: Any, digits: int = 8) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:digits]
+    """Return the first hexadecimal digits of the hash of a value, which JSON must be able to hold."""
+    text = json.dumps(value, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:digits]

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-LEVEL = 0.05
+LEVEL = 0.05  # of every test, which is two-sided
+_DECIMALS = 12  # Differences are rounded, so that those which are equal as fractions tie as floats too.
+_MOST_PAIRS_ENUMERATED = 13  # Up to here, SciPy's `wilcoxon` tries every choice of signs where there are ties.
 
 
 @dataclass(frozen=True)
@@ -24,46 +26,69 @@ class PairedDifference:
 
 
 def paired_difference(differences: Sequence[float], test_to_train: float | None) -> PairedDifference:
-    """`test_to_train` is n_test / (N − n_test) for Nadeau and Bengio's correction; None for a fixed test set."""
-    # Rounded so that differences which are equal as fractions tie as floats too.
-    values = np.round(np.asarray(differences, dtype=float), 12)
-    pairs, mean = len(values), float(values.mean())
-    moved = values[values != 0]
-    signed_ranks = np.sign(moved) * stats.rankdata(np.abs(moved))
-    direction, wilcoxon_p = int(np.sign(signed_ranks.sum())), _wilcoxon_p(signed_ranks)
-    plain = corrected = corrected_p = None
+    """Return the tests and intervals of one difference for each pair of runs.
+
+    `test_to_train` is n_test / (N − n_test), for Nadeau and Bengio's correction. It is None for a fixed test set.
+    """
+    values = np.round(np.asarray(differences, dtype=float), _DECIMALS)
+    pairs = len(values)
+    mean = float(values.mean())
+    nonzero = values[values != 0]
+    signed_ranks = np.sign(nonzero) * stats.rankdata(np.abs(nonzero))
+
+    plain_interval = None
+    corrected_interval = None
+    corrected_p = None
     if pairs > 1:
         variance = float(values.var(ddof=1))
-        plain, _ = _student(mean, variance / pairs, pairs - 1)
+        plain_interval, _ = _student(mean, variance / pairs, pairs - 1)
         if test_to_train is not None:
-            corrected, corrected_p = _student(mean, variance * (1 / pairs + test_to_train), pairs - 1)
-    return PairedDifference(pairs, mean, direction, wilcoxon_p, plain, corrected, corrected_p)
+            corrected_variance = variance * (1 / pairs + test_to_train)
+            corrected_interval, corrected_p = _student(mean, corrected_variance, pairs - 1)
+    return PairedDifference(
+        pairs=pairs,
+        mean=mean,
+        direction=int(np.sign(signed_ranks.sum())),
+        wilcoxon_p=_wilcoxon_p(signed_ranks),
+        plain_interval=plain_interval,
+        corrected_interval=corrected_interval,
+        corrected_p=corrected_p,
+    )
 
 
 def _wilcoxon_p(signed_ranks: np.ndarray) -> float:
+    """Return the two-sided p-value of Wilcoxon's signed-rank test."""
     if len(signed_ranks) < 2:
         return 1.0
-    if len(signed_ranks) <= 13:  # given ties, `wilcoxon` tries these signs too, but one at a time: seconds a test
+    if len(signed_ranks) <= _MOST_PAIRS_ENUMERATED:
+        # `wilcoxon` would try the same signs one at a time, which takes seconds for each test.
         return float(stats.permutation_test((signed_ranks,), np.sum, permutation_type="samples").pvalue)
     return float(stats.wilcoxon(signed_ranks).pvalue)
 
 
-def _student(mean: float, variance_of_mean: float, freedom: int) -> tuple[tuple[float, float], float]:
-    """The 95% interval and the two-sided p-value."""
-    error = math.sqrt(variance_of_mean)
-    margin = float(stats.t.ppf(1 - LEVEL / 2, freedom)) * error
-    p = float(2 * stats.t.sf(abs(mean) / error, freedom)) if error else float(mean == 0)
-    return (mean - margin, mean + margin), p
+def _student(mean: float, variance_of_mean: float, degrees_of_freedom: int) -> tuple[tuple[float, float], float]:
+    """Return the 95% interval of a mean by Student's t, and the two-sided p-value of its being zero."""
+    standard_error = math.sqrt(variance_of_mean)
+    margin = float(stats.t.ppf(1 - LEVEL / 2, degrees_of_freedom)) * standard_error
+    if standard_error:
+        pvalue = float(2 * stats.t.sf(abs(mean) / standard_error, degrees_of_freedom))
+    else:
+        pvalue = 1.0 if mean == 0 else 0.0
+    return (mean - margin, mean + margin), pvalue
 
 
 def holm(pvalues: Sequence[float]) -> list[float]:
-    """Holm's step-down adjustment, in the order given."""
+    """Return the p-values with Holm's step-down adjustment, in the order in which they came."""
     order = np.argsort(pvalues)
+    tests_left = np.arange(len(order), 0, -1)
     adjusted = np.empty(len(order))
-    adjusted[order] = np.maximum.accumulate(np.asarray(pvalues)[order] * np.arange(len(order), 0, -1))
-    return [float(p) for p in np.minimum(adjusted, 1)]
+    adjusted[order] = np.maximum.accumulate(np.asarray(pvalues)[order] * tests_left)
+    return [float(pvalue) for pvalue in np.minimum(adjusted, 1)]
 
 
 def pairs_needed(arms: int) -> int:
-    """The fewest pairs with which Wilcoxon's test can reject after Holm's correction: its least p is 2^(1 − pairs)."""
+    """Return the fewest pairs with which Wilcoxon's test can reject, after Holm's correction for so many arms.
+
+    The test's smallest p-value is 2^(1 − pairs), which must be under LEVEL / arms.
+    """
     return math.floor(math.log2(arms / LEVEL)) + 2

@@ -1,8 +1,6 @@
 """ROC curves, calibration, and the training and validation curves."""
 
-import textwrap
 from collections.abc import Sequence
-from itertools import product
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,91 +8,124 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from kacim.config.arms import Run
-from kacim.plumbing.progress import printable
-from kacim.report.figures.style import arm_colour
-from kacim.report.formats import percent
+from kacim.report.figures.style import GUIDE_COLOUR, arm_colour
+from kacim.report.formats import percent, shortened
 from kacim.report.summary import Summary
 from kacim.results.evaluation import FALSE_POSITIVE_RATES
 from kacim.results.folder import ResultsFolder
 from kacim.results.records import RunRecord
 
-
-def _legend_size(summary: Summary) -> int:
-    return 10 if len(summary.arms) <= 4 else 7
-
-
-def _band(axes: Axes, x: np.ndarray, runs: np.ndarray, colour: str, label: str) -> None:
-    """The mean of `runs` (runs, points), and one deviation around it."""
-    mean = runs.mean(0)
-    axes.plot(x, mean, color=colour, label=label, linewidth=1.3, marker="o" if len(x) == 1 else None)
-    if len(runs) > 1:
-        deviation = runs.std(0, ddof=1)
-        axes.fill_between(x, mean - deviation, mean + deviation, color=colour, alpha=0.15, linewidth=0)
+_SQUARE_INCHES = (4.6, 4.4)
+_WIDE_INCHES = (11, 3.4)
+_MOST_ARMS_IN_A_LARGE_LEGEND = 4
+_TRAINING_TITLES = {"loss": "loss, with the regulariser", "cross_entropy": "main loss (cross-entropy)", "kappa": "κ"}
 
 
 def roc_figure(summary: Summary, results: ResultsFolder) -> Figure:
-    figure = Figure(figsize=(4.6, 4.4), layout="constrained")
-    axes = figure.subplots()
-    axes.plot([0, 1], [0, 1], color="#999999", linestyle=":", linewidth=1)
+    """Draw each arm's mean ROC curve."""
+    figure, axes = _square_with_diagonal()
     for arm in summary.arms:
-        runs = [results.evaluation(Run(arm.arm, seed)) for seed in arm.seeds]
-        if curves := [run.roc for run in runs if run.roc is not None]:
+        rocs = [results.evaluation(Run(arm.arm, seed)).roc for seed in arm.seeds]
+        defined_rocs = [roc for roc in rocs if roc is not None]
+        if defined_rocs:
             label = f"{arm.arm.name}, AUROC {percent(arm.metrics['auroc'].mean)}"
-            _band(axes, FALSE_POSITIVE_RATES, np.array(curves), arm_colour(summary, arm.arm), label)
+            _draw_band(axes, FALSE_POSITIVE_RATES, np.array(defined_rocs), arm_colour(summary, arm.arm), label)
     axes.set(xlabel="false positive rate", ylabel="true positive rate", xlim=(0, 1), ylim=(0, 1), aspect="equal")
-    axes.legend(loc="lower right", frameon=False, fontsize=_legend_size(summary))
+    axes.legend(loc="lower right", frameon=False, fontsize=_legend_font_size(summary))
     return figure
 
 
 def calibration_figure(summary: Summary, results: ResultsFolder) -> Figure:
-    figure = Figure(figsize=(4.6, 4.4), layout="constrained")
-    axes = figure.subplots()
-    axes.plot([0, 1], [0, 1], color="#999999", linestyle=":", linewidth=1)
+    """Draw how often each arm's probabilities came true, over the test images of all its runs."""
+    figure, axes = _square_with_diagonal()
     for arm in summary.arms:
-        sums = np.sum([results.evaluation(Run(arm.arm, seed)).reliability for seed in arm.seeds], axis=0)
-        counts = sums[0, sums[0] > 0]
-        claimed, observed = sums[1:, sums[0] > 0] / counts
+        by_run = [results.evaluation(Run(arm.arm, seed)).reliability for seed in arm.seeds]
+        counts, claimed_sums, true_counts = np.sum(by_run, axis=0)  # each (bins,)
+        has_images = counts > 0
+        counts = counts[has_images]
+        claimed = claimed_sums[has_images] / counts
+        observed = true_counts[has_images] / counts
+
         colour = arm_colour(summary, arm.arm)
+        dot_areas = 3 + 120 * counts / counts.sum()  # in square points; even a bin of one image shows
         axes.plot(claimed, observed, color=colour, label=arm.arm.name, linewidth=1.3)
-        axes.scatter(claimed, observed, 3 + 120 * counts / counts.sum(), colour)
-    which = "the predicted class" if len(results.classes) > 2 else textwrap.shorten(printable(results.classes[1]), 30)
-    axes.set(xlabel=f"probability given to {which}", ylabel="share that came true", aspect="equal")
-    axes.legend(loc="upper left", frameon=False, fontsize=_legend_size(summary))
+        axes.scatter(claimed, observed, s=dot_areas, c=colour)
+    claimed_class = "the predicted class" if len(results.classes) > 2 else shortened(results.classes[1])
+    axes.set(xlabel=f"probability given to {claimed_class}", ylabel="share that came true", aspect="equal")
+    axes.legend(loc="upper left", frameon=False, fontsize=_legend_font_size(summary))
     return figure
 
 
 def training_figure(summary: Summary, results: ResultsFolder) -> Figure:
-    figure = Figure(figsize=(11, 3.4), layout="constrained")
-    titles = {"loss": "loss, with the regulariser", "cross_entropy": "main loss (cross-entropy)", "kappa": "κ"}
-    panels = dict(zip(titles, figure.subplots(1, 3), strict=True))
+    """Draw each arm's losses and κ, step by step."""
+    titles = _TRAINING_TITLES
+    figure = Figure(figsize=_WIDE_INCHES, layout="constrained")
+    panels = dict(zip(titles, figure.subplots(1, len(titles)), strict=True))
     for arm in summary.arms:
-        runs = [results.curves(Run(arm.arm, seed)) for seed in arm.seeds]
-        steps = min(len(run["loss"]) for run in runs)  # splits differ a little in size
+        curves_by_run = [results.curves(Run(arm.arm, seed)) for seed in arm.seeds]
+        # The splits differ a little in size, and so the runs differ in length.
+        step_count = min(len(curves["loss"]) for curves in curves_by_run)
+        steps = np.arange(1, step_count + 1)
         for name, axes in panels.items():
-            curves = np.array([run[name][:steps] for run in runs])
-            _band(axes, np.arange(1, steps + 1), curves, arm_colour(summary, arm.arm), arm.arm.name)
+            values = np.array([curves[name][:step_count] for curves in curves_by_run])
+            _draw_band(axes, steps, values, arm_colour(summary, arm.arm), arm.arm.name)
     for name, axes in panels.items():
         axes.set(xlabel="step", title=titles[name])
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    figure.legend(*panels["loss"].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    _add_legend_at_the_right(figure)
     return figure
 
 
 def validation_figure(summary: Summary, records: Sequence[RunRecord]) -> Figure:
-    """A line a run, since early stopping ends them at different epochs."""
-    figure = Figure(figsize=(11, 3.4), layout="constrained")
-    panels = dict(zip(("loss", "auroc"), figure.subplots(1, 2), strict=True))
+    """Draw the validation scores by epoch. Each run has its own line, since early stopping ends them unevenly."""
+    figure = Figure(figsize=_WIDE_INCHES, layout="constrained")
+    loss_axes, auroc_axes = figure.subplots(1, 2)
     for arm in summary.arms:
         colour = arm_colour(summary, arm.arm)
-        runs = [record for record in records if record.run.arm == arm.arm and record.run.seed in arm.seeds]
-        for (name, axes), record in product(panels.items(), runs):
-            values = np.array([epoch[name] for epoch in record.by_epoch], float) * (100 if name == "auroc" else 1)
-            label = arm.arm.name if record is runs[0] else None
-            axes.plot(np.arange(len(values)) + 1, values, ".-", color=colour, alpha=0.6, linewidth=1, label=label)
-            if record.best_epoch:
-                axes.plot(record.best_epoch, values[record.best_epoch - 1], "o", color=colour, fillstyle="none", ms=9)
-    for axes, title in zip(panels.values(), ("validation loss", "validation AUROC (%)"), strict=True):
+        arm_records = [record for record in records if record.run.arm == arm.arm and record.run.seed in arm.seeds]
+        for record in arm_records:
+            label = arm.arm.name if record is arm_records[0] else None  # The legend names an arm once.
+            losses = np.array([epoch["loss"] for epoch in record.by_epoch], dtype=float)
+            aurocs = np.array([epoch["auroc"] for epoch in record.by_epoch], dtype=float)
+            _draw_epochs(loss_axes, losses, record.best_epoch, colour, label)
+            _draw_epochs(auroc_axes, 100 * aurocs, record.best_epoch, colour, label)
+    for axes, title in ((loss_axes, "validation loss"), (auroc_axes, "validation AUROC (%)")):
         axes.set(xlabel="epoch", title=title)
         axes.xaxis.set_major_locator(MaxNLocator(8, integer=True, min_n_ticks=1))
-    figure.legend(*panels["loss"].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    _add_legend_at_the_right(figure)
     return figure
+
+
+def _square_with_diagonal() -> tuple[Figure, Axes]:
+    figure = Figure(figsize=_SQUARE_INCHES, layout="constrained")
+    axes = figure.subplots()
+    axes.plot([0, 1], [0, 1], color=GUIDE_COLOUR, linestyle=":", linewidth=1)
+    return figure, axes
+
+
+def _draw_band(axes: Axes, x: np.ndarray, runs: np.ndarray, colour: str, label: str) -> None:
+    """Draw the mean of `runs` (runs, points) over `x` (points,), and shade one deviation around it."""
+    mean = runs.mean(axis=0)
+    marker = "o" if len(x) == 1 else None  # A line through one point would not show.
+    axes.plot(x, mean, color=colour, label=label, linewidth=1.3, marker=marker)
+    if len(runs) > 1:
+        deviation = runs.std(axis=0, ddof=1)
+        axes.fill_between(x, mean - deviation, mean + deviation, color=colour, alpha=0.15, linewidth=0)
+
+
+def _draw_epochs(axes: Axes, values: np.ndarray, best_epoch: int | None, colour: str, label: str | None) -> None:
+    """Draw one run's `values` (epochs,), with a ring around the epoch that was tested."""
+    epochs = np.arange(1, len(values) + 1)
+    axes.plot(epochs, values, ".-", color=colour, alpha=0.6, linewidth=1, label=label)
+    if best_epoch:
+        axes.plot(best_epoch, values[best_epoch - 1], "o", color=colour, fillstyle="none", markersize=9)
+
+
+def _legend_font_size(summary: Summary) -> int:
+    return 10 if len(summary.arms) <= _MOST_ARMS_IN_A_LARGE_LEGEND else 7
+
+
+def _add_legend_at_the_right(figure: Figure) -> None:
+    """Add one legend for panels that all show the same arms."""
+    handles, labels = figure.axes[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside right center", frameon=False)

@@ -7,63 +7,99 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from kacim.report.figures.style import arm_colour
-from kacim.report.summary import Comparison, Summary
+from kacim.report.figures.style import GUIDE_COLOUR, arm_colour
+from kacim.report.pairing import Comparison
+from kacim.report.summary import Summary
 from kacim.results.metrics import in_a_sentence
 
-
-def _gain(summary: Summary) -> str:
-    return f"{in_a_sentence(summary.primary)} minus the baseline's (points)"
+_INCHES = (6.4, 4.4)
+_MOST_ARMS_WITH_LARGE_DOTS = 3
+_MARKERS = "osD^vP"
+# Dots that would cover each other are set a little apart.
+_WIDTH_OF_A_SEED = 0.5  # The arms of one seed share this much of the way to the next seed.
+_LAMBDA_BETWEEN_FAMILIES = 0.008
 
 
 def differences_figure(summary: Summary) -> Figure:
-    figure = Figure(figsize=(6.4, 4.4), layout="constrained")
+    """Draw each arm's gain over the baseline on each seed, and beside that its mean gain with the interval."""
     comparisons = [comparison for comparison in summary.comparisons if comparison.auroc_by_seed]
-    by_seed, overall = figure.subplots(1, 2, sharey=True, width_ratios=[4, 1 + len(comparisons) // 6])
+    figure = Figure(figsize=_INCHES, layout="constrained")
+    width_of_means = 1 + len(comparisons) // 6
+    seed_axes, mean_axes = figure.subplots(1, 2, sharey=True, width_ratios=[4, width_of_means])
+    dot_size = 6 if len(comparisons) <= _MOST_ARMS_WITH_LARGE_DOTS else 4
+
     for position, comparison in enumerate(comparisons):
-        colour, difference = arm_colour(summary, comparison.arm), comparison.metrics[summary.primary]
-        seeds, values = np.array(list(comparison.auroc_by_seed.items())).T
-        nudge = 0.5 * ((position + 0.5) / len(comparisons) - 0.5)
-        size = 6 if len(comparisons) < 4 else 4
-        by_seed.plot(seeds + nudge, 100 * values, "o", color=colour, label=comparison.arm.name, markersize=size)
-        overall.plot(position, 100 * difference.mean, "D", color=colour, markersize=size)
-        if bounds := difference.corrected_interval or difference.plain_interval:
-            overall.vlines(position, 100 * bounds[0], 100 * bounds[1], color=colour)
-    for axes in (by_seed, overall):
-        axes.axhline(0, color="#999999", linewidth=1, zorder=0)
-    by_seed.set(xlabel="seed", ylabel=_gain(summary))
-    by_seed.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    by_seed.ticklabel_format(useOffset=False, style="plain")
-    kind = {"fixed": "plain", "sites": "over sites"}.get(summary.design, "corrected")
-    overall.set(xlabel=f"mean, {kind}\n95% interval", xticks=[], xlim=(-1, len(comparisons)))
+        colour = arm_colour(summary, comparison.arm)
+        seeds = np.array(list(comparison.auroc_by_seed))
+        gains = np.array(list(comparison.auroc_by_seed.values()))
+        shift = _WIDTH_OF_A_SEED * ((position + 0.5) / len(comparisons) - 0.5)
+        seed_axes.plot(seeds + shift, 100 * gains, "o", color=colour, label=comparison.arm.name, markersize=dot_size)
+
+        difference = comparison.metrics[summary.primary]
+        mean_axes.plot(position, 100 * difference.mean, "D", color=colour, markersize=dot_size)
+        bounds = difference.corrected_interval or difference.plain_interval
+        if bounds:
+            low, high = bounds
+            mean_axes.vlines(position, 100 * low, 100 * high, color=colour)
+
+    for axes in (seed_axes, mean_axes):
+        axes.axhline(0, color=GUIDE_COLOUR, linewidth=1, zorder=0)
+    seed_axes.set(xlabel="seed", ylabel=_gain_label(summary))
+    seed_axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    seed_axes.ticklabel_format(useOffset=False, style="plain")
+    interval_kind = {"fixed": "plain", "sites": "over sites"}.get(summary.design, "corrected")
+    mean_axes.set(xlabel=f"mean, {interval_kind}\n95% interval", xticks=[], xlim=(-1, len(comparisons)))
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
 
 
 def with_lambda(summary: Summary) -> list[Comparison]:
-    return [found for found in summary.comparisons if found.auroc_by_seed and found.arm.regularizer != "none"]
+    """Return the comparisons of the arms that have a gain and a regulariser, and so a λ to draw it against."""
+    return [
+        comparison
+        for comparison in summary.comparisons
+        if comparison.auroc_by_seed and comparison.arm.regularizer != "none"
+    ]
 
 
 def lambda_figure(summary: Summary) -> Figure:
-    """A line joins arms that differ in λ alone. A tuned arm stands at the mean of the λ that its runs chose."""
-    figure = Figure(figsize=(6.4, 4.4), layout="constrained")
+    """Draw the mean gain against λ, with a line for each family. A tuned arm stands at the mean λ that it chose."""
+    figure = Figure(figsize=_INCHES, layout="constrained")
     axes = figure.subplots()
-    weights = {shown.arm: float(np.mean(shown.lambdas)) for shown in summary.arms}
-    families = defaultdict(list)
-    for comparison in with_lambda(summary):
-        arm = comparison.arm
-        families[repr((arm.regularizer, arm.overrides, arm.options, arm.grid))].append(comparison)
-    for position, (family, marker) in enumerate(zip(families.values(), cycle("osD^vP"))):
-        first = family[0].arm
-        colour = arm_colour(summary, first)
-        x = np.array([weights[found.arm] for found in family]) + 0.008 * (position - (len(families) - 1) / 2)
-        gains = [found.metrics[summary.primary] for found in family]
-        label = first.name.removesuffix(f"-{first.weight}")
-        axes.plot(x, [100 * gain.mean for gain in gains], marker=marker, color=colour, label=label, linewidth=1.3)
-        for place, gain in zip(x, gains, strict=True):
+    mean_lambda_of = {shown.arm: float(np.mean(shown.lambdas)) for shown in summary.arms}
+    families = _families(with_lambda(summary))
+    middle_position = (len(families) - 1) / 2
+    markers = cycle(_MARKERS)
+
+    for position, family in enumerate(families):
+        first_arm = family[0].arm
+        colour = arm_colour(summary, first_arm)
+        label = first_arm.name.removesuffix(f"-{first_arm.weight}")
+        shift = _LAMBDA_BETWEEN_FAMILIES * (position - middle_position)
+        lambdas = [mean_lambda_of[comparison.arm] + shift for comparison in family]
+        gains = [comparison.metrics[summary.primary] for comparison in family]
+        mean_gains = [100 * gain.mean for gain in gains]
+        axes.plot(lambdas, mean_gains, marker=next(markers), color=colour, label=label, linewidth=1.3)
+        for weight, gain in zip(lambdas, gains, strict=True):
             if gain.plain_interval:
-                axes.vlines(place, 100 * gain.plain_interval[0], 100 * gain.plain_interval[1], color=colour, alpha=0.5)
-    axes.axhline(0, color="#999999", linewidth=1, zorder=0)
-    axes.set(xlabel="λ", ylabel=_gain(summary), xlim=(-0.03, 1.03))
+                low, high = gain.plain_interval
+                axes.vlines(weight, 100 * low, 100 * high, color=colour, alpha=0.5)
+
+    axes.axhline(0, color=GUIDE_COLOUR, linewidth=1, zorder=0)
+    axes.set(xlabel="λ", ylabel=_gain_label(summary), xlim=(-0.03, 1.03))
     figure.legend(loc="outside upper center", ncols=3, frameon=False)
     return figure
+
+
+def _families(comparisons: list[Comparison]) -> list[list[Comparison]]:
+    """Return the comparisons in families, whose arms differ in λ alone."""
+    families = defaultdict(list)
+    for comparison in comparisons:
+        arm = comparison.arm
+        all_but_lambda = repr((arm.regularizer, arm.overrides, arm.options, arm.grid))
+        families[all_but_lambda].append(comparison)
+    return list(families.values())
+
+
+def _gain_label(summary: Summary) -> str:
+    return f"{in_a_sentence(summary.primary)} minus the baseline's (points)"
