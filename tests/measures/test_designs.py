@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from kacim import dependence
 from kacim.measures.independence.conditioning import Design, Residuals, conditional_deltas
-from kacim.measures.independence.null import Exchange
+from kacim.measures.independence.null import NullDraws
 from kacim.plumbing.errors import UserError
 
 
@@ -53,14 +53,16 @@ def test_permutations_move_whole_groups_within_a_class_and_folds_split_none(coun
     design = Design(groups, groups % 2, np.empty((len(groups), 0)))[:]
     first, second = design.halves()
     assert not set(groups[first]) & set(groups[second]) and len(first) + len(second) == len(groups)
-    exchange = Exchange(design, 10**6, 19, torch.Generator().manual_seed(0), torch.empty(0))
-    assert len(set(exchange.rows)) == len(exchange.rows) > 0.6 * len(groups)
-    for block in exchange.blocks:
-        own = groups[exchange.rows[block.rows]]
-        assert block.orders[0].tolist() == list(range(len(own))) != block.orders[1].tolist()
-        for order in block.orders[:5].numpy():
-            assert sorted(order) == list(range(len(own))) and (own[order] % 2 == own % 2).all()
-            assert len(set(zip(own, own[order], strict=True))) == len(set(own))
+    draws = NullDraws(design, 10**6, 19, torch.Generator().manual_seed(0), torch.empty(0))
+    assert len(set(draws.rows)) == len(draws.rows) > 0.6 * len(groups)
+    for block in draws.blocks:
+        block_groups = groups[draws.rows[block.rows]]
+        assert block.permutations[0].tolist() == list(range(len(block_groups))) != block.permutations[1].tolist()
+        for order in block.permutations[:5].numpy():
+            assert (
+                sorted(order) == list(range(len(block_groups))) and (block_groups[order] % 2 == block_groups % 2).all()
+            )
+            assert len(set(zip(block_groups, block_groups[order], strict=True))) == len(set(block_groups))
 
 
 def test_dependence_within_groups_and_through_their_size_is_found():

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kacim import dependence, dependence_table
-from kacim.measures.independence.test import combined_p
+from kacim.measures.independence.pvalues import combined_p
 from kacim.plumbing.errors import UserError
 
 

@@ -5,7 +5,7 @@ import warnings
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kacim.cli.arguments import COLUMNS, add_table_flags
 from kacim.config.fields import with_home
@@ -17,8 +17,12 @@ from kacim.plumbing.progress import printable, say
 if TYPE_CHECKING:
     import pandas as pd
 
-_SHOWN = 15
+    from kacim.tables.frames import TableColumns
+
 SUMMARY = "measure the dependence between columns of a table"
+
+_PAIRS_SHOWN = 15
+_FALSE_DISCOVERY_RATE = 0.05
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -41,7 +45,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         default="error",
         choices=["error", "drop"],
         type=str.lower,
-        help="of a row that lacks a value (default: error)",
+        help="what to do with a row that lacks a value (default: error)",
     )
     parser.add_argument(
         "--method",
@@ -56,43 +60,39 @@ def add_arguments(parser: ArgumentParser) -> None:
     add_table_flags(parser)
 
 
+class _Roles(NamedTuple):
+    """The names of the table's columns in each role."""
+
+    x: list[str]
+    y: list[str]
+    groups: list[str]
+    given: list[str]
+
+
 def run(args: Namespace) -> int:
-    from kacim.tables.frames import TableColumns, require_few_pairs
-    from kacim.tables.spelling import group_key
+    """Read the table, print the result, and return the exit code."""
+    from kacim.tables.frames import TableColumns
 
     _check_flags(args)
     table = TableColumns(Path(args.table), [*args.x, *args.y, *args.groups, *args.given], args.decimal)
-    groups, given = table.select(args.groups), table.select(args.given)
-    x, y = table.sides(args.x or ["*"], args.y, groups + given)
-    if not x or (args.y and not y):
-        raise UserError("--groups and --given leave no column for --x or --y. A column can have only one role.")
-    if args.pairs:
-        if len(y) > 1:
-            raise UserError(f"With --pairs, --y is the one column to test the others against, not {len(y)}.")
-        require_few_pairs(len(x), bool(y))
-    names = list(dict.fromkeys(x + y + groups + given))
-    frame = table.read(names, table.select(args.labels) + groups, gaps=args.pairs or args.missing == "drop")
-    options = {
-        "groups": frame[groups].astype(object).map(group_key, na_action="ignore") if groups else None,
-        "given": frame[given] if given else None,
-        "missing": args.missing,
-        "seed": args.seed,
-    } | ({} if args.permutations is None else {"permutations": args.permutations})
-    with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}", "yellow")
-        if args.pairs:
-            _pairs(frame[list(dict.fromkeys(x + y))], y[0] if y else None, options, args)
-            return 0
-        from kacim.measures.dependence import dependence
+    roles = _roles(table, args)
+    names = list(dict.fromkeys(roles.x + roles.y + roles.groups + roles.given))
+    labels = table.select(args.labels) + roles.groups
+    # With --pairs, an empty column is skipped and not refused, so it must be read.
+    frame = table.read(names, labels, gaps=args.pairs or args.missing == "drop")
+    options = _options(frame, roles, args)
 
-        found = dependence(frame[x], frame[y], method=args.method, device=args.device, **options)
-    if found.n < len(frame):
-        say(f"Left out for a missing value: {len(frame) - found.n} of {len(frame)} rows.")
-    print(json.dumps(asdict(found), indent=2) if args.json else printable(str(found)))
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        if args.pairs:
+            _measure_pairs(frame, roles, options, args)
+        else:
+            _measure_sides(frame, roles, options, args)
     return 0
 
 
 def _check_flags(args: Namespace) -> None:
+    """Refuse flags that don't go together."""
     if args.pairs and (args.method != "held-out" or args.device):
         raise UserError("--pairs uses the default method on the CPU. Leave out --method and --device.")
     if not args.pairs and not (args.x and args.y):
@@ -101,22 +101,78 @@ def _check_flags(args: Namespace) -> None:
         raise UserError("--out is for --pairs. To keep one result, redirect --json to a file.")
 
 
-def _pairs(frame: "pd.DataFrame", target: str | None, options: dict[str, Any], args: Namespace) -> None:
+def _roles(table: "TableColumns", args: Namespace) -> _Roles:
+    """Return the columns that the flags name. Too many pairs are refused here, before the whole table is read."""
+    from kacim.tables.frames import require_few_pairs
+
+    groups = table.select(args.groups)
+    given = table.select(args.given)
+    x, y = table.sides(args.x or ["*"], args.y, groups + given)
+    if not x or (args.y and not y):
+        raise UserError("--groups and --given leave no column for --x or --y. A column can have only one role.")
+    if args.pairs:
+        if len(y) > 1:
+            raise UserError(f"With --pairs, --y is the one column to test the others against, not {len(y)}.")
+        require_few_pairs(len(x), bool(y))
+    return _Roles(x, y, groups, given)
+
+
+def _options(frame: "pd.DataFrame", roles: _Roles, args: Namespace) -> dict[str, Any]:
+    """Return the keywords that `dependence` and `dependence_table` share."""
+    from kacim.tables.spelling import group_key
+
+    options = {"missing": args.missing, "seed": args.seed}
+    if roles.groups:
+        # Spellings of one id become equal, and an id such as "unknown" becomes a missing value.
+        options["groups"] = frame[roles.groups].astype(object).map(group_key, na_action="ignore")
+    if roles.given:
+        options["given"] = frame[roles.given]
+    if args.permutations is not None:
+        options["permutations"] = args.permutations
+    return options
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    """Show a warning without the line of source code that Python would add."""
+    say(f"Warning: {message}", "yellow")
+
+
+def _measure_sides(frame: "pd.DataFrame", roles: _Roles, options: dict[str, Any], args: Namespace) -> None:
+    """Measure all of --x against all of --y, and print the result."""
+    from kacim.measures.dependence import dependence
+
+    result = dependence(frame[roles.x], frame[roles.y], method=args.method, device=args.device, **options)
+    if result.n < len(frame):
+        say(f"Left out for a missing value: {len(frame) - result.n} of {len(frame)} rows.")
+    if args.json:
+        print(json.dumps(asdict(result), indent=2))
+    else:
+        print(printable(str(result)))
+
+
+def _measure_pairs(frame: "pd.DataFrame", roles: _Roles, options: dict[str, Any], args: Namespace) -> None:
+    """Measure the columns pair by pair, write the table and its heat map, and print the strongest pairs."""
     from kacim.measures.table import dependence_table
     from kacim.report.figures.pairs import pairs_png
     from kacim.tables.writing import csv_text
 
     out = Path(args.out or f"results/{Path(args.table).stem}-pairs")
-    out = out if out.suffix.lower() == ".csv" else out / "pairs.csv"
-    names = out.name, out.with_suffix(".png").name
-    own = OwnFiles(out.parent, names, is_ours=False)
-    found = dependence_table(frame, target, **options)
-    cells = found.astype(object).where(found.notna(), None)
-    atomic.write_text(own.claim(names[0]), csv_text(cells.columns, cells.to_numpy()))
-    atomic.write_bytes(own.claim(names[1]), pairs_png(found, list(frame.columns), target))
+    csv_path = out if out.suffix.lower() == ".csv" else out / "pairs.csv"
+    png_path = csv_path.with_suffix(".png")
+    own_files = OwnFiles(csv_path.parent, (csv_path.name, png_path.name), is_ours=False)
+
+    names = list(dict.fromkeys(roles.x + roles.y))
+    target = roles.y[0] if roles.y else None
+    pairs = dependence_table(frame[names], target, **options)
+    cells = pairs.astype(object).where(pairs.notna(), None)  # None is an empty cell in CSV, and null in JSON
+    atomic.write_text(own_files.claim(csv_path.name), csv_text(cells.columns, cells.to_numpy()))
+    atomic.write_bytes(own_files.claim(png_path.name), pairs_png(pairs, names, target))
+
     if args.json:
         print(json.dumps(cells.to_dict("records"), indent=2))
     else:
-        print(printable(found.head(_SHOWN).to_string(index=False, float_format="{:.3g}".format)))
-        print(f"{(found.adjusted <= 0.05).sum()} of {len(found)} pairs are dependent, at a false discovery rate of 5%.")
-    say(f"All pairs: {out}. Heat map: {out.with_suffix('.png')}")
+        print(printable(pairs.head(_PAIRS_SHOWN).to_string(index=False, float_format="{:.3g}".format)))
+        dependent = (pairs.adjusted <= _FALSE_DISCOVERY_RATE).sum()
+        rate = f"{_FALSE_DISCOVERY_RATE:.0%}"
+        print(f"{dependent} of {len(pairs)} pairs are dependent, at a false discovery rate of {rate}.")
+    say(f"All pairs: {csv_path}. Heat map: {png_path}")

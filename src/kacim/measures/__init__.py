@@ -1,1 +1,1 @@
-"""The mathematics, as pure functions of tensors."""
+"""κ, its estimators and its peers. `dependence` and `table` take users' data, and the rest works on tensors."""

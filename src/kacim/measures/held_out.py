@@ -9,19 +9,22 @@ import torch
 from torch import Tensor
 
 from kacim.measures.estimators import Estimate, delta_over_blocks
-from kacim.measures.grid import bulk_spread, centred_waves
-from kacim.measures.independence.conditioning import Design, Residuals, adjusted, conditional_deltas
+from kacim.measures.independence.conditioning import LEAST_DEVIATION, Design, Residuals, adjusted, conditional_deltas
 from kacim.measures.independence.test import IndependenceTest, Side
-from kacim.measures.search import ascend, project, starts
+from kacim.measures.robust import bulk_spread
+from kacim.measures.search import ascend, centred_waves, project, starts
 
-_ROWS_TO_CHOOSE = 8192
+_MOST_CONDITIONAL_ROWS = 200_000  # of a half; the conditional Δ holds all its rows' waves at once
+_ROWS_TO_CHOOSE = 8192  # on which the candidates of a search are compared
 _OVERFIT = 1.5  # noise counts once for what it adds to a fitted |Δ|², and half again for misleading the fit
-_MOST_CONDITIONAL_ROWS = 200_000
+_FREEDOM_OF_AN_ASCENT = math.log(200)  # besides its columns, it counts as the best of 200 tries
+_SHORTER_ASCENT = 4  # the steps are divided by this for one column a side, given numbers
 
 
 def prepared(side: Side, design: Design) -> Side:
-    """What the value and the test both work on."""
-    return Side(adjusted(side.columns, design), None if side.ordered is None else adjusted(side.ordered, design))
+    """Return the side with the effect of the given values taken out. The value and the test both work on this."""
+    ordered = None if side.ordered is None else adjusted(side.ordered, design)
+    return Side(adjusted(side.columns, design), ordered)
 
 
 def held_out(
@@ -35,73 +38,120 @@ def held_out(
     lr: float = 0.15,
     batch_size: int = 4096,
 ) -> Estimate:
-    """A lower bound of κ in expectation, with a p-value. The sides are `prepared`."""
-    spreads = torch.cat([bulk_spread(side.columns) for side in (x, y)])
-    halves = [_Half.of(rows, x, y, design, spreads) for rows in design.halves()]
-    if design.numbers.shape[1] and x.width == y.width == 1:  # steps are slow, and the grid starts next to the end
-        steps = -(-steps // 4)
-    values, chosen, traces = [], [], []
-    for fitted, held in (halves, halves[::-1]):
-        frequencies, phases, trace = _fit(fitted, generator, steps, lr, batch_size)
-        values.append(float((held.deltas(frequencies[None]) * phases.conj()).real.sum()))
-        chosen.append(frequencies)
-        traces.append(trace)
+    """Return an estimate whose expectation is at most κ, with a p-value unless `permutations` is 0.
+
+    The sides must be `prepared`. The frequencies and the trace are those of the fit that did better on its other half.
+    """
+    if design.has_numbers and x.width == y.width == 1:  # steps are slow, and the grid starts next to the end
+        steps = math.ceil(steps / _SHORTER_ASCENT)
+    x_spreads = bulk_spread(x.columns)
+    y_spreads = bulk_spread(y.columns)
+    first_half, second_half = [_Half.of(rows, x, y, design, x_spreads, y_spreads) for rows in design.halves()]
+
+    fits = [_fit(half, generator, steps, lr, batch_size) for half in (first_half, second_half)]
+    values = [fits[0].value_on(second_half), fits[1].value_on(first_half)]
+    value = min(1.0, max(0.0, sum(values) / 2))
+
     pvalue = None
     if permutations:
         test = IndependenceTest(design, [x, y], permutations, generator)
-        waves = test.waves(x), test.waves(y)
-        pvalue = test.pvalue(*waves)
-        if not all(side[0].views.whole for side in waves):  # the fit may have found what the grid has no room for
-            along = [
-                Side(each.T / each.std(correction=0).clamp(min=1e-6))
-                for each in project(chosen[0][None], *halves[1][:2])
-            ]
-            test = IndependenceTest(halves[1].design, along, permutations, generator)
-            pvalue = min(1.0, 2 * pvalue, 2 * test.pvalue(*map(test.waves, along)))
-    best = values.index(max(values))
-    return Estimate(min(1.0, max(0.0, sum(values) / 2)), chosen[best] / spreads, traces[best], pvalue)
+        x_waves = test.waves(x)
+        y_waves = test.waves(y)
+        pvalue = test.pvalue(x_waves, y_waves)
+        if not (x_waves.all_rows.grid.has_every_column and y_waves.all_rows.grid.has_every_column):
+            # The fit may have found what the grid has no room for. Each of the two tests gets half of the level.
+            pvalue_of_fit = _pvalue_along(fits[0].frequency, second_half, permutations, generator)
+            pvalue = min(1.0, 2 * pvalue, 2 * pvalue_of_fit)
+
+    better_fit = fits[values.index(max(values))]
+    return Estimate(value, better_fit.frequency / torch.cat([x_spreads, y_spreads]), better_fit.trace, pvalue)
 
 
 class _Half(NamedTuple):
+    """One of the two folds, with each column divided by the spread of its bulk."""
+
     x: Tensor
     y: Tensor
     design: Design
-    classes: np.ndarray  # the whole sample's index of each of the design's classes
-    all_classes: int
+    sample_classes: np.ndarray  # the whole sample's index of each of this design's classes
+    sample_class_count: int
 
     @classmethod
-    def of(cls, rows: np.ndarray, x: Side, y: Side, design: Design, spreads: Tensor) -> "_Half":
-        rows = rows[:_MOST_CONDITIONAL_ROWS] if design.conditional else rows
-        sides = x.columns[rows].div_(spreads[: x.width]), y.columns[rows].div_(spreads[x.width :])
-        return cls(*sides, design[rows], pd.unique(design.classes[rows]), int(design.classes.max()) + 1)
-
-    def deltas(self, frequencies: Tensor, most: int = 2**62) -> Tensor:
-        """On the first `most` rows, each class's share times its Δ, as complex (frequencies, classes) on the CPU."""
-        x, y, design = self.x[:most], self.y[:most], self.design if most >= len(self.x) else self.design[:most]
+    def of(cls, rows: np.ndarray, x: Side, y: Side, design: Design, x_spreads: Tensor, y_spreads: Tensor) -> "_Half":
+        """Return those rows of the whole sample."""
         if design.conditional:
-            deltas = conditional_deltas(*project(frequencies, x, y), Residuals(design, x))[0].cpu()
+            rows = rows[:_MOST_CONDITIONAL_ROWS]
+        return cls(
+            x=x.columns[rows].div_(x_spreads),
+            y=y.columns[rows].div_(y_spreads),
+            design=design[rows],
+            sample_classes=pd.unique(design.classes[rows]),
+            sample_class_count=design.class_count,
+        )
+
+    def head(self, rows: int) -> "_Half":
+        """Return the first `rows` rows. Classes are numbered in order of appearance, so they keep their indices."""
+        if rows >= len(self.x):
+            return self
+        return self._replace(x=self.x[:rows], y=self.y[:rows], design=self.design[:rows])
+
+    def deltas(self, frequencies: Tensor) -> Tensor:
+        """Return each class's share times its Δ, as complex (frequencies, the whole sample's classes) on the CPU."""
+        if self.design.conditional:
+            u, v = project(frequencies, self.x, self.y)
+            deltas, _ = conditional_deltas(u, v, Residuals(self.design, self.x))
+            deltas = deltas.cpu()
         else:
-            deltas = delta_over_blocks(frequencies, x, y)[:, None]
-        found = deltas.new_zeros(len(frequencies), self.all_classes)
-        found[:, self.classes[: deltas.shape[1]]] = deltas
-        return found
+            deltas = delta_over_blocks(frequencies, self.x, self.y)[:, None]
+        by_sample_class = deltas.new_zeros(len(frequencies), self.sample_class_count)
+        by_sample_class[:, self.sample_classes[: deltas.shape[1]]] = deltas
+        return by_sample_class
 
 
-def _fit(
-    half: _Half, generator: torch.Generator, steps: int, lr: float, batch_size: int
-) -> tuple[Tensor, Tensor, Tensor]:
-    """One frequency, the phase of its Δ in each class, and the ascent's trace.
+class _Fit(NamedTuple):
+    """What the search found on one half."""
 
-    The largest |Δ| is often the most overfitted. This one has the largest |Δ|² less what such a search finds in noise.
+    frequency: Tensor  # (d + e,): α beside β
+    phases: Tensor  # (classes,), complex: Δ / |Δ| in each class
+    trace: Tensor  # (steps,): the objective of the best ascent
+
+    def value_on(self, half: _Half) -> float:
+        """Return the component of that half's Δ along the fitted phases. Unlike |Δ|, noise adds nothing to its mean."""
+        deltas = half.deltas(self.frequency[None])
+        return float((deltas * self.phases.conj()).real.sum())
+
+
+def _fit(half: _Half, generator: torch.Generator, steps: int, lr: float, batch_size: int) -> _Fit:
+    """Search the half, and return the best of the starts and of the ends of their ascents.
+
+    The largest |Δ| is often the most overfitted. The best has the largest |Δ|² less what such a search finds in noise.
     """
-    x, y = half.x, half.y
-    begun = starts(x[:batch_size], y[:batch_size], generator)
-    ends, trace = ascend(begun.frequencies[1:], x, y, steps=steps, lr=lr, batch_size=batch_size, design=half.design)
-    frequencies = torch.cat([begun.frequencies, ends])
-    freedom = torch.cat([begun.freedom, x.new_full((len(ends),), frequencies.shape[1] + math.log(200))])
-    deltas = half.deltas(frequencies, _ROWS_TO_CHOOSE)
-    u, v = project(frequencies, x[:_ROWS_TO_CHOOSE], y[:_ROWS_TO_CHOOSE])
-    noise = centred_waves(u.T)[1] * centred_waves(v.T)[1]
-    margins = deltas.abs().sum(1).float().to(x).square() - _OVERFIT * noise.square() * freedom / u.shape[1]
+    start = starts(half.x[:batch_size], half.y[:batch_size], generator)
+    to_climb = start.frequencies[1:]  # the first is only a shorter version of the second
+    ends, trace = ascend(to_climb, half.x, half.y, steps=steps, lr=lr, batch_size=batch_size, design=half.design)
+    candidates = torch.cat([start.frequencies, ends])
+    freedom_of_ends = half.x.new_full((len(ends),), candidates.shape[1] + _FREEDOM_OF_AN_ASCENT)
+    freedom = torch.cat([start.freedom, freedom_of_ends])
+
+    sample = half.head(_ROWS_TO_CHOOSE)
+    deltas = sample.deltas(candidates)
+    gaps = deltas.abs().sum(1).float().to(sample.x)
+    u, v = project(candidates, sample.x, sample.y)
+    _, x_deviations = centred_waves(u.T)
+    _, y_deviations = centred_waves(v.T)
+    null_variances = (x_deviations * y_deviations).square()
+    margins = gaps.square() - _OVERFIT * null_variances * freedom / len(sample.x)
+
     best = int(margins.argmax())
-    return frequencies[best], deltas[best].sgn(), trace[:, margins[-len(ends) :].argmax()]
+    best_ascent = margins[-len(ends) :].argmax()
+    return _Fit(candidates[best], deltas[best].sgn(), trace[:, best_ascent])
+
+
+def _pvalue_along(frequency: Tensor, half: _Half, permutations: int, generator: torch.Generator) -> float:
+    """Return the p-value of α·x against β·y. The frequency must have been fitted on the other half."""
+    sides = []
+    for projection in project(frequency[None], half.x, half.y):
+        deviation = projection.std(correction=0).clamp(min=LEAST_DEVIATION)
+        sides.append(Side(projection.T / deviation))
+    test = IndependenceTest(half.design, sides, permutations, generator)
+    return test.pvalue(test.waves(sides[0]), test.waves(sides[1]))

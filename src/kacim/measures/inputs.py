@@ -14,72 +14,97 @@ from kacim.plumbing.errors import UserError
 from kacim.tables.encoding import Columns, as_frame, classes_and_numbers, group_indices
 
 MIN_ROWS = 8
-_MOST_GIVEN_NUMBERS = 2
-_LEAST_FOR_AN_APPROXIMATION = 50  # groups; and as many rows again for each given number
 _LEAST_GROUPS = 6  # fewer have too few orders to reach a small p
+_MOST_GIVEN_NUMBERS = 2  # the test's level was measured for so many
+
+# An approximate test wants so many groups. In each class it wants as many rows, and as many again for each number.
+_LEAST_FOR_AN_APPROXIMATION = 50
 
 
 def aligned(missing: str, **inputs: Any) -> dict[str, pd.DataFrame]:
-    """Those `inputs` that are not None, as frames of equal length. With "drop", without rows that lack a value."""
+    """Return those `inputs` that are not None, as frames of equal length under the same names.
+
+    If `missing` is "drop", each row that lacks a value in any of them is left out of all.
+    """
     if missing not in ("error", "drop"):
         raise UserError(f"missing must be 'error' or 'drop', not {missing!r}.")
     frames = {name: as_frame(data, name) for name, data in inputs.items() if data is not None}
-    (first, rows), *others = ((name, len(frame)) for name, frame in frames.items())
-    for name, count in others:
-        if count != rows:
-            raise UserError(f"{first} has {rows} rows and {name} has {count}. Each row needs its row of {name}.")
-    if missing == "drop" and not (kept := complete_rows(*frames.values())).all():
-        frames = {name: frame[kept] for name, frame in frames.items()}
-    if (left := len(frames[first])) < MIN_ROWS:
-        what = f"{rows} rows are" if left == rows else f"{left} of {rows} rows have no missing value, which is"
-        raise UserError(f"{what} too few. At least {MIN_ROWS} are needed.")
+    first = next(iter(frames))
+    rows = len(frames[first])
+    for name, frame in frames.items():
+        if len(frame) != rows:
+            raise UserError(f"{first} has {rows} rows and {name} has {len(frame)}. Each row needs its row of {name}.")
+
+    if missing == "drop":
+        complete = complete_rows(*frames.values())
+        if not complete.all():
+            frames = {name: frame[complete] for name, frame in frames.items()}
+
+    kept = len(frames[first])
+    if kept < MIN_ROWS:
+        problem = f"{rows} rows are too few"
+        if kept < rows:
+            problem = f"{kept} of {rows} rows have no missing value, which is too few"
+        raise UserError(f"{problem}. At least {MIN_ROWS} are needed.")
     return frames
 
 
 def complete_rows(*frames: pd.DataFrame) -> np.ndarray:
+    """Return, for each row, whether it has a value in every column of every frame."""
     return np.all([frame.notna().all(axis=1).to_numpy() for frame in frames], axis=0)
 
 
 def design_of(rows: int, groups: pd.DataFrame | None, given: pd.DataFrame | None) -> Design:
+    """Return the design of so many rows. Refuse one that leaves nothing to compare, and warn of one that is weak."""
     indices = np.arange(rows) if groups is None else group_indices(groups, "groups")
-    count, given = int(indices.max()) + 1, pd.DataFrame(index=range(rows)) if given is None else given
-    design = Design(indices, *classes_and_numbers(given, "given", count))
-    numbers = design.numbers.shape[1]
-    if count == 1:
+    if given is None:
+        given = pd.DataFrame(index=range(rows))
+    classes, numbers = classes_and_numbers(given, "given", groups=int(indices.max()) + 1)
+    design = Design(indices, classes, numbers)
+
+    groups_by_class = pd.Series(design.groups).groupby(design.classes).nunique().to_numpy()
+    if design.group_count == 1:
         raise UserError("All rows are in a single group, and a test compares groups. Give more, or leave out groups.")
-    strata = pd.Series(indices).groupby(design.classes).nunique().to_numpy()
-    if strata.max() == 1:
+    if groups_by_class.max() == 1:
+        unit = "group" if design.grouped else "row"
         raise UserError(
-            f"Each given class has only one {'group' if design.grouped else 'row'}, so there is nothing to compare "
-            "within these strata. Give fewer or coarser classes, and give a measurement as floats."
+            f"Each given class has only one {unit}, so there is nothing to compare within these strata. "
+            "Give fewer or coarser classes, and give a measurement as floats."
         )
-    if (alone := int((strata == 1)[design.classes].sum())) > rows / 2:
-        _warn(
-            f"{alone} of {rows} rows are alone in their given class, and add nothing. Give coarser classes.",
-            LoneRowsWarning,
-        )
-    if count < _LEAST_GROUPS:
-        _warn(f"{count} groups are too few to show a dependence, however many rows they have.", TooFewGroupsWarning)
-    elif numbers > _MOST_GIVEN_NUMBERS:
-        _warn(
-            f"Given {numbers} columns of numbers, p may be too small: it is checked for {_MOST_GIVEN_NUMBERS}.",
-            ApproximateTestWarning,
-        )
-    elif not design.exact and (
-        count < _LEAST_FOR_AN_APPROXIMATION or rows < _LEAST_FOR_AN_APPROXIMATION * (1 + numbers) * len(strata)
-    ):
-        _warn(
-            f"p is approximate here, and {rows} rows{f' in {count} groups' * design.grouped} are few to trust it.",
-            ApproximateTestWarning,
-        )
+    for caution in _cautions(design, groups_by_class):
+        warnings.warn(caution, stacklevel=3)  # at the line that called `dependence` or `dependence_table`
     return design
 
 
-def _warn(message: str, category: type[UserWarning]) -> None:
-    warnings.warn(message, category, stacklevel=4)
+def _cautions(design: Design, groups_by_class: np.ndarray) -> list[UserWarning]:
+    """Return the warnings that a test under this design deserves."""
+    rows = len(design)
+    cautions: list[UserWarning] = []
+    lone_rows = np.count_nonzero(groups_by_class[design.classes] == 1)
+    if lone_rows > rows / 2:
+        message = f"{lone_rows} of {rows} rows are alone in their given class, and add nothing. Give coarser classes."
+        cautions.append(LoneRowsWarning(message))
+
+    numbers = design.numbers.shape[1]
+    rows_wanted = _LEAST_FOR_AN_APPROXIMATION * (1 + numbers) * design.class_count
+    is_small = design.group_count < _LEAST_FOR_AN_APPROXIMATION or rows < rows_wanted
+    if design.group_count < _LEAST_GROUPS:
+        message = f"{design.group_count} groups are too few to show a dependence, however many rows they have."
+        cautions.append(TooFewGroupsWarning(message))
+    elif numbers > _MOST_GIVEN_NUMBERS:
+        message = f"Given {numbers} columns of numbers, p may be too small: it is checked for {_MOST_GIVEN_NUMBERS}."
+        cautions.append(ApproximateTestWarning(message))
+    elif is_small and not design.exact:
+        sample = f"{rows} rows"
+        if design.grouped:
+            sample += f" in {design.group_count} groups"
+        cautions.append(ApproximateTestWarning(f"p is approximate here, and {sample} are few to trust it."))
+    return cautions
 
 
-def side_of(columns: Columns, order: np.ndarray, device: torch.device) -> Side:
-    """The varying columns, with the rows in `order`."""
+def shuffled_side(columns: Columns, order: np.ndarray, device: torch.device) -> Side:
+    """Return the columns that vary, as tensors on the device, with their rows in `order`."""
     values = torch.from_numpy(columns.values[np.ix_(order, columns.varying)]).to(device)
-    return Side(values, None if columns.ordered is None else torch.from_numpy(columns.ordered[order]).to(device))
+    if columns.ordered is None:
+        return Side(values)
+    return Side(values, torch.from_numpy(columns.ordered[order]).to(device))

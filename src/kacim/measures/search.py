@@ -1,4 +1,7 @@
-"""Finding frequencies at which |Δ| is large: several starts, and an ascent from all of them at once."""
+"""Finding frequencies at which |Δ| is large: several starts, and an ascent from all of them at once.
+
+x is (n, d) and y is (n, e), both standardised and in random row order. A row of `frequencies` is α beside β, (d + e,).
+"""
 
 import math
 from typing import NamedTuple
@@ -8,66 +11,161 @@ from torch import Tensor
 
 from kacim.measures.adamw import adamw_ascent
 from kacim.measures.characteristic import gap, gap_slopes
-from kacim.measures.grid import centred_waves, frequency_grid, products, squared_gaps
 from kacim.measures.independence.conditioning import Design, Residuals, conditional_deltas
 
-_GRID_STARTS, _RANDOM_STARTS = 3, 2
-_MOST_ON_GRID = 2048
-# In the gradient only. One far outlier's wave turns so fast that its slope would drown all the others.
+_LINEAR_LENGTHS = (0.3, 1, 1.6)  # for Gaussians the best length is 1 at a weak correlation, and 1.6 at one of 0.9
+_GRID_STARTS = 3
+_RANDOM_STARTS = 2
+_LEAST_PROJECTED_DEVIATION = 0.1  # so that a side with no linear signal does not start at a huge frequency
+
+_GRID_DIRECTIONS = 8  # random ones, at each of these lengths
+_DIRECTION_LENGTHS = (1.3, 2.6)
+_MOST_ON_GRID = 2048  # frequencies of one side
+
+# In standard deviations. One far outlier's wave turns so fast that its slope would drown all the others. The values
+# are clipped in the gradient and in the linear start, but never in Δ itself.
 _CLIP = 6.0
+_MOST_CONDITIONAL_BATCHES = 8  # each needs a regression of its own
 
 
 class Starts(NamedTuple):
-    frequencies: Tensor  # (starts, d + e): α beside β
+    """The frequencies from which a search may begin."""
+
+    frequencies: Tensor  # (starts, d + e)
     freedom: Tensor  # (starts,): about n · |Δ|² / its null variance, for such a choice made on independent data
 
 
 def even_weights(rows: Tensor) -> Tensor:
+    """Return a weight of 1 / n for each of n rows."""
     return rows.new_full((len(rows),), 1 / len(rows))
 
 
 def project(frequencies: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """u and v, each (frequencies, n)."""
-    return frequencies[:, : x.shape[1]] @ x.T, frequencies[:, x.shape[1] :] @ y.T
+    """Return the projections u = α·x and v = β·y, each (frequencies, n)."""
+    alphas = frequencies[:, : x.shape[1]]
+    betas = frequencies[:, x.shape[1] :]
+    return alphas @ x.T, betas @ y.T
+
+
+def centred_waves(projections: Tensor) -> tuple[Tensor, Tensor]:
+    """Return exp(iu) less its mean, as cosines and sines (n, 2, k), and its deviation (k,), for projections (n, k).
+
+    Under independence, the deviation of √n · Δ is the product of the two sides' deviations.
+    """
+    waves = torch.stack([projections.cos(), projections.sin()], dim=1)
+    waves = waves - waves.mean(0)
+    return waves, waves.square().sum(1).mean(0).sqrt()
 
 
 def starts(x: Tensor, y: Tensor, generator: torch.Generator) -> Starts:
-    """The best linear pair, the grid's best pairs at several lengths, and random ones."""
-    widths = x.shape[1] + y.shape[1]
-    linear = _canonical_pair(x.clamp(-_CLIP, _CLIP), y.clamp(-_CLIP, _CLIP))
-    gridded, pairs = _best_on_grid(x, y, generator)
-    drawn = [torch.randn(_RANDOM_STARTS, side.shape[1], generator=generator) / side.shape[1] ** 0.5 for side in (x, y)]
-    frequencies = torch.cat([torch.stack([0.3 * linear, linear, 1.6 * linear]), gridded, torch.cat(drawn, 1).to(x)])
-    freedom = [widths] * 3 + [math.log(2 * pairs)] * len(gridded) + [widths] * _RANDOM_STARTS
-    return Starts(frequencies, x.new_tensor(freedom))
+    """Return the best linear pair at three lengths, then the best pairs of a grid, and then random ones."""
+    direction = _canonical_pair(x.clamp(-_CLIP, _CLIP), y.clamp(-_CLIP, _CLIP))
+    linear = torch.stack([length * direction for length in _LINEAR_LENGTHS])
+    from_grid, grid_pairs = _best_on_grid(x, y, generator)
+    random_alphas = torch.randn(_RANDOM_STARTS, x.shape[1], generator=generator) / x.shape[1] ** 0.5
+    random_betas = torch.randn(_RANDOM_STARTS, y.shape[1], generator=generator) / y.shape[1] ** 0.5
+    at_random = torch.cat([random_alphas, random_betas], dim=1).to(x)
+
+    # A fitted direction has a degree of freedom for each column. The largest of m exponential values is about log m,
+    # and each pair of the grid was tried with both signs of β.
+    columns = x.shape[1] + y.shape[1]
+    freedom = [columns] * len(linear) + [math.log(2 * grid_pairs)] * len(from_grid) + [columns] * len(at_random)
+    return Starts(torch.cat([linear, from_grid, at_random]), x.new_tensor(freedom))
 
 
 def _canonical_pair(x: Tensor, y: Tensor) -> Tensor:
-    """(α, −β) of the top ridge canonical correlation, with projections of variance 1."""
-    bases, maps = [], []
-    for side in (x, y):
-        left, singular, right = torch.linalg.svd((side - side.mean(0)) / len(side) ** 0.5, full_matrices=False)
-        damped = (singular.square() + side.shape[1] / len(side)).rsqrt()
-        bases.append(left * (singular * damped))
-        maps.append(right.T * damped)
-    left, _, right = torch.linalg.svd(bases[0].T @ bases[1], full_matrices=False)
-    alpha, beta = maps[0] @ left[:, 0], -maps[1] @ right[0]
-    spreads = torch.stack([x @ alpha, y @ beta]).std(1, correction=int(len(x) > 1)).clamp(min=0.1)
-    pair = torch.cat([alpha / spreads[0], beta / spreads[1]])
+    """Return (α, −β) of the top ridge canonical correlation, scaled so that both projections have variance 1.
+
+    β is negated because |Δ| is largest where u + v cancels.
+    """
+    x_whitened, x_whitening = _ridge_whitened(x)
+    y_whitened, y_whitening = _ridge_whitened(y)
+    left, _, right = torch.linalg.svd(x_whitened.T @ y_whitened, full_matrices=False)
+    alpha = x_whitening @ left[:, 0]
+    beta = -y_whitening @ right[0]
+
+    correction = 1 if len(x) > 1 else 0  # a half may have a single row
+    deviations = torch.stack([x @ alpha, y @ beta]).std(1, correction=correction)
+    deviations = deviations.clamp(min=_LEAST_PROJECTED_DEVIATION)
+    pair = torch.cat([alpha / deviations[0], beta / deviations[1]])
     return pair * pair[pair.abs().argmax()].sign()  # a singular vector's sign is arbitrary
 
 
+def _ridge_whitened(side: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the centred side, whitened with a ridge of d / n and divided by √n, and the matrix that whitens it."""
+    rows, width = side.shape
+    left, singular_values, right = torch.linalg.svd((side - side.mean(0)) / rows**0.5, full_matrices=False)
+    inverse_deviations = (singular_values.square() + width / rows).rsqrt()
+    return left * (singular_values * inverse_deviations), right.T * inverse_deviations
+
+
+def _frequency_grid(side: Tensor, generator: torch.Generator) -> Tensor:
+    """Return frequencies (k, d): each column alone at several lengths, and a few random directions."""
+    width = side.shape[1]
+    if width <= 2:  # the fewer the columns, the more lengths there is room for
+        lengths = [0.3, 1, 1.5, 2.1, 2.9, 3.9, 5.1, 6.5]
+    elif width <= 16:
+        lengths = [0.3, 1.3, 3]
+    else:
+        lengths = [0.5, 1.7]
+    grid = [length * torch.eye(width) for length in lengths]
+    if width > 1:
+        drawn = torch.randn(len(_DIRECTION_LENGTHS), _GRID_DIRECTIONS, width, generator=generator)
+        for length, directions in zip(_DIRECTION_LENGTHS, torch.nn.functional.normalize(drawn, dim=2), strict=True):
+            grid.append(length * directions)
+    return torch.cat(grid)[-_MOST_ON_GRID:].to(side)
+
+
 def _best_on_grid(x: Tensor, y: Tensor, generator: torch.Generator) -> tuple[Tensor, int]:
-    alphas, betas = (frequency_grid(side.shape[1], generator)[-_MOST_ON_GRID:].to(side) for side in (x, y))
-    (x_waves, x_noise), (y_waves, y_noise) = centred_waves(x @ alphas.T), centred_waves(y @ betas.T)
-    even, odd = squared_gaps(products(x_waves, y_waves))
-    gaps = (even + odd.abs()).sqrt()
-    # The largest gaps, and the one that stands furthest above the noise.
-    clear = gaps - torch.outer(x_noise, y_noise) * math.sqrt(math.log(2 * gaps.numel()) / len(x))
-    best = torch.cat([clear.flatten().argmax()[None], gaps.flatten().topk(_GRID_STARTS - 1).indices])
-    rows, columns = best // len(betas), best % len(betas)
-    signs = torch.where(odd[rows, columns] > 0, -1, 1)
-    return torch.cat([alphas[rows], signs[:, None] * betas[columns]], dim=1), gaps.numel()
+    """Return the best of every α of x's grid with every ±β of y's, and the number of pairs (α, β).
+
+    The first is the pair whose |Δ| stands furthest above its noise. The others have the largest |Δ|.
+    """
+    alphas = _frequency_grid(x, generator)
+    betas = _frequency_grid(y, generator)
+    x_waves, x_deviations = centred_waves(x @ alphas.T)
+    y_waves, y_deviations = centred_waves(y @ betas.T)
+    even, odd = _squared_gaps(x_waves, y_waves)
+    gaps = (even + odd.abs()).sqrt()  # (k, l), at the better sign of β
+
+    largest_by_chance = torch.outer(x_deviations, y_deviations) * math.sqrt(math.log(2 * gaps.numel()) / len(x))
+    clearest = (gaps - largest_by_chance).flatten().argmax()
+    largest = gaps.flatten().topk(_GRID_STARTS - 1).indices
+    chosen = torch.cat([clearest[None], largest])
+    alpha_indices = chosen // len(betas)
+    beta_indices = chosen % len(betas)
+    signs = torch.where(odd[alpha_indices, beta_indices] > 0, -1, 1)
+    return torch.cat([alphas[alpha_indices], signs[:, None] * betas[beta_indices]], dim=1), gaps.numel()
+
+
+def _squared_gaps(x_waves: Tensor, y_waves: Tensor) -> tuple[Tensor, Tensor]:
+    """Return `even` and `odd`, each (k, l), such that |Δ(α, ±β)|² = even ∓ odd, for waves (n, 2, k) and (n, 2, l)."""
+    means = x_waves.flatten(1).T @ y_waves.flatten(1) / len(x_waves)
+    means = means.view(2, x_waves.shape[2], 2, y_waves.shape[2]).movedim(2, 1)  # (2, 2, k, l)
+    (cos_cos, cos_sin), (sin_cos, sin_sin) = means
+    return means.square().sum((0, 1)), 2 * (cos_cos * sin_sin - cos_sin * sin_cos)
+
+
+class _Batch(NamedTuple):
+    """The rows that one step of the ascent works on."""
+
+    x: Tensor
+    y: Tensor
+    residuals: Residuals | None  # None where nothing is given
+
+    def gap_and_gradient(self, frequencies: Tensor) -> tuple[Tensor, Tensor]:
+        """Return |Δ| at each of `frequencies`, as (starts,), and its gradient, as (starts, d + e)."""
+        u, v = project(frequencies, self.x, self.y)
+        if self.residuals is None:
+            weights = even_weights(self.x)
+            gaps = gap(u, v, weights)
+            slopes = gap_slopes(u, v, weights)
+        else:
+            deltas, slopes = conditional_deltas(u, v, self.residuals)
+            gaps = deltas.abs().sum(1)
+        by_alpha = slopes[0] @ self.x.clamp(-_CLIP, _CLIP)
+        by_beta = slopes[1] @ self.y.clamp(-_CLIP, _CLIP)
+        return gaps, torch.cat([by_alpha, by_beta], dim=1)
 
 
 def ascend(
@@ -82,48 +180,57 @@ def ascend(
     bound: float = math.inf,
     design: Design | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Climb exp(−smoothing² · ‖(α, β)‖² / 2) · |Δ| with ‖α‖, ‖β‖ ≤ `bound`, by Adam on rows in random order.
+    """Climb exp(−smoothing² · ‖(α, β)‖² / 2) · |Δ| with ‖α‖, ‖β‖ ≤ `bound`, by Adam, from each of `frequencies`.
 
-    With a `design` that gives something, |Δ| is the conditional one.
-    Returns the ends, and the objective before each step, (steps, starts).
+    With a `design` that gives something, |Δ| is the conditional one. The learning rate falls from `lr` to 0.
+
+    Returns:
+        The frequencies at the end, (starts, d + e), and the objective before each step, (steps, starts).
     """
     widths = [x.shape[1], y.shape[1]]
+    batches = _batches(x, y, batch_size, steps, design)
+
+    # A side's rate is lr / √width, so that a step has the same length on both sides. Adam moves every entry at one
+    # rate, so it works on the frequencies divided by their side's rate.
     rates = torch.cat([x.new_full((width,), lr / width**0.5) for width in widths])
-    # Adam moves every entry at one rate, so it works on the frequencies divided by their side's rate.
-    state = torch.nn.functional.pad((bounded(frequencies, widths, bound) / rates)[None], (0, 0, 0, 0, 0, 2))
-    rows = torch.arange(len(x)).tensor_split(-(-len(x) // batch_size))[
-        : min(steps, 8) if design and design.conditional else steps
-    ]
-    given = (
-        [Residuals(design if len(some) == len(x) else design[some.numpy()], x) for some in rows]
-        if design and design.conditional
-        else []
-    )
-    batches = [(x[some], y[some]) for some in rows]
+    position = _bounded(frequencies, widths, bound) / rates
+    moments = position.new_zeros(2, *position.shape)
     trace = []
     for step in range(steps):
-        (x_rows, y_rows), frequencies = batches[step % len(batches)], state[0] * rates
-        u, v = project(frequencies, x_rows, y_rows)
-        if given:
-            deltas, slopes = conditional_deltas(u, v, given[step % len(batches)])
-            value = deltas.abs().sum(1)
-        else:
-            weights = even_weights(x_rows)
-            value, slopes = gap(u, v, weights), gap_slopes(u, v, weights)
-        clipped = (side.clamp(-_CLIP, _CLIP) for side in (x_rows, y_rows))
-        gradient = torch.cat([slope @ side for slope, side in zip(slopes, clipped, strict=True)], dim=1)
-        gradient = gradient - smoothing**2 * value[:, None] * frequencies
-        trace.append(value * damping(frequencies, smoothing))
-        state = adamw_ascent(state[0], state[1:], gradient, x.new_tensor(step + 1), 1 - step / steps, 0)
+        frequencies = position * rates
+        gaps, gradient = batches[step % len(batches)].gap_and_gradient(frequencies)
+        trace.append(gaps * damping(frequencies, smoothing))
+        # This is the objective's gradient divided by the damping, which points the same way and can't underflow.
+        gradient = gradient - smoothing**2 * gaps[:, None] * frequencies
+        stepped = adamw_ascent(position, moments, gradient, x.new_tensor(step + 1), 1 - step / steps, 0)
+        position = stepped[0]
+        moments = stepped[1:]
         if bound < math.inf:
-            state[0] = bounded(state[0] * rates, widths, bound) / rates
-    return state[0] * rates, torch.stack(trace)
+            position = _bounded(position * rates, widths, bound) / rates
+    return position * rates, torch.stack(trace)
+
+
+def _batches(x: Tensor, y: Tensor, batch_size: int, steps: int, design: Design | None) -> list[_Batch]:
+    """Return batches of at most `batch_size` rows, and no more of them than the steps will use."""
+    rows_by_batch = torch.arange(len(x)).tensor_split(math.ceil(len(x) / batch_size))[:steps]
+    if design is None or not design.conditional:
+        return [_Batch(x[rows], y[rows], None) for rows in rows_by_batch]
+    batches = []
+    for rows in rows_by_batch[:_MOST_CONDITIONAL_BATCHES]:
+        batch_design = design if len(rows) == len(x) else design[rows.numpy()]  # the whole design caches regressors
+        batches.append(_Batch(x[rows], y[rows], Residuals(batch_design, x)))
+    return batches
 
 
 def damping(frequencies: Tensor, smoothing: float) -> Tensor:
+    """Return exp(−smoothing² · ‖(α, β)‖² / 2) for each of `frequencies`."""
     return torch.exp(-0.5 * smoothing**2 * frequencies.square().sum(1))
 
 
-def bounded(frequencies: Tensor, widths: list[int], bound: float) -> Tensor:
-    sides = frequencies.split(widths, dim=1)
-    return torch.cat([side / (side.norm(dim=1, keepdim=True) / bound).clamp(min=1) for side in sides], dim=1)
+def _bounded(frequencies: Tensor, widths: list[int], bound: float) -> Tensor:
+    """Return the frequencies with each α and each β that is longer than `bound` shortened to it."""
+    sides = []
+    for side in frequencies.split(widths, dim=1):
+        excess = (side.norm(dim=1, keepdim=True) / bound).clamp(min=1)
+        sides.append(side / excess)
+    return torch.cat(sides, dim=1)

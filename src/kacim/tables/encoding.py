@@ -1,4 +1,7 @@
-"""Arrays and frames → standardised columns, with labels as one-hot columns and errors that name row and column."""
+"""Users' arrays and frames as standardised columns, with labels as one-hot columns.
+
+Every error names the row and the column. `side` is always the input's name in such errors, such as "x" or "given".
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,14 +12,23 @@ import pandas as pd
 from kacim.plumbing.errors import UserError
 
 MAX_CLASSES = 1000
-_ROWS_A_CLASS = 4
-_FEW_CLASSES = 20
-_VALUES_AT_ONCE = 2**17
-_DROP = "Fill such rows, or drop them: a measure does that with missing='drop', or --missing drop."
+_FEW_CLASSES = 20  # so few distinct numbers can be classes, whatever their values
+_LEAST_ROWS_A_CLASS = 4  # on average; numbers that repeat less are taken for a measurement
+_LEAST_SHARE_OF_NUMBERS = 0.5  # a column of text with so many numbers is a column of numbers with faults
+_LARGEST_EXACT_INTEGER = 2**53  # of float64
+_VALUES_AT_ONCE = 2**17  # this bounds the temporary arrays in float64
+
+# These are kinds of NumPy's and pandas' types.
+_INTEGERS = "iu"
+_TIMES = "mM"
+_QUANTITIES = "fc" + _TIMES  # floats, complex numbers and times, which are never the names of classes
+_OBJECTS = "O"  # text, categoricals and Python's own objects
 
 
 @dataclass(frozen=True)
 class Columns:
+    """An input as a matrix of numbers."""
+
     values: np.ndarray  # (rows, names), with mean 0 and variance 1; a constant column is 0
     names: list[str]  # a class's column is called column=class
     classes: np.ndarray | None  # (rows,) indices, if the input was one column of labels
@@ -24,97 +36,17 @@ class Columns:
 
     @property
     def varying(self) -> np.ndarray:
+        """Whether each column has more than one value, as (names,)."""
         return np.asarray(self.values.any(axis=0))
 
 
-def standardized_columns(data: Any, side: str, labels: bool | None = None, dtype: type = np.float32) -> Columns:
-    """`data` is (rows,) or (rows, columns), and `side` is its name in errors.
-
-    With `labels` None, text, booleans and categoricals are labels, as is a lone column of class indices.
-    """
-    frame = as_frame(data, side)
-    floats = not labels and all(isinstance(kind, np.dtype) and kind.kind == "f" for kind in set(frame.dtypes))
-    if floats and np.isfinite(values := frame.to_numpy()).all():  # nothing to encode: many columns at a time
-        blocks = np.array_split(values, min(values.shape[1], 1 + values.size // _VALUES_AT_ONCE), axis=1)
-        standard: list[np.ndarray] = [_standardized(block).astype(dtype) for block in blocks]
-        return Columns(np.concatenate(standard, axis=1), list(map(str, frame.columns)), None)
-    parts: list[np.ndarray] = []
-    names, classes, ordered = [], None, None
-    for name, column in frame.items():
-        where = f"{side}, column {name!r}"
-        _refuse(column, column.isna(), f"{where} has no value", _DROP)
-        if column.dtype.kind == "O" and not labels and (labels is False or column.dtype != "category"):
-            column = _numbers_if_most(column, where, required=labels is False)
-        if _holds_labels(column, frame.shape[1] == 1) if labels is None else labels:
-            classes, found = pd.factorize(column)  # in order of appearance, so that the classes' names change nothing
-            if _too_many_labels(len(found), len(column)):
-                raise UserError(
-                    f"{where} has {len(found)} different labels in {len(column)} rows, such as {found[0]!r}. "
-                    f"Labels must repeat, and the limit is {MAX_CLASSES}. Leave out ids, and give numbers as numbers."
-                )
-            parts += [_standardized(classes == index).astype(dtype) for index in range(len(found))]
-            names += [f"{name}={label}" for label in found]
-            if len(found) > 2 and labels is None and frame.shape[1] == 1:
-                ordered = _order(column, dtype)
-        else:
-            parts.append(_standardized(_floats(column, where)).astype(dtype))
-            names.append(str(name))
-    return Columns(np.stack(parts, axis=1), names, classes if frame.shape[1] == 1 else None, ordered)
-
-
-def _too_many_labels(count: int, rows: int) -> bool:
-    return count > MAX_CLASSES or count == rows > 2
-
-
-def holds_ids(column: pd.Series) -> bool:
-    """Whether `standardized_columns` would take the column for labels, and refuse them as too many."""
-    if column.dtype.kind != "O" or not _too_many_labels(column.nunique(), len(column)):
-        return False
-    return bool(column.dtype == "category" or pd.to_numeric(column, errors="coerce").notna().mean() < 0.5)
-
-
-def _order(column: pd.Series, dtype: type) -> np.ndarray | None:
-    values = column.cat.codes if getattr(column.dtype, "ordered", False) else column
-    return _standardized(values.to_numpy(float))[:, None].astype(dtype) if values.dtype.kind in "iu" else None
-
-
-def classes_and_numbers(frame: pd.DataFrame, side: str, groups: int) -> tuple[np.ndarray, np.ndarray]:
-    """For conditioning: an index for each combination of classes, and the other columns, standardised.
-
-    Numbers are classes too where they take few values for that many `groups`, or count from 0 or 1 with no gap.
-    """
-    labels, numbers = [], [np.empty((len(frame), 0))]
-    for name, column in frame.items():
-        where = f"{side}, column {name!r}"
-        _refuse(column, column.isna(), f"{where} has no value", _DROP)
-        if column.dtype.kind == "O" and column.dtype != "category":
-            column = _numbers_if_most(column, where, required=False)
-        count = column.nunique()
-        few = count <= _FEW_CLASSES and groups >= _ROWS_A_CLASS * count
-        if column.dtype.kind not in "iufcmM" or few or (column.dtype.kind in "iu" and _gapless(column)):
-            labels.append(column)
-        else:
-            numbers.append(_standardized(_floats(column, where))[:, None])
-    return _combinations(labels, len(frame)), np.concatenate(numbers, axis=1)
-
-
-def group_indices(frame: pd.DataFrame, side: str) -> np.ndarray:
-    for name, column in frame.items():
-        _refuse(column, column.isna(), f"{side}, column {name!r} has no value", _DROP)
-    return _combinations([column for _, column in frame.items()], len(frame))
-
-
-def _combinations(columns: list[pd.Series], rows: int) -> np.ndarray:
-    indices = np.zeros(rows, dtype=np.int64)
-    for column in columns:
-        indices = pd.factorize(indices * rows + pd.factorize(column)[0])[0]
-    return indices
-
-
 def as_frame(data: Any, side: str) -> pd.DataFrame:
-    if hasattr(data, "detach"):  # a tensor; NumPy has no bfloat16
+    """Return a tensor, array, series, frame or list of shape (rows,) or (rows, columns) as a frame."""
+    if hasattr(data, "detach"):  # a tensor, which is recognised without importing torch
         data = data.detach().cpu()
-        data = (data.float() if data.is_floating_point() and data.element_size() < 4 else data).numpy()
+        if data.is_floating_point() and data.element_size() < 4:  # NumPy has no bfloat16
+            data = data.float()
+        data = data.numpy()
     if not isinstance(data, pd.DataFrame | pd.Series | pd.Categorical | np.ndarray):
         data = np.array(data, dtype=object)  # or one text would turn every number into text
     if data.ndim not in (1, 2) or 0 in data.shape:
@@ -122,54 +54,209 @@ def as_frame(data: Any, side: str) -> pd.DataFrame:
     return pd.DataFrame(data, copy=False)
 
 
-def _refuse(column: pd.Series, bad: Any, problem: str, remedy: str) -> None:
-    if bad.any():
-        position = int(np.argmax(bad))
-        raise UserError(f"{problem} in row {column.index[position]} ({column.iloc[position]}). {remedy}")
+def standardized_columns(data: Any, side: str, labels: bool | None = None, dtype: type = np.float32) -> Columns:
+    """Return `data`, which is (rows,) or (rows, columns), as standardised columns of that `dtype`.
+
+    `labels` says whether all columns hold labels, or none. By default text, booleans and categoricals do, and so does
+    a lone column of class indices.
+    """
+    frame = as_frame(data, side)
+    if not labels and _holds_finite_floats(frame):
+        return _standardized_floats(frame, dtype)
+
+    alone = frame.shape[1] == 1
+    encoded = []
+    for name, column in frame.items():
+        where = f"{side}, column {name!r}"
+        _refuse_missing(column, where)
+        if labels is False and column.dtype.kind == _OBJECTS:
+            column = _as_numbers_if_most_are(column, where, required=True)
+        elif labels is None and _may_spell_numbers(column):
+            column = _as_numbers_if_most_are(column, where, required=False)
+
+        holds_labels = _holds_labels(column, alone) if labels is None else labels
+        if holds_labels:
+            encoded.append(_one_hot(column, where, dtype, keep_order=alone and labels is None))
+        else:
+            values = _standardized(_floats(column, where)).astype(dtype)
+            encoded.append(Columns(values[:, None], [str(name)], None))
+
+    if alone:
+        return encoded[0]
+    names = [name for columns in encoded for name in columns.names]
+    return Columns(np.concatenate([columns.values for columns in encoded], axis=1), names, None)
 
 
-def _numbers_if_most(column: pd.Series, where: str, required: bool) -> pd.Series:
-    """Text or Python objects as numbers, if that is `required` or is what most of them are."""
-    if column.dtype == object and all(type(value) is int and abs(value) > 2**53 for value in column):
-        return (column - column.min()).astype(float)  # they may not fit in 64 bits
-    numbers = pd.to_numeric(column.astype(object), errors="coerce")
-    if required or numbers.notna().mean() >= 0.5:
-        _refuse(column, numbers.isna(), f"{where} holds numbers, but has text", "Mend it, or declare it labels.")
-        return numbers
-    return column
+def _holds_finite_floats(frame: pd.DataFrame) -> bool:
+    all_floats = all(isinstance(dtype, np.dtype) and dtype.kind == "f" for dtype in set(frame.dtypes))
+    return all_floats and bool(np.isfinite(frame.to_numpy()).all())
+
+
+def _standardized_floats(frame: pd.DataFrame, dtype: type) -> Columns:
+    """Return a frame that has nothing to encode or refuse. This takes many columns at a time, which is faster."""
+    values = frame.to_numpy()
+    block_count = min(values.shape[1], 1 + values.size // _VALUES_AT_ONCE)
+    blocks: list[np.ndarray] = []
+    for block in np.array_split(values, block_count, axis=1):
+        blocks.append(_standardized(block).astype(dtype))
+    return Columns(np.concatenate(blocks, axis=1), [str(name) for name in frame.columns], None)
+
+
+def _one_hot(column: pd.Series, where: str, dtype: type, keep_order: bool) -> Columns:
+    """Return a standardised column for each class, and with `keep_order` the classes' order, if they have one."""
+    classes, labels = pd.factorize(column)  # in order of appearance, so that the classes' names change nothing
+    if _too_many_labels(len(labels), len(column)):
+        raise UserError(
+            f"{where} has {len(labels)} different labels in {len(column)} rows, such as {labels[0]!r}. "
+            f"Labels must repeat, and the limit is {MAX_CLASSES}. Leave out ids, and give numbers as numbers."
+        )
+    indicators: list[np.ndarray] = [_standardized(classes == index).astype(dtype) for index in range(len(labels))]
+    names = [f"{column.name}={label}" for label in labels]
+    ordered = None
+    if keep_order and len(labels) > 2:  # the order of two classes says nothing more
+        ordered = _ordered_values(column, dtype)
+    return Columns(np.stack(indicators, axis=1), names, classes, ordered)
+
+
+def _ordered_values(column: pd.Series, dtype: type) -> np.ndarray | None:
+    """Return whole numbers or an ordered categorical's codes as one standardised column, and otherwise None."""
+    if isinstance(column.dtype, pd.CategoricalDtype) and column.dtype.ordered:
+        column = column.cat.codes
+    if column.dtype.kind not in _INTEGERS:
+        return None
+    return _standardized(column.to_numpy(float))[:, None].astype(dtype)
+
+
+def _too_many_labels(count: int, rows: int) -> bool:
+    """Return whether so many labels are past the limit, or are ids because none repeats."""
+    none_repeats = count == rows and rows > 2
+    return count > MAX_CLASSES or none_repeats
+
+
+def holds_ids(column: pd.Series) -> bool:
+    """Return whether `standardized_columns` would take the column for labels, and refuse them as too many."""
+    if column.dtype.kind != _OBJECTS or not _too_many_labels(column.nunique(), len(column)):
+        return False
+    if column.dtype == "category":
+        return True
+    share_of_numbers = pd.to_numeric(column, errors="coerce").notna().mean()
+    return bool(share_of_numbers < _LEAST_SHARE_OF_NUMBERS)
 
 
 def _holds_labels(column: pd.Series, alone: bool) -> bool:
-    if column.dtype.kind not in "iu":
-        return column.dtype.kind not in "fcmM"
+    """Return whether a column holds labels by default. Whole numbers do only if they are `alone` on their side."""
+    if column.dtype.kind not in _INTEGERS:
+        return column.dtype.kind not in _QUANTITIES
     if not alone or column.min() < -1 or column.max() > MAX_CLASSES:
         return False
     count = column.nunique()
-    return (_gapless(column) or count <= _FEW_CLASSES) and len(column) >= _ROWS_A_CLASS * count
+    repeat_enough = len(column) >= _LEAST_ROWS_A_CLASS * count
+    return repeat_enough and (count <= _FEW_CLASSES or _counts_without_gap(column))
 
 
-def _gapless(column: pd.Series) -> bool:
-    return bool(-1 <= column.min() <= 1 and int(column.max()) - int(column.min()) + 1 == column.nunique())
+def _counts_without_gap(column: pd.Series) -> bool:
+    """Return whether whole numbers take every value from −1, 0 or 1 up to their largest, as class indices do."""
+    smallest = int(column.min())
+    largest = int(column.max())
+    return smallest in (-1, 0, 1) and column.nunique() == largest - smallest + 1
+
+
+def classes_and_numbers(frame: pd.DataFrame, side: str, groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """Split given values into classes and numbers, for rows that come in so many `groups`.
+
+    Returns:
+        An index for each row's combination of classes, (rows,), and the other columns, standardised, (rows, q).
+    """
+    class_columns = []
+    numbers = [np.empty((len(frame), 0))]
+    for name, column in frame.items():
+        where = f"{side}, column {name!r}"
+        _refuse_missing(column, where)
+        if _may_spell_numbers(column):
+            column = _as_numbers_if_most_are(column, where, required=False)
+        if _is_given_as_classes(column, groups):
+            class_columns.append(column)
+        else:
+            numbers.append(_standardized(_floats(column, where))[:, None])
+    return _combinations(class_columns, len(frame)), np.concatenate(numbers, axis=1)
+
+
+def _is_given_as_classes(column: pd.Series, groups: int) -> bool:
+    """Return whether a given column is classes: labels, numbers with few values for the `groups`, or class indices."""
+    if column.dtype.kind not in _INTEGERS + _QUANTITIES:
+        return True
+    count = column.nunique()
+    if count <= _FEW_CLASSES and groups >= _LEAST_ROWS_A_CLASS * count:
+        return True
+    return column.dtype.kind in _INTEGERS and _counts_without_gap(column)
+
+
+def group_indices(frame: pd.DataFrame, side: str) -> np.ndarray:
+    """Return each row's group, numbered from 0 in order of appearance."""
+    for name, column in frame.items():
+        _refuse_missing(column, f"{side}, column {name!r}")
+    return _combinations([column for _, column in frame.items()], len(frame))
+
+
+def _combinations(columns: list[pd.Series], rows: int) -> np.ndarray:
+    """Return an index for each row's combination of values, numbered from 0 in order of appearance."""
+    indices = np.zeros(rows, dtype=np.int64)
+    for column in columns:
+        codes, distinct = pd.factorize(column)
+        indices, _ = pd.factorize(indices * len(distinct) + codes)
+    return indices
+
+
+def _refuse_missing(column: pd.Series, where: str) -> None:
+    remedy = "Fill such rows, or drop them: a measure does that with missing='drop', or --missing drop."
+    _refuse_first(column, column.isna(), f"{where} has no value", remedy)
+
+
+def _refuse_first(column: pd.Series, is_bad: Any, problem: str, remedy: str) -> None:
+    """Raise an error that names the first row of the mask `is_bad`, if it has one."""
+    if is_bad.any():
+        position = int(np.argmax(is_bad))
+        raise UserError(f"{problem} in row {column.index[position]} ({column.iloc[position]}). {remedy}")
+
+
+def _may_spell_numbers(column: pd.Series) -> bool:
+    """Return whether the column holds text or Python's objects. A categorical has been declared to be labels."""
+    return bool(column.dtype.kind == _OBJECTS and column.dtype != "category")
+
+
+def _as_numbers_if_most_are(column: pd.Series, where: str, required: bool) -> pd.Series:
+    """Return text or Python's objects as numbers, if that is `required` or is what most of them are."""
+    if column.dtype == object and all(type(value) is int and abs(value) > _LARGEST_EXACT_INTEGER for value in column):
+        return (column - column.min()).astype(float)  # they may not fit in 64 bits
+    numbers = pd.to_numeric(column.astype(object), errors="coerce")
+    if not required and numbers.notna().mean() < _LEAST_SHARE_OF_NUMBERS:
+        return column
+    _refuse_first(column, numbers.isna(), f"{where} holds numbers, but has text", "Mend it, or declare it labels.")
+    return numbers
 
 
 def _floats(column: pd.Series, where: str) -> np.ndarray:
+    """Return a column of numbers or times as finite float64, up to an offset."""
     if column.dtype.kind == "c":
         raise UserError(f"{where} is complex. Give its real and imaginary parts as two columns.")
-    if column.dtype.kind in "mM":
+    if column.dtype.kind in _TIMES:
         column = column.astype("int64")
     values = column.to_numpy()
-    if values.dtype.kind in "iu":  # the offset goes first, in exact arithmetic: a float would lose the last digits
+    if values.dtype.kind in _INTEGERS:
+        # The offset goes first, in exact arithmetic, because a float would lose the last digits.
         values = values.astype(np.uint64) - values.min().astype(np.uint64)
     values = values.astype(np.float64)
-    _refuse(column, ~np.isfinite(values), f"{where} is not finite", "Drop or mend such rows.")
+    _refuse_first(column, ~np.isfinite(values), f"{where} is not finite", "Drop or mend such rows.")
     return values
 
 
 def _standardized(values: np.ndarray) -> np.ndarray:
-    """Along the first axis, in float64."""
+    """Return the values in float64, with mean 0 and variance 1 along the first axis. A constant becomes exactly 0."""
     values = np.multiply(values, 0.5, dtype=np.float64)  # differences of halves can't overflow
     values -= values[0].copy()
     largest = np.abs(values).max(axis=0)
-    values /= np.where(largest > 0, largest, 1)
+    varies = largest > 0
+    values /= np.where(varies, largest, 1)  # now squares can neither overflow nor vanish
     values -= values.mean(axis=0)
-    return values / np.where(largest > 0, np.sqrt(np.square(values).mean(axis=0)), 1)
+    deviation = np.sqrt(np.square(values).mean(axis=0))
+    return values / np.where(varies, deviation, 1)

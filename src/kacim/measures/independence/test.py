@@ -1,182 +1,268 @@
-"""The default's test: weighted sums of |Δ|² at several lengths, and maxima of |Δ|, under one set of permutations."""
+"""The test's statistics: weighted sums and maxima of |Δ|² on a grid, all under one set of draws.
+
+For x's frequency α and y's frequency β, four sums over the rows hold all that the statistics need. They are the sums
+of products of the residual waves, with u = α·x and v = β·y:
+
+    cc = Σ cos u · cos v      cs = Σ cos u · sin v      sc = Σ sin u · cos v      ss = Σ sin u · sin v
+
+Up to a factor of n, which no p-value depends on, Δ(α, ±β) = (cc ∓ ss) + i · (sc ± cs). Therefore
+
+    |Δ(α, ±β)|² = (cc² + cs² + sc² + ss²) ∓ 2 · (cc · ss − cs · sc)
+
+The first term is the mean over both signs of β, and is what the weighted sums add up. The maxima take the better sign.
+In the shapes below, k and l count the frequencies of x and of y.
+"""
 
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from kacim.measures.independence.conditioning import Design
-from kacim.measures.independence.frequencies import Views, views_of
-from kacim.measures.independence.null import Block, Exchange
+from kacim.measures.independence.frequencies import Grid, angles_on_grid, full_grid_size
+from kacim.measures.independence.null import Block, NullDraws
+from kacim.measures.independence.pvalues import combined_p
+from kacim.measures.independence.pvalues import rank_p as rank_p
 
-_PAIRS = 2**14  # of frequencies
-_WORK = 2**28  # rows × pairs of frequencies
+# These bound the test's time and memory.
+_MOST_FREQUENCY_PAIRS = 2**14
+_MOST_WORK = 2**28  # rows × pairs of frequencies
 _MOST_ROWS = 200_000
-_FLOATS_AT_ONCE = 2**19
-_OF_MAXIMA = (0.08, 0.12)  # shares of the level: among short waves, and among all
-_OF_PARTS = 0.3
-_OF_ONE_ROW_A_GROUP = 0.2
+_COST_OF_CONDITIONING = 4  # regions and signs multiply the work, so both of the first two bounds are divided by this
+_FLOATS_AT_ONCE = 2**19  # 2 MB, so that the sums of the draws at hand stay in the processor's cache
+
+# These share out the test's level. They affect only its power.
+_SHARES_OF_MAXIMA = (0.08, 0.12)  # among the low frequencies, and among all; the weighted sums have the rest
+_SHARE_OF_REGIONS = 0.3  # the statistics of the whole sample have the rest
+_SHARE_OF_ONE_ROW_A_GROUP = 0.2  # the test of all rows has the rest
+
+_LEAST_WAVE_VARIANCE = 1e-4  # a wave that hardly varies must not have its rounding magnified
 
 
 class Side(NamedTuple):
+    """x or y, as the estimator and the test take it."""
+
     columns: Tensor  # (n, d), standardised, in random row order
     ordered: Tensor | None = None  # (n, 1): the classes' values, where the columns are of ordered classes
 
     @property
     def width(self) -> int:
+        """The number of columns."""
         return self.columns.shape[1]
+
+    def at(self, rows: np.ndarray) -> "Side":
+        """Return those rows of the side."""
+        ordered = None if self.ordered is None else self.ordered[rows]
+        return Side(self.columns[rows], ordered)
 
 
 class Waves(NamedTuple):
-    values: Tensor  # (rows, 2, k): cosines and sines, less what the design explains
-    views: Views
+    """One side's waves, on the rows of one `NullDraws`."""
+
+    values: Tensor  # (rows, 2, k): the cosines and the sines, less what the design explains, times the rows' weights
+    grid: Grid
+
+
+class SideWaves(NamedTuple):
+    """All that an `IndependenceTest` needs of one side. It can serve in many pairs."""
+
+    all_rows: Waves
+    one_row_a_group: Waves | None
 
 
 class IndependenceTest:
-    """Holds the permutations, so that many pairs of sides can share them."""
+    """A test of independence under one design. It holds the draws, so that many pairs of sides can share them.
+
+    Args:
+        design: The design of rows that are in random order.
+        sides: All sides that will be tested. The two widest decide how many rows the test can afford.
+        permutations: The number of draws from the null hypothesis.
+        generator: The source of the draws and of the grids' random directions.
+    """
 
     def __init__(self, design: Design, sides: list[Side], permutations: int, generator: torch.Generator) -> None:
-        """The two widest `sides` decide how many rows the test can afford."""
         self._generator = generator
-        narrow, wide = sorted(20 if side.width == 1 else 34 + 3 * side.width for side in sides)[-2:]
-        pairs = _PAIRS // (4 if design.conditional else 1)
-        self._most = pairs // min(narrow, math.isqrt(pairs))
-        rows = min(_MOST_ROWS, _WORK // min(narrow * wide, pairs) // (4 if design.conditional else 1))
+        self._first_rows = design.first_rows
+        self._most_frequencies, most_rows = _affordable_frequencies_and_rows(design, sides)
+        like = sides[0].columns
+        self._all_rows = NullDraws(design, most_rows, permutations, generator, like)
 
-        def exchange(design: Design) -> Exchange:
-            return Exchange(design, rows, permutations, generator, sides[0].columns)
+        # Groups are exchanged among those of their size, which hides a dependence that goes through the size.
+        # Cut down to one row, all groups are alike, and a second test sees it.
+        self._one_row_a_group = None
+        group_sizes = np.bincount(design.groups)
+        if group_sizes.min() < group_sizes.max():
+            self._one_row_a_group = NullDraws(design[self._first_rows], most_rows, permutations, generator, like)
 
-        self._exchanges = [exchange(design)]
-        # Groups are exchanged among like sizes, which hides a dependence that goes through the size.
-        sizes = torch.from_numpy(design.groups).bincount()
-        if sizes.min() < sizes.max():
-            self._exchanges.append(one_each := exchange(design[design.first_rows]))
-            one_each.rows = design.first_rows[one_each.rows]
+    def waves(self, side: Side) -> SideWaves:
+        """Return the side's waves, for `pvalue`."""
+        all_rows = self._waves_at(side.at(self._all_rows.rows), self._all_rows)
+        if self._one_row_a_group is None:
+            return SideWaves(all_rows, None)
+        rows = self._first_rows[self._one_row_a_group.rows]
+        return SideWaves(all_rows, self._waves_at(side.at(rows), self._one_row_a_group))
 
-    def waves(self, side: Side) -> list[Waves]:
-        found = []
-        for exchange in self._exchanges:
-            ordered = None if side.ordered is None else side.ordered[exchange.rows]
-            views = views_of(side.columns[exchange.rows], ordered, self._most, self._generator)
-            values = exchange.residuals(torch.stack([views.angles.cos(), views.angles.sin()], dim=1))
-            found.append(Waves(values * exchange.weights[:, None, None], views._replace(angles=torch.empty(0))))
-        return found
+    def pvalue(self, x: SideWaves, y: SideWaves) -> float:
+        """Return the p-value of the hypothesis that the two sides are independent, given what the design gives."""
+        pvalue = _pvalue(x.all_rows, y.all_rows, self._all_rows)
+        if self._one_row_a_group is None:
+            return pvalue
+        assert x.one_row_a_group is not None and y.one_row_a_group is not None
+        pvalue_of_one_row = _pvalue(x.one_row_a_group, y.one_row_a_group, self._one_row_a_group)
+        # Either test may reject at its share of the level, by Bonferroni's inequality.
+        return min(1.0, pvalue / (1 - _SHARE_OF_ONE_ROW_A_GROUP), pvalue_of_one_row / _SHARE_OF_ONE_ROW_A_GROUP)
 
-    def pvalue(self, x: list[Waves], y: list[Waves]) -> float:
-        first, *other = (_pvalue(*each) for each in zip(x, y, self._exchanges, strict=True))
-        return min(1.0, first / (1 - _OF_ONE_ROW_A_GROUP), other[0] / _OF_ONE_ROW_A_GROUP) if other else first
+    def _waves_at(self, side: Side, draws: NullDraws) -> Waves:
+        """Return the waves of a side that has just the rows of `draws`."""
+        angles, grid = angles_on_grid(side.columns, side.ordered, self._most_frequencies, self._generator)
+        residuals = draws.residuals(torch.stack([angles.cos(), angles.sin()], dim=1))
+        return Waves(residuals * draws.row_weights[:, None, None], grid)
 
 
-def _pvalue(x: Waves, y: Waves, exchange: Exchange) -> float:
-    """Signs fail where products are skewed, as those of rare labels are, and permutations where the given values
-    change both sides' shapes. So where neither is exact, both must reject."""
-    if x.values.shape[2] < y.values.shape[2]:  # the narrower side is the cheaper one to redraw
+def _affordable_frequencies_and_rows(design: Design, sides: list[Side]) -> tuple[int, int]:
+    """Return the most frequencies that a side may have, and the most rows that the test may use."""
+    cost = _COST_OF_CONDITIONING if design.conditional else 1
+    most_pairs = _MOST_FREQUENCY_PAIRS // cost
+    smaller_grid, larger_grid = sorted(full_grid_size(side.width) for side in sides)[-2:]
+    # A small grid is kept whole and leaves the rest to the other side. Two large ones share the pairs evenly.
+    most_frequencies = most_pairs // min(smaller_grid, math.isqrt(most_pairs))
+    pairs = min(smaller_grid * larger_grid, most_pairs)
+    return most_frequencies, min(_MOST_ROWS, _MOST_WORK // pairs // cost)
+
+
+def _pvalue(x: Waves, y: Waves, draws: NullDraws) -> float:
+    """Return the p-value under permutations or, where those are not exact, the larger of it and that under signs.
+
+    Signs fail where the products are skewed, as those of rare labels are. Permutations fail where the given values
+    change the shapes of both sides. So both must reject.
+    """
+    if x.values.shape[2] < y.values.shape[2]:  # y is the side that is redrawn, which is cheaper for the smaller grid
         x, y = y, x
-    return max(combined_p(*_statistics(x, y, exchange, signs)) for signs in {False, not exchange.exact})
+    shares = _shares_of_level(x.grid, y.grid, draws)
+    pvalue = combined_p(_statistics(x, y, draws, use_signs=False), shares)
+    if draws.exact:
+        return pvalue
+    return max(pvalue, combined_p(_statistics(x, y, draws, use_signs=True), shares))
 
 
-def _statistics(x: Waves, y: Waves, exchange: Exchange, signs: bool) -> tuple[Tensor, Tensor]:
-    """(1 + permutations, statistics), of which the first row is observed, and each statistic's share of the level."""
-    x_weights, y_weights = (side.views.weights.to(side.values) for side in (x, y))
-    noise = torch.outer(*(side.values.square().sum(1).mean(0).clamp(min=1e-4) for side in (x, y)))
-    scales = torch.stack([torch.outer(x.views.short, y.views.short).to(noise), torch.ones_like(noise)]) / noise
-    sizes = exchange.parts.bincount().to(noise)
-
-    def summarised(squares: Tensor, largest: Tensor) -> Tensor:
-        sums = (x_weights @ squares @ y_weights.T).flatten(1)
-        return torch.cat([sums, (largest[:, None] * scales).amax((2, 3))], dim=1)
-
-    rows = []
-    for sums in _sums(x.values, y.values, exchange, signs):  # (draws, parts, 2, k, 2, l)
-        whole = sums.sum(1) if len(sizes) > 1 else sums[:, 0]
-        squares = _squares(whole)
-        cross = (whole[:, 0, :, 0] * whole[:, 1, :, 1]).addcmul_(whole[:, 0, :, 1], whole[:, 1, :, 0], value=-1)
-        found = summarised(squares, squares.add(cross.abs_(), alpha=2))  # the larger of |Δ(α, ±β)|²
-        if len(sizes) > 1:
-            squares = (_squares(sums) / sizes[:, None, None]).sum(1)
-            found = torch.cat([found, summarised(squares, squares)], dim=1)
-        rows.append(found)
-    of_sums = torch.outer(x.views.priors, y.views.priors).flatten() * (1 - sum(_OF_MAXIMA))
-    shares = torch.cat([of_sums, torch.tensor(_OF_MAXIMA)])
-    if len(sizes) > 1:
-        shares = torch.cat([(1 - _OF_PARTS) * shares, _OF_PARTS * shares])
-    return torch.cat(rows).cpu(), shares
+def _shares_of_level(x: Grid, y: Grid, draws: NullDraws) -> Tensor:
+    """Return each statistic's share of the level, in the order of the columns of `_statistics`."""
+    shares_of_sums = torch.outer(x.band_shares, y.band_shares).flatten() * (1 - sum(_SHARES_OF_MAXIMA))
+    shares = torch.cat([shares_of_sums, torch.tensor(_SHARES_OF_MAXIMA)])
+    if draws.regions.max() == 0:
+        return shares
+    return torch.cat([(1 - _SHARE_OF_REGIONS) * shares, _SHARE_OF_REGIONS * shares])
 
 
-def _squares(sums: Tensor) -> Tensor:
-    """(…, 2, k, 2, l) → the mean of |Δ(α, β)|² and |Δ(α, −β)|², up to a factor, as (…, k, l)."""
-    first, *rest = (each for half in sums.unbind(-4) for each in half.unbind(-2))
+def _statistics(x: Waves, y: Waves, draws: NullDraws, use_signs: bool) -> Tensor:
+    """Return the statistics of the observed data and of each draw, as (1 + permutations, statistics) on the CPU.
+
+    There is a weighted sum of |Δ|² for each band of x with each band of y, and then come two maxima. Where the design
+    has several regions, the same statistics follow once more, of the sum of the regions' own |Δ|².
+    """
+    x_band_weights = x.grid.band_weights.to(x.values)
+    y_band_weights = y.grid.band_weights.to(y.values)
+    # The maxima compare frequencies, so each |Δ|² is divided by what independence would give it.
+    null_variances = torch.outer(_wave_variances(x), _wave_variances(y))  # (k, l)
+    both_low = torch.outer(x.grid.is_low, y.grid.is_low).to(null_variances)
+    maximum_weights = torch.stack([both_low, torch.ones_like(both_low)]) / null_variances  # (2, k, l)
+    region_sizes = draws.regions.bincount().to(null_variances)
+
+    def sums_and_maxima(to_add: Tensor, to_maximise: Tensor) -> Tensor:
+        """Return (draws, statistics) from two versions of |Δ|², each (draws, k, l)."""
+        band_sums = (x_band_weights @ to_add @ y_band_weights.T).flatten(1)
+        maxima = (to_maximise[:, None] * maximum_weights).amax((2, 3))
+        return torch.cat([band_sums, maxima], dim=1)
+
+    batches = []
+    for by_region in _product_sums(x.values, y.values, draws, use_signs):  # (some draws, regions, 2k, 2l)
+        overall = by_region.sum(1) if len(region_sizes) > 1 else by_region[:, 0]
+        mean_squares = _mean_over_signs(overall)
+        statistics = sums_and_maxima(mean_squares, _larger_over_signs(overall, mean_squares))
+        if len(region_sizes) > 1:
+            # Under the null hypothesis a region's squared sum grows as its size, so this puts all on one scale.
+            regional_squares = (_mean_over_signs(by_region) / region_sizes[:, None, None]).sum(1)
+            statistics = torch.cat([statistics, sums_and_maxima(regional_squares, regional_squares)], dim=1)
+        batches.append(statistics)
+    return torch.cat(batches).cpu()
+
+
+def _wave_variances(waves: Waves) -> Tensor:
+    """Return the variance of the complex wave at each frequency, as (k,)."""
+    return waves.values.square().sum(1).mean(0).clamp(min=_LEAST_WAVE_VARIANCE)
+
+
+def _quadrants(sums: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return cc, cs, sc and ss, each (…, k, l), from sums (…, 2k, 2l) in which cosines come before sines."""
+    x_cosines, x_sines = sums.chunk(2, dim=-2)
+    cos_cos, cos_sin = x_cosines.chunk(2, dim=-1)
+    sin_cos, sin_sin = x_sines.chunk(2, dim=-1)
+    return cos_cos, cos_sin, sin_cos, sin_sin
+
+
+def _mean_over_signs(sums: Tensor) -> Tensor:
+    """Return the mean of |Δ(α, β)|² and |Δ(α, −β)|², which is cc² + cs² + sc² + ss², as (…, k, l)."""
+    first, *others = _quadrants(sums)
     squares = first.square()
-    for each in rest:
-        squares.addcmul_(each, each)
+    for quadrant in others:
+        squares.addcmul_(quadrant, quadrant)
     return squares
 
 
-def _sums(x: Tensor, y: Tensor, exchange: Exchange, signs: bool) -> Iterator[Tensor]:
-    """Each part's sums of x's waves times y's, under a few draws at a time."""
-    blocks = (_sums_of_block(x, y, exchange.parts, block, signs) for block in exchange.blocks)
-    if len(exchange.blocks) == 1:
-        yield from next(blocks)
+def _larger_over_signs(sums: Tensor, mean_over_signs: Tensor) -> Tensor:
+    """Return the larger of |Δ(α, β)|² and |Δ(α, −β)|², which is their mean plus 2 · |cc · ss − cs · sc|."""
+    cos_cos, cos_sin, sin_cos, sin_sin = _quadrants(sums)
+    determinants = (cos_cos * sin_sin).addcmul_(cos_sin, sin_cos, value=-1)
+    return mean_over_signs.add(determinants.abs_(), alpha=2)
+
+
+def _product_sums(x: Tensor, y: Tensor, draws: NullDraws, use_signs: bool) -> Iterator[Tensor]:
+    """Yield each region's sums of x's waves times y's, a few draws at a time, as (some draws, regions, 2k, 2l)."""
+    if len(draws.blocks) == 1:
+        yield from _product_sums_of_pool(x, y, draws.regions, draws.blocks[0], use_signs)
         return
-    pairings = len(exchange.blocks[0].orders)
-    table = torch.cat([sums for block in blocks for sums in block])
-    picks = (exchange.picks + pairings * torch.arange(len(exchange.blocks))).to(x.device)
-    for some in picks.split(max(1, _FLOATS_AT_ONCE // table[0].numel())):
-        yield torch.nn.functional.embedding_bag(some, table.flatten(1), mode="sum").view(-1, *table.shape[1:])
+
+    batches: list[Tensor] = []
+    for block in draws.blocks:
+        batches.extend(_product_sums_of_pool(x, y, draws.regions, block, use_signs))
+    pooled_sums = torch.cat(batches)  # (blocks × pool, regions, 2k, 2l), with one block's pool after another's
+    del batches  # this generator lives on, and would hold every sum twice
+    pool_size = len(draws.blocks[0].permutations)
+    pool_starts = pool_size * torch.arange(len(draws.blocks))
+    entries = (draws.pool_entries + pool_starts).to(x.device)  # (draws, blocks) rows of `pooled_sums`
+
+    draws_at_once = max(1, _FLOATS_AT_ONCE // pooled_sums[0].numel())
+    for some_entries in entries.split(draws_at_once):
+        # This is pooled_sums[some_entries].sum(1), without the copy that indexing would make.
+        sums = torch.nn.functional.embedding_bag(some_entries, pooled_sums.flatten(1), mode="sum")
+        yield sums.view(len(some_entries), *pooled_sums.shape[1:])
 
 
-def _sums_of_block(x: Tensor, y: Tensor, parts: Tensor, block: Block, signs: bool) -> Iterator[Tensor]:
-    shape = *x.shape[1:], *y.shape[1:]
-    x, y = x[block.rows].flatten(1), y[block.rows].flatten(1)
-    members = [torch.nonzero(parts[block.rows] == part)[:, 0] for part in range(int(parts.max()) + 1)]
-    draws = block.signs if signs and block.signs is not None else block.orders
-    for some in draws.split(max(1, _FLOATS_AT_ONCE // max(y.numel(), len(members) * math.prod(shape)))):
-        sums = x.new_empty(len(some), len(members), x.shape[1], y.shape[1])
-        for part, rows in enumerate(members):
-            own = some[:, rows].T
-            drawn = y[rows, None] * own[..., None] if signs else y.index_select(0, own.flatten())
-            products = x[rows].T @ drawn.reshape(len(rows), len(some) * y.shape[1])
-            sums[:, part] = products.view(x.shape[1], len(some), y.shape[1]).transpose(0, 1)
-        yield sums.view(len(some), len(members), *shape)
+def _product_sums_of_pool(x: Tensor, y: Tensor, regions: Tensor, block: Block, use_signs: bool) -> Iterator[Tensor]:
+    """Yield one block's sums under a few entries of its pool at a time, as (some entries, regions, 2k, 2l)."""
+    x = x[block.rows].flatten(1)  # (rows, 2k)
+    y = y[block.rows].flatten(1)  # (rows, 2l)
+    x_width = x.shape[1]
+    y_width = y.shape[1]
+    region_count = int(regions.max()) + 1
+    rows_by_region = [torch.nonzero(regions[block.rows] == region)[:, 0] for region in range(region_count)]
 
-
-_UPPER = 0.25  # the share of the draws that gives a statistic its scale
-_LEAST_FOR_A_TAIL = 99
-_ANCHORS = 0.1, 0.005
-
-
-def rank_p(values: Tensor, threshold: Tensor | None = None) -> float:
-    """(1 + exceedances) / (1 + permutations). Discrete data gives ties, which rounding must not break."""
-    threshold = values[0] if threshold is None else threshold
-    return float((values >= threshold - 1e-4 * (values.std() + threshold.abs())).double().mean())
-
-
-def combined_p(statistics: Tensor, shares: Tensor) -> float:
-    """Of the harmonic mean of the statistics' rough p-values, weighted by `shares`.
-
-    All rows are treated alike, so its rank is an exact p-value, however rough those are.
-    """
-    statistics = statistics.double()
-    upper = statistics.topk(max(2, round(_UPPER * len(statistics))), dim=0).values
-    upper[0] = upper[1]  # or a strong dependence would set its own scale
-    scales = (upper.mean(0) - upper[-1]).maximum(1e-3 * upper[0]).clamp(min=1e-12)
-    surprises = ((statistics - upper[-1]) / scales - math.log(_UPPER)).clamp(min=0)  # −log p, for an exponential tail
-    combined = (surprises + (shares / shares.sum()).log()).logsumexp(1).clamp(min=0).sqrt()
-    pvalue = rank_p(combined)
-    if len(combined) > _LEAST_FOR_A_TAIL and pvalue < 1.5 / len(combined):
-        return min(pvalue, _tail_p(combined[0], combined[1:]))
-    return pvalue
-
-
-def _tail_p(observed: Tensor, draws: Tensor) -> float:
-    """Past the last draw, log p goes on as a line in |Δ|, through two of the draws' quantiles.
-
-    That is about right for rare events, whose counts have Poisson's tail. Smooth data falls faster, as |Δ|².
-    """
-    ordered = draws.sort(descending=True).values
-    low, high = (ordered[max(2, round(share * len(draws)))] for share in _ANCHORS)
-    at_low, at_high = rank_p(draws, low), rank_p(draws, high)
-    slope = math.log(at_low / at_high) / float(high - low) if at_low > at_high else 0.0
-    return max(at_high * math.exp(-slope * float(observed - high)), 1e-300)
+    pool = block.signs if use_signs else block.permutations
+    assert pool is not None
+    floats_an_entry = max(y.numel(), region_count * x_width * y_width)
+    for entries in pool.split(max(1, _FLOATS_AT_ONCE // floats_an_entry)):
+        sums = x.new_empty(len(entries), region_count, x_width, y_width)
+        for region, rows in enumerate(rows_by_region):
+            # The redrawn copies of y stand side by side, so that one matrix product serves all these entries.
+            if use_signs:
+                signs = entries[:, rows].T  # (rows, entries)
+                redrawn_y = y[rows, None] * signs[..., None]
+            else:
+                partners = entries[:, rows].T  # (rows, entries)
+                redrawn_y = y.index_select(0, partners.flatten())
+            products = x[rows].T @ redrawn_y.reshape(len(rows), len(entries) * y_width)
+            sums[:, region] = products.view(x_width, len(entries), y_width).transpose(0, 1)
+        yield sums
