@@ -3,8 +3,7 @@ import torch
 from torch.nn.functional import cross_entropy
 from torch.testing import assert_close
 
-from kacim.training.classifier import one_cycle
-from kacim.training.losses import main_loss
+from kacim.training.classifier import main_loss, one_cycle
 
 LOGITS, LABELS = torch.randn(9, 3, generator=torch.Generator().manual_seed(0)), torch.arange(9) % 3
 

@@ -1,4 +1,7 @@
-"""A run's checkpoint, taken only at the end of an epoch: a resume in mid-epoch would replay the wrong images."""
+"""A run's checkpoint: writing it, resuming from it, and reading those of older releases.
+
+It is taken only at the end of an epoch, because a resume in mid-epoch would replay the wrong images.
+"""
 
 import io
 import logging
@@ -10,31 +13,60 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
+from torch import Tensor
 
 from kacim.plumbing import atomic
 from kacim.plumbing.checksums import check_zip
+from kacim.results.folder import CURVES
 
 log = logging.getLogger(__name__)
 
+_HASH_PATTERN = "[0-9a-f]" * 8
+_CHECKPOINT_FILES = f"checkpoint-{_HASH_PATTERN}[-.]*"
 
-def read_checkpoint(path: Path) -> dict[str, Any] | None:
-    """None if it is absent or damaged. It is a zip file, with a CRC for each part that torch itself never checks."""
-    try:
-        content = io.BytesIO(path.read_bytes())
-        check_zip(zipfile.ZipFile(content), content=True)
-        content.seek(0)
-        saved = torch.load(content, "cpu", weights_only=True)
-        log.info("Resuming %s after epoch %d.", path.parent.name, saved["epoch"] + 1)
-        return dict(saved)
-    except FileNotFoundError:
-        return None
-    except Exception:  # the readers of zip and pickle raise errors of many kinds
-        log.warning("%s is damaged, so the run starts again.", path)
-        return None
+
+class EpochCheckpoint(pl.callbacks.Checkpoint):
+    """Saves to `path` after an epoch, once `interval` seconds of work would otherwise be lost. Stops a diverged run."""
+
+    def __init__(self, path: Path, interval: float) -> None:
+        self.path = path
+        self.interval = interval
+        self._started_at = time.monotonic()
+        self._saved_at = self._started_at
+
+    @property
+    def seconds(self) -> float:
+        """The run's time so far, with that of the epochs which it resumed from."""
+        return time.monotonic() - self._started_at
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"seconds": self.seconds}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._started_at -= state_dict["seconds"]
+
+    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        _move_schedule_to_step(trainer)
+
+    def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        if first_bad_step(pl_module) is not None:
+            trainer.should_stop = True
+        unsaved_seconds = time.monotonic() - self._saved_at
+        is_due = unsaved_seconds >= self.interval and not trainer.should_stop
+        if trainer.strategy.broadcast(is_due):  # the ranks' clocks differ, so the first rank decides
+            trainer.save_checkpoint(self.path, weights_only=False)
+            self._saved_at = time.monotonic()
+
+
+def first_bad_step(model: Any) -> int | None:
+    """Return the first step, counted from 1, whose loss was not finite, or None if there is none."""
+    losses = model.history[:, CURVES.index("loss")]
+    bad_steps = torch.nonzero(~losses.isfinite())
+    return int(bad_steps[0]) + 1 if len(bad_steps) else None
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):
-    """Lightning's own writer goes through the temporary folder, from where a move may be a copy.
+    """Writes a checkpoint whole or not at all. Lightning's writer may copy it from the temporary folder.
 
     A run resumes from the `saved` that was checked: another process may have replaced or deleted the file since.
     """
@@ -48,52 +80,55 @@ class AtomicCheckpointIO(TorchCheckpointIO):
         atomic.write_bytes(Path(path), content.getbuffer())
 
     def load_checkpoint(self, path: Any, *arguments: Any, **keywords: Any) -> dict[str, Any]:
-        saved, self.saved = self.saved, None
+        saved = self.saved
+        self.saved = None
         return saved or super().load_checkpoint(path, *arguments, **keywords)
 
 
-class EpochCheckpoint(pl.callbacks.Checkpoint):
-    """Saves to `path` after an epoch, once `interval` seconds of work would otherwise be lost. Stops a diverged run."""
-
-    def __init__(self, path: Path, interval: float) -> None:
-        self.path = path
-        self.interval = interval
-        self._started = self._saved = time.monotonic()
-
-    @property
-    def seconds(self) -> float:
-        """The run's time so far, with that of the epochs which it resumed from."""
-        return time.monotonic() - self._started
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"seconds": self.seconds}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._started -= state_dict["seconds"]
-
-    def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        """Format 1 has no scheduler's state, but that follows from the step."""
-        scheduler: Any = trainer.lr_scheduler_configs[0].scheduler
-        scheduler.last_epoch = step = trainer.global_step
-        scheduler.optimizer.param_groups[0]["lr"] = scheduler.base_lrs[0] * scheduler.lr_lambdas[0](step)
-
-    def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        trainer.should_stop |= bool(first_bad_step(pl_module))
-        due = time.monotonic() - self._saved >= self.interval and not trainer.should_stop
-        if trainer.strategy.broadcast(due):
-            trainer.save_checkpoint(self.path, weights_only=False)
-            self._saved = time.monotonic()
-
-
-def first_bad_step(model: Any) -> int | None:
-    """The first step, counted from 1, whose loss was not finite."""
-    bad = torch.nonzero(~model.history[:, 0].isfinite())
-    return int(bad[0]) + 1 if len(bad) else None
+def read_checkpoint(path: Path) -> dict[str, Any] | None:
+    """Return the checkpoint at `path`, or None if it is absent or damaged."""
+    try:
+        content = io.BytesIO(path.read_bytes())
+        # It is a zip file, with a CRC for each part that torch itself never checks.
+        check_zip(zipfile.ZipFile(content), content=True)
+        content.seek(0)
+        saved = torch.load(content, "cpu", weights_only=True)
+        log.info("Resuming %s after epoch %d.", path.parent.name, saved["epoch"] + 1)
+        return dict(saved)
+    except FileNotFoundError:
+        return None
+    except Exception:  # the readers of zip and pickle raise errors of many kinds
+        log.warning("%s is damaged, so the run starts again.", path)
+        return None
 
 
 def remove_checkpoints(folder: Path) -> None:
     """Delete a run's checkpoints, with any that a killed process left half written."""
-    pattern = f"checkpoint-{'[0-9a-f]' * 8}[-.]*"
-    atomic.remove_abandoned(folder, pattern)
-    for path in folder.glob(pattern):
+    atomic.remove_abandoned(folder, _CHECKPOINT_FILES)
+    for path in folder.glob(_CHECKPOINT_FILES):
         path.unlink(missing_ok=True)
+
+
+# Checkpoints of format 1
+
+
+def with_current_names(state: dict[str, Tensor], has_tracker: bool) -> dict[str, Tensor]:
+    """Return a classifier's `state_dict` under today's names.
+
+    Where the term is not κ, format 1 calls it `rival`, and calls the κ that is tracked beside it `regularizer`.
+    """
+    if not has_tracker or "tracker.alpha" in state:
+        return state
+    renamed = {}
+    for old_name, values in state.items():
+        name = old_name.replace("regularizer.", "tracker.", 1).replace("rival.", "regularizer.", 1)
+        renamed[name] = values
+    return renamed
+
+
+def _move_schedule_to_step(trainer: pl.Trainer) -> None:
+    """Set the learning rate from the Trainer's step, since format 1 does not store the scheduler's state."""
+    scheduler: Any = trainer.lr_scheduler_configs[0].scheduler
+    share_of_peak = scheduler.lr_lambdas[0](trainer.global_step)
+    scheduler.last_epoch = trainer.global_step
+    scheduler.optimizer.param_groups[0]["lr"] = scheduler.base_lrs[0] * share_of_peak

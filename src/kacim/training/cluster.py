@@ -1,4 +1,4 @@
-"""What SLURM or torchrun says about this process, and whether the flags fit it."""
+"""The ranks of a DDP run: what SLURM or torchrun says about this process, and how the ranks talk to each other."""
 
 import os
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from typing import TypeVar
 import torch
 import torch.distributed as dist
 from pytorch_lightning.plugins.environments import ClusterEnvironment, SLURMEnvironment, TorchElasticEnvironment
+from torch import Tensor
 
 from kacim.config.settings import HardwareSettings
 from kacim.plumbing.errors import UserError
@@ -25,50 +26,80 @@ class OneGpuATask(SLURMEnvironment):
         return self.global_rank()
 
     def validate_settings(self, num_devices: int, num_nodes: int) -> None:
-        """`launcher` has done that."""
+        """Do nothing, since `launcher` has checked the job against the flags."""
 
 
 def launcher(devices: int, nodes: int) -> ClusterEnvironment | None:
-    """The launcher that started this process as one rank of a DDP run, or None if the ranks are ours to start."""
-    variables, ranks = os.environ, devices * nodes
+    """Return the launcher that started this process as one rank of a DDP run, or None if the ranks are ours to start.
+
+    A launch that does not fit the flags is refused, with the command that would.
+    """
     flags = f"train --strategy ddp --devices {devices} --num-nodes {nodes} …"
-    srun = f"srun --nodes {nodes} --ntasks-per-node {devices} kacim {flags}"
-    torchrun = f"torchrun --nnodes {nodes} --nproc-per-node {devices} -m kacim {flags}"
+    srun_command = f"srun --nodes {nodes} --ntasks-per-node {devices} kacim {flags}"
+    torchrun_command = f"torchrun --nnodes {nodes} --nproc-per-node {devices} -m kacim {flags}"
     if TorchElasticEnvironment.detect():
-        if (int(variables["WORLD_SIZE"]), int(variables["LOCAL_WORLD_SIZE"])) != (ranks, devices):
-            raise UserError(f"torchrun started {variables['WORLD_SIZE']} ranks, which the flags don't fit: {torchrun}")
+        _check_torchrun(devices, nodes, torchrun_command)
         return TorchElasticEnvironment()
     if SLURMEnvironment.detect():
-        tasks, per_node = int(variables["SLURM_NTASKS"]), variables.get("SLURM_NTASKS_PER_NODE")
-        if tasks != ranks or (per_node and per_node.split("(")[0] != str(devices)):
-            raise UserError(
-                f"DDP needs one task a device, {devices} on each of {nodes} nodes, and this job has {tasks} in all. "
-                f"Ask for --nodes {nodes} --ntasks-per-node {devices}, and run: {srun}"
-            )
-        in_batch_script = variables.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in variables
-        if in_batch_script or not per_node or "SLURM_PROCID" not in variables:
-            raise UserError(f"In a SLURM job, srun must start the ranks, with --ntasks-per-node. Run: {srun}")
-        binding = [variables.get(f"SLURM_{name}", "") for name in ("GPUS_PER_TASK", "GPU_BIND", "TRES_PER_TASK")]
-        bound = torch.cuda.device_count() == 1 and (binding[0] or binding[1] or "gpu" in binding[2])
-        kind = OneGpuATask if bound else SLURMEnvironment
-        return kind(auto_requeue=False)  # its requeueing resumes in mid-epoch, on the wrong images
+        _check_slurm_job(devices, nodes, srun_command)
+        environment = OneGpuATask if _is_bound_to_one_gpu() else SLURMEnvironment
+        return environment(auto_requeue=False)  # Lightning's requeueing resumes in mid-epoch, on the wrong images
     if nodes > 1:
         raise UserError(
-            f"--num-nodes {nodes} needs a launcher. Under SLURM: {srun} Elsewhere, on each node: {torchrun}"
+            f"--num-nodes {nodes} needs a launcher. Under SLURM: {srun_command} "
+            f"Elsewhere, on each node: {torchrun_command}"
         )
     return None
 
 
+def _check_torchrun(devices: int, nodes: int, right_command: str) -> None:
+    ranks = int(os.environ["WORLD_SIZE"])
+    ranks_on_node = int(os.environ["LOCAL_WORLD_SIZE"])
+    if ranks != devices * nodes or ranks_on_node != devices:
+        raise UserError(f"torchrun started {ranks} ranks, which the flags don't fit: {right_command}")
+
+
+def _check_slurm_job(devices: int, nodes: int, right_command: str) -> None:
+    tasks = int(os.environ["SLURM_NTASKS"])
+    tasks_per_node = os.environ.get("SLURM_NTASKS_PER_NODE", "").split("(")[0]  # SLURM may write 4(x2)
+    if tasks != devices * nodes or tasks_per_node not in ("", str(devices)):
+        raise UserError(
+            f"DDP needs one task a device, {devices} on each of {nodes} nodes, and this job has {tasks} in all. "
+            f"Ask for --nodes {nodes} --ntasks-per-node {devices}, and run: {right_command}"
+        )
+    in_batch_script = os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ
+    if in_batch_script or not tasks_per_node or "SLURM_PROCID" not in os.environ:
+        raise UserError(f"In a SLURM job, srun must start the ranks, with --ntasks-per-node. Run: {right_command}")
+
+
+def _is_bound_to_one_gpu() -> bool:
+    """Return whether SLURM shows this task only the one GPU that it gave it."""
+    asks_for_binding = (
+        bool(os.environ.get("SLURM_GPUS_PER_TASK"))
+        or bool(os.environ.get("SLURM_GPU_BIND"))
+        or "gpu" in os.environ.get("SLURM_TRES_PER_TASK", "")
+    )
+    return asks_for_binding and torch.cuda.device_count() == 1
+
+
 def is_first_rank(settings: HardwareSettings) -> bool:
+    """Return whether this process is the one that writes and reports. A process that is no rank always is."""
     cluster = launcher(settings.devices, settings.num_nodes) if settings.ddp else None
     return cluster is None or cluster.global_rank() == 0
 
 
 def local_rank_variables(rank: int, ranks: int, port: int) -> dict[str, str]:
-    """What torchrun would set for one of `ranks` processes on this machine."""
-    own = dict.fromkeys(("RANK", "LOCAL_RANK"), rank) | dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), ranks)
-    shared = {"GROUP_RANK": 0, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "TORCHELASTIC_RUN_ID": "kacim"}
-    return {name: str(value) for name, value in (own | shared).items()}
+    """Return the variables that torchrun would set for one of `ranks` processes on this machine."""
+    return {
+        "RANK": str(rank),
+        "LOCAL_RANK": str(rank),
+        "WORLD_SIZE": str(ranks),
+        "LOCAL_WORLD_SIZE": str(ranks),
+        "GROUP_RANK": "0",
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(port),
+        "TORCHELASTIC_RUN_ID": "kacim",
+    }
 
 
 @contextmanager
@@ -89,8 +120,21 @@ def process_group(cluster: ClusterEnvironment | None, accelerator: str) -> Itera
 
 
 def from_first_rank(value: Value, cluster: ClusterEnvironment | None) -> Value:
-    """Rank 0's `value`. Ranks may see a shared folder in different states, and must act alike."""
-    held = [value]
-    if cluster:
-        dist.broadcast_object_list(held)
-    return held[0]
+    """Return rank 0's `value` on every rank. Ranks may see a shared folder in different states, and must act alike."""
+    if cluster is None:
+        return value
+    message = [value]
+    dist.broadcast_object_list(message)
+    return message[0]
+
+
+def rows_of_all_ranks(rank_rows: Tensor, ranks: int) -> Tensor:
+    """Return all ranks' rows (n, width) in the data's order, in which each rank has every `ranks`-th row."""
+    if ranks == 1:
+        return rank_rows
+    rows_by_rank = [rank_rows] * ranks  # placeholders, which the gathering replaces
+    dist.all_gather_object(rows_by_rank, rank_rows)
+    all_rows = rank_rows.new_empty(sum(map(len, rows_by_rank)), rank_rows.shape[1])
+    for rank, rows in enumerate(rows_by_rank):
+        all_rows[rank::ranks] = rows
+    return all_rows

@@ -1,4 +1,7 @@
-"""Which kind of device, and which precision, a flag stands for on this machine."""
+"""Which kind of device, and which precision, a flag stands for on this machine.
+
+Nothing here imports Lightning, so that prediction starts quickly.
+"""
 
 import logging
 import warnings
@@ -9,49 +12,79 @@ from kacim.plumbing.errors import UserError
 
 log = logging.getLogger(__name__)
 
+_FIRST_CAPABILITY_WITH_BFLOAT16 = 8  # NVIDIA's Ampere
+_LONGEST_CAUSE = 400  # characters of torch's error that a message quotes
+
 
 def choose_accelerator(wanted: str, devices: int, index: int | None = 0) -> str:
-    """`index` is the GPU that this process would use. One that only starts workers must hold none."""
-    present = {"cuda": torch.cuda.device_count(), "mps": int(torch.backends.mps.is_available()), "cpu": devices}
-    tries = wanted in ("auto", "cuda") and present["cuda"] and (index is not None or not torch.cuda.is_available())
-    if tries and (cause := _cuda_trouble(min(index or 0, present["cuda"] - 1))):
-        trouble = (
-            f"torch {torch.__version__}, built for CUDA {torch.version.cuda}, can't use the GPU: {cause} For an older "
-            "driver, or a card such as the V100, install the CUDA 12.6 (cu126) build of torch and torchvision, with "
-            "the command on pytorch.org's page Get Started."
-        )
-        if wanted == "cuda":
-            raise UserError(f"{trouble} Or give --accelerator cpu.")
-        log.warning("%s Until then this runs on the CPU.", trouble)
-        present["cuda"] = 0
-    accelerator = next(filter(present.get, present)) if wanted == "auto" else wanted
-    if (found := present[accelerator]) < devices:
-        instead = f"--devices {found}" if found else "--accelerator cpu"
+    """Return "cuda", "mps" or "cpu" for `--accelerator`, and refuse a kind of which there are too few.
+
+    `index` is the GPU that this process would use. It is None in one that only starts workers, which must hold none.
+    """
+    counts = {
+        "cuda": torch.cuda.device_count(),
+        "mps": 1 if torch.backends.mps.is_available() else 0,
+        "cpu": devices,
+    }
+    if wanted in ("auto", "cuda") and counts["cuda"] > 0 and not _cuda_works(index, is_required=wanted == "cuda"):
+        counts["cuda"] = 0
+
+    accelerator = wanted
+    if wanted == "auto":
+        accelerator = next(kind for kind, count in counts.items() if count > 0)
+    count = counts[accelerator]
+    if count < devices:
+        instead = f"--devices {count}" if count else "--accelerator cpu"
         raise UserError(
-            f"torch finds {found} {accelerator} GPUs here, and the command needs {devices}. "
+            f"torch finds {count} {accelerator} GPUs here, and the command needs {devices}. "
             f"Give {instead}, or under SLURM ask for them with --gres=gpu:{devices}."
         )
     return accelerator
 
 
+def _cuda_works(index: int | None, is_required: bool) -> bool:
+    """Return whether a GPU that torch counts can compute. If not, say why: as an error if it `is_required`."""
+    if index is None and torch.cuda.is_available():
+        return True  # a trial would hold a GPU, so each worker tries its own
+    last_index = torch.cuda.device_count() - 1
+    cause = _cuda_trouble(min(index or 0, last_index))
+    if cause is None:
+        return True
+    trouble = (
+        f"torch {torch.__version__}, built for CUDA {torch.version.cuda}, can't use the GPU: {cause} For an older "
+        "driver, or a card such as the V100, install the CUDA 12.6 (cu126) build of torch and torchvision, with "
+        "the command on pytorch.org's page Get Started."
+    )
+    if is_required:
+        raise UserError(f"{trouble} Or give --accelerator cpu.")
+    log.warning("%s Until then this runs on the CPU.", trouble)
+    return False
+
+
 def _cuda_trouble(index: int) -> str | None:
-    """Why a GPU that torch counts can't compute. Counting asks neither the driver's version nor for kernels."""
-    with warnings.catch_warnings(record=True) as said:
+    """Return why a small sum fails on this GPU, or None. Counting GPUs checks neither the driver nor the kernels."""
+    with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             torch.ones(2, device=torch.device("cuda", index)).sum().item()
         except (RuntimeError, AssertionError) as error:
             if "out of memory" in str(error) or "busy or unavailable" in str(error):
                 raise UserError(f"GPU {index} is full or busy. Choose another with CUDA_VISIBLE_DEVICES.") from None
-            causes = [str(error).strip().partition("\n")[0], *(str(each.message) for each in said[:1])]
-            return " ".join(" ".join(causes).split())[:400].rstrip(".") + "."
+            cause = str(error).strip().partition("\n")[0]
+            if caught:
+                cause += f" {caught[0].message}"
+            on_one_line = " ".join(cause.split())
+            return on_one_line[:_LONGEST_CAUSE].rstrip(".") + "."
     return None
 
 
 def choose_precision(wanted: str, accelerator: str) -> str:
+    """Return Lightning's name of the precision for `--precision` on this kind of device."""
     if wanted == "16-mixed" and accelerator == "cpu":
         raise UserError("--precision 16-mixed needs a GPU. On a CPU, give 32-true or bf16-mixed.")
     if wanted != "auto":
         return wanted
     # Where bf16 is emulated, as on older GPUs and many CPUs, it is slower than float32.
-    return "bf16-mixed" if accelerator == "cuda" and torch.cuda.get_device_capability(0)[0] >= 8 else "32-true"
+    if accelerator == "cuda" and torch.cuda.get_device_capability(0)[0] >= _FIRST_CAPABILITY_WITH_BFLOAT16:
+        return "bf16-mixed"
+    return "32-true"

@@ -1,26 +1,32 @@
-"""The timm encoder and its starting weights."""
+"""The encoder that a run starts from: a timm model with its starting weights, or a module of the user's."""
 
 import copy
 import hashlib
 import logging
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import timm
 import torch
 from huggingface_hub import try_to_load_from_cache
-from timm.models import is_model_in_modules
-from torch import nn
+from timm.models import PretrainedCfg, is_model_in_modules
+from torch import Tensor, nn
 
 from kacim.data.transforms import IMAGENET_MEAN, IMAGENET_STD
 from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.results.folder import MODEL_FILE
+from kacim.training.frozen import Adapter
 from kacim.training.model_file import read_weights
 from kacim.training.network import pooled
 
+Normalization = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean, and its standard deviation
+
 _HUB_FILE = "model.safetensors"
-_ANY_SIZE = ("vision_transformer", "deit", "eva")  # timm's families that can resize their positions as they run
+_RESIZING_FAMILIES = ("vision_transformer", "deit", "eva")  # timm's models that can resize their positions as they run
+_USUAL_IMAGE_SIZE = 224
+_ENCODER_SEED_OFFSET = 2**32  # keeps the encoder's draws apart from the head's
+_LONGEST_CAUSE = 160  # characters of a library's error that a message quotes
 
 
 class EncoderSource:
@@ -29,57 +35,63 @@ class EncoderSource:
     def __init__(self, encoder: str, weights: str | None, image_size: int | None) -> None:
         self.image_size = image_size
         self.random_start = (weights or "").lower() == "none"
-        self.file = Path(weights).expanduser() if weights and not self.random_start else None
-        if self.file and self.file.is_dir():
-            self.file /= MODEL_FILE
-        if self.file and not self.file.is_file():
-            raise UserError(f"--weights {self.file} is not a file. Give a file, or none for a random start.")
-        if not timm.is_model(encoder):
-            raise UserError(f"timm has no model {encoder!r}. {suggestion(encoder, timm.list_models())}")
-        try:
-            config = timm.models.get_pretrained_cfg(encoder)
-        except RuntimeError:
-            tagged = timm.list_pretrained(encoder.split(".")[0] + ".*")
-            raise UserError(f"timm has no weights {encoder!r}. {suggestion(encoder, tagged)}") from None
+        self.file = _weights_file(weights) if weights and not self.random_start else None
+
+        config = _registered_config(encoder) or PretrainedCfg(mean=IMAGENET_MEAN, std=IMAGENET_STD)
         # A bare name stands for timm's default weights, which may change: record the full tag.
-        self.name = f"{config.architecture}.{config.tag}" if config and config.tag else encoder
-        self.mean = config.mean if config else IMAGENET_MEAN
-        self.std = config.std if config else IMAGENET_STD
-        self._hub_id = config.hf_hub_id if config else None
-        self.options: dict[str, Any] = {}
-        self._native_size = config.input_size[-1] if config else 224
-        if config and config.fixed_input_size and image_size:
+        self.name = f"{config.architecture}.{config.tag}" if config.tag else encoder
+        self.mean = config.mean
+        self.std = config.std
+        self._hub_id = config.hf_hub_id
+        self._native_size = config.input_size[-1]
+
+        self.options: dict[str, Any] = {}  # for `timm.create_model`
+        if config.fixed_input_size and image_size:
             self.options["img_size"] = image_size
-        elif config and config.fixed_input_size and is_model_in_modules(self.name, _ANY_SIZE):
+        elif config.fixed_input_size and is_model_in_modules(self.name, _RESIZING_FAMILIES):
             self.options["dynamic_img_size"] = True
-        self._start: nn.Module | None = None
+        self._start: nn.Module | None = None  # the encoder with its starting weights, which each run copies
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_start": None}  # a worker loads weights of its own
 
     def weights_identity(self) -> str:
+        """Return what a results folder records of the starting weights: "pretrained", "none" or a file's hash."""
         if self.file:
             with self.file.open("rb") as content:
                 return "sha256:" + hashlib.file_digest(content, "sha256").hexdigest()[:16]
         return "none" if self.random_start else "pretrained"
 
-    def create(self, pretrained: bool = False) -> nn.Module:
-        """The network up to its pooled features; random, from the global generator, unless `pretrained`."""
-        options = dict(self.options)
-        # timm asks the hub even for weights that it has, which makes a node with no network wait.
-        if pretrained and self._hub_id and isinstance(file := try_to_load_from_cache(self._hub_id, _HUB_FILE), str):
-            options["pretrained_cfg_overlay"] = {"file": file, "custom_load": False}  # that loader is for .npz files
-        return timm.create_model(self.name, pretrained=pretrained, num_classes=0, **options)
+    @cached_property
+    def feature_width(self) -> int:
+        """The number of features that the encoder gives for an image."""
+        return feature_width(self.load(0), self.image_size or self._native_size, self.name)
 
     def load(self, seed: int | None = None) -> nn.Module:
-        """A new encoder with its starting weights. `seed` fixes a random start."""
-        with torch.random.fork_rng(devices=[], enabled=seed is not None or not self.random_start):
-            if not self.random_start:
-                self._start = self._start or (self._from_file(self.file) if self.file else self._pretrained())
-                return copy.deepcopy(self._start)
-            if seed is not None:
-                torch.default_generator.manual_seed(seed + 2**32)  # apart from the head's draws
-            return self.create()
+        """Return a new encoder with its starting weights.
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_start": None}  # a worker loads weights of its own
+        `seed` fixes a random start. Only a random start with no seed moves torch's global generator.
+        """
+        if self.random_start and seed is None:
+            return self.create()
+        with torch.random.fork_rng(devices=[]):
+            if self.random_start and seed is not None:
+                torch.default_generator.manual_seed(seed + _ENCODER_SEED_OFFSET)
+                return self.create()
+            if self._start is None:
+                self._start = self._from_file(self.file) if self.file else self._pretrained()
+            return copy.deepcopy(self._start)
+
+    def create(self, pretrained: bool = False) -> nn.Module:
+        """Return the network up to its pooled features. Unless `pretrained`, the global generator draws its weights."""
+        options = dict(self.options)
+        if pretrained and self._hub_id:
+            # timm asks the hub even for weights that it has, which makes a node with no network wait.
+            cached_file = try_to_load_from_cache(self._hub_id, _HUB_FILE)
+            if isinstance(cached_file, str):
+                # A model's custom loader is for .npz files.
+                options["pretrained_cfg_overlay"] = {"file": cached_file, "custom_load": False}
+        return timm.create_model(self.name, pretrained=pretrained, num_classes=0, **options)
 
     def _pretrained(self) -> nn.Module:
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
@@ -87,57 +99,123 @@ class EncoderSource:
             return self.create(pretrained=True)
         except Exception as error:  # the hub's clients raise errors of many kinds
             raise UserError(
-                f"The pretrained weights {self.name} can't be had ({_first_line(error)}). On a machine with a "
+                f"The pretrained weights {self.name} can't be had ({_short_cause(error)}). On a machine with a "
                 f"network, download {_HUB_FILE} from huggingface.co/timm/{self.name} and give it as "
                 "--weights FILE. For a random start, give --weights none."
             ) from None
 
     def _from_file(self, file: Path) -> nn.Module:
         encoder = self.create()
-        wanted = encoder.state_dict()
         try:
-            if file.suffix == ".npz":  # Google's ViT and BiT files, which the model itself reads
-                encoder.load_pretrained(str(file))  # type: ignore[operator]
-                return encoder
-            is_safetensors = file.suffix == ".safetensors"  # one of ours is checked
-            state = read_weights(file)[0] if is_safetensors else timm.models.load_state_dict(str(file))
-            state = timm.models.clean_state_dict(state)
-            if "head.0.weight" in state:  # a model or a checkpoint of ours
-                state = {key.removeprefix("encoder."): state[key] for key in state if key.startswith("encoder.")}
-            state = {key: values for key, values in state.items() if key in wanted}
-            if self.options and state.keys() == wanted.keys():  # timm fits a transformer's positions to the size
-                overlay = {"state_dict": state, "custom_load": False}
-                options = {"num_classes": 0, "pretrained_cfg_overlay": overlay, **self.options}
-                state = timm.create_model(self.name, pretrained=True, **options).state_dict()
-            missing = encoder.load_state_dict(state, strict=False).missing_keys
+            missing = self._load_file_into(encoder, file)
         except UserError:
             raise
-        except Exception as error:  # so do the readers of weights
+        except Exception as error:  # the readers of weights raise errors of many kinds
             raise UserError(
-                f"--weights {file} does not load into {self.name}: {_first_line(error)}. Check --encoder."
+                f"--weights {file} does not load into {self.name}: {_short_cause(error)}. Check --encoder."
             ) from None
         if missing:
             raise UserError(f"--weights {file} lacks {short_list(missing, 3)}. Give the --encoder that it is for.")
         return encoder
 
-    @cached_property
-    def feature_width(self) -> int:
-        return feature_width(self.load(0), self.image_size or self._native_size, self.name)
+    def _load_file_into(self, encoder: Any, file: Path) -> list[str]:
+        """Give `encoder` the file's weights, and return the names of those that the file lacks."""
+        if file.suffix == ".npz":  # Google's ViT and BiT files, which the model itself reads
+            encoder.load_pretrained(str(file))
+            return []
+        needed_names = encoder.state_dict().keys()
+        state = {name: values for name, values in _encoder_weights(file).items() if name in needed_names}
+        if self.options and state.keys() == needed_names:
+            state = self._fitted_to_image_size(state)
+        return list(encoder.load_state_dict(state, strict=False).missing_keys)
+
+    def _fitted_to_image_size(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return a transformer's weights with their positions resized, as timm does to the pretrained ones."""
+        overlay = {"state_dict": state, "custom_load": False}
+        resized = timm.create_model(
+            self.name, pretrained=True, num_classes=0, pretrained_cfg_overlay=overlay, **self.options
+        )
+        return resized.state_dict()
+
+
+def _weights_file(weights: str) -> Path:
+    """Return the file that `--weights` names. A run's folder stands for the model in it."""
+    file = Path(weights).expanduser()
+    if file.is_dir():
+        file /= MODEL_FILE
+    if not file.is_file():
+        raise UserError(f"--weights {file} is not a file. Give a file, or none for a random start.")
+    return file
+
+
+def _registered_config(name: str) -> PretrainedCfg | None:
+    """Return timm's description of a model's weights, or None if it has none. An unknown name is refused."""
+    if not timm.is_model(name):
+        raise UserError(f"timm has no model {name!r}. {suggestion(name, timm.list_models())}")
+    try:
+        return timm.models.get_pretrained_cfg(name)
+    except RuntimeError:
+        architecture = name.split(".")[0]
+        tagged_names = timm.list_pretrained(f"{architecture}.*")
+        raise UserError(f"timm has no weights {name!r}. {suggestion(name, tagged_names)}") from None
+
+
+def _encoder_weights(file: Path) -> dict[str, Tensor]:
+    """Return the weights in a file under timm's names. Of a kacim model or checkpoint, only the encoder's."""
+    if file.suffix == ".safetensors":
+        state, _ = read_weights(file)  # which checks the file if it is one of ours
+    else:
+        state = timm.models.load_state_dict(str(file))
+    state = timm.models.clean_state_dict(state)
+    is_kacim_model = "head.0.weight" in state
+    if not is_kacim_model:
+        return state
+    return {name.removeprefix("encoder."): values for name, values in state.items() if name.startswith("encoder.")}
+
+
+class StartingEncoder(NamedTuple):
+    """An encoder before training, with what the classifier needs to know of it."""
+
+    network: nn.Module
+    width: int  # of its pooled features
+    name: str | None = None  # None for a module of the user's
+    normalization: Normalization | None = None  # that its weights expect, where that is known
+
+
+def starting_encoder(
+    encoder: str | nn.Module | EncoderSource | None, weights: str | None, image_size: int | None, seed: int | None
+) -> StartingEncoder:
+    """Return the encoder that the classifier's arguments stand for."""
+    if encoder is None:  # as a checkpoint records a module of the user's
+        raise UserError("This model has an encoder of your own. Pass one like it: encoder=MyEncoder().")
+    if isinstance(encoder, nn.Module):
+        if weights not in (None, "none"):
+            raise UserError("`weights` is for a timm name. Load them into your own encoder before you pass it.")
+        if isinstance(encoder, Adapter):
+            return StartingEncoder(encoder, encoder.width)
+        return StartingEncoder(encoder, feature_width(encoder, image_size or _USUAL_IMAGE_SIZE))
+
+    source = EncoderSource(encoder, weights, image_size) if isinstance(encoder, str) else encoder
+    network = source.load(seed).to(memory_format=torch.channels_last)
+    normalization = None if source.random_start else (tuple(source.mean), tuple(source.std))
+    return StartingEncoder(network, source.feature_width, source.name, normalization)
 
 
 def feature_width(encoder: nn.Module, image_size: int, name: str = "The encoder") -> int:
-    """Found by a trial, which leaves the encoder as it was."""
-    modes = {module: module.training for module in encoder.modules()}
+    """Return the width of the encoder's pooled features. It is found by a trial, which leaves the encoder as it was."""
+    was_training = {module: module.training for module in encoder.modules()}
+    any_weight = next(encoder.parameters(), torch.zeros(0))  # for its device and type
     try:
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            images = torch.zeros(2, 3, image_size, image_size).to(next(encoder.parameters(), torch.zeros(0)))
+            images = torch.zeros(2, 3, image_size, image_size).to(any_weight)
             return pooled(encoder.eval()(images)).shape[1]
     except (RuntimeError, AssertionError) as error:
-        raise UserError(f"{name} can't take an image_size of {image_size}: {_first_line(error)}") from None
+        raise UserError(f"{name} can't take an image_size of {image_size}: {_short_cause(error)}") from None
     finally:
-        for module, mode in modes.items():
-            module.training = mode
+        for module, training in was_training.items():
+            module.training = training
 
 
-def _first_line(error: Exception) -> str:
-    return " ".join(str(error).split())[:160] or type(error).__name__
+def _short_cause(error: Exception) -> str:
+    """Return the start of an error's text, on one line."""
+    return " ".join(str(error).split())[:_LONGEST_CAUSE] or type(error).__name__

@@ -19,11 +19,13 @@ from kacim.plumbing.process import cores
 from kacim.training.cluster import OneGpuATask, launcher, local_rank_variables
 from kacim.training.devices import choose_accelerator, choose_precision
 
-_PACKAGES = ("torch", "pytorch-lightning", "timm", "torchmetrics", "albumentations", "numpy", "pillow")
+_RECORDED_PACKAGES = ("torch", "pytorch-lightning", "timm", "torchmetrics", "albumentations", "numpy", "pillow")
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """What the hardware flags come to in this process."""
+
     accelerator: str = "cpu"
     precision: str = "32-true"
     threads: int = 1  # of each process
@@ -40,45 +42,44 @@ class Hardware:
 
     @classmethod
     def choose(cls, settings: HardwareSettings) -> Self:
-        devices, nodes, ddp = settings.devices, settings.num_nodes, settings.ddp
-        if nodes > 1 and settings.strategy == "parallel":
-            raise UserError("Independent runs need no --num-nodes. Give each node a --shard I/N and the same --out.")
-        if not (ddp or settings.sync_batchnorm):
-            raise UserError("--no-sync-batchnorm is for a run on several devices. Give --strategy ddp --devices N too.")
+        """Return the hardware that the flags ask for, and refuse what this machine or job can't give."""
+        _refuse_idle_flags(settings)
         if settings.deterministic:
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS reads it as it starts
-        cluster = launcher(devices, nodes) if ddp else None
-        sharing = 1 if cluster else devices  # the processes among which this one's cores are divided
+
+        devices = settings.devices
+        nodes = settings.num_nodes
+        cluster = launcher(devices, nodes) if settings.ddp else None
         if isinstance(cluster, OneGpuATask):
-            devices, nodes = 1, devices * nodes
+            nodes = devices * nodes
+            devices = 1
         index = cluster.local_rank() if cluster else 0
-        # A rank must not fall back to the CPU on its own.
-        wanted = (
-            "cuda" if cluster and settings.accelerator == "auto" and torch.cuda.device_count() else settings.accelerator
-        )
-        accelerator = choose_accelerator(wanted, devices, index if sharing == 1 else None)
+        starts_workers = cluster is None and devices > 1
+
+        wanted = settings.accelerator
+        if cluster and wanted == "auto" and torch.cuda.device_count() > 0:
+            wanted = "cuda"  # a rank must not fall back to the CPU on its own
+        accelerator = choose_accelerator(wanted, devices, None if starts_workers else index)
         on_cuda = accelerator == "cuda"
         return cls(
-            accelerator,
-            choose_precision(settings.precision, accelerator),
-            settings.threads or max(1, min(cores(), torch.get_num_threads()) // sharing),
-            devices,
-            nodes,
-            ddp,
-            cluster,
-            index,
-            settings.checkpoint_seconds,
-            compile_mode=("reduce-overhead" if on_cuda and not ddp else "default") if settings.compile else None,
+            accelerator=accelerator,
+            precision=choose_precision(settings.precision, accelerator),
+            threads=settings.threads or _threads_of_each(devices if starts_workers else 1),
+            devices=devices,
+            nodes=nodes,
+            ddp=settings.ddp,
+            cluster=cluster,
+            index=index,
+            checkpoint_seconds=settings.checkpoint_seconds,
+            compile_mode=_compile_mode(settings, on_cuda),
             deterministic=settings.deterministic,
-            syncs_batchnorm=ddp and on_cuda and settings.sync_batchnorm,
-            # From the cores, not the threads: clusters and torchrun set OMP_NUM_THREADS=1. SLURM counts cores by task.
-            loader_workers=on_cuda
-            * loader_workers(cores() // (1 if isinstance(cluster, SLURMEnvironment) else devices)),
+            syncs_batchnorm=settings.ddp and on_cuda and settings.sync_batchnorm,
+            loader_workers=_workers_of_each(devices, cluster) if on_cuda else 0,
         )
 
     def for_worker(self, index: int, port: int | None) -> Self:
-        """For a process that we started on device `index`. Under DDP, the ranks meet at `port`."""
-        choose_accelerator(self.accelerator, self.devices, index)
+        """Return the hardware of a process that we started on device `index`. Under DDP, the ranks meet at `port`."""
+        choose_accelerator(self.accelerator, self.devices, index)  # tries the GPU, which the parent did not
         if port is None:
             return replace(self, index=index)
         os.environ.update(local_rank_variables(index, self.devices, port))
@@ -86,11 +87,14 @@ class Hardware:
 
     @property
     def device(self) -> torch.device:
-        return torch.device("cpu") if self.accelerator == "cpu" else torch.device(self.accelerator, self.index)
+        """The device that this process computes on."""
+        if self.accelerator == "cpu":
+            return torch.device("cpu")
+        return torch.device(self.accelerator, self.index)
 
     @property
     def ranks(self) -> int:
-        """The processes that share one run."""
+        """The number of processes that share one run."""
         return self.devices * self.nodes if self.ddp else 1
 
     @property
@@ -99,28 +103,42 @@ class Hardware:
         return self.cluster is None or self.cluster.global_rank() == 0
 
     def __str__(self) -> str:
-        spread = f", DDP on {self.ranks} devices" if self.ddp else f", {self.devices} runs at once" * (self.devices > 1)
-        modes = "".join(f", {mode}" for mode in self.modes())
-        return f"{self.device_name()}, {self.precision}, CPU threads: {self.threads}{spread}{modes}"
+        parts = [self.device_name(), self.precision, f"CPU threads: {self.threads}"]
+        if self.ddp:
+            parts.append(f"DDP on {self.ranks} devices")
+        elif self.devices > 1:
+            parts.append(f"{self.devices} runs at once")
+        return ", ".join(parts + self.modes())
 
     def modes(self) -> list[str]:
-        used = {"compiled": self.compile_mode, "deterministic": self.deterministic}
-        used["BatchNorm by rank"] = self.ddp and not self.syncs_batchnorm
-        return [mode for mode in used if used[mode]]
+        """Return the names of the optional ways of computing that are in use."""
+        modes = []
+        if self.compile_mode:
+            modes.append("compiled")
+        if self.deterministic:
+            modes.append("deterministic")
+        if self.ddp and not self.syncs_batchnorm:
+            modes.append("BatchNorm by rank")
+        return modes
 
     def could_use_bfloat16(self) -> bool:
-        """Whether it is a CPU with instructions for that type, on which float32 is about half as fast."""
-        has_them = re.search(r"\b(avx512_bf16|amx_bf16|bf16)\b", _cpu_info())
-        return self.accelerator == "cpu" and self.precision == "32-true" and bool(has_them)
+        """Return whether this is float32 on a CPU with instructions for bfloat16, which is about twice as fast."""
+        has_instructions = re.search(r"\b(avx512_bf16|amx_bf16|bf16)\b", _cpu_info()) is not None
+        return self.accelerator == "cpu" and self.precision == "32-true" and has_instructions
 
     def device_name(self) -> str:
+        """Return the maker's name of the GPU or the processor."""
         if self.accelerator == "cuda":
             return torch.cuda.get_device_name(self.index)
-        named = re.search(r"model name\s*: (.+)", _cpu_info())
-        return named[1] if named else platform.processor() or platform.machine()
+        model_name = re.search(r"model name\s*: (.+)", _cpu_info())
+        if model_name:
+            return model_name[1]
+        return platform.processor() or platform.machine()
 
     def environment(self) -> dict[str, Any]:
+        """Return what a run's record says of the hardware and the software."""
         versions = {"kacim": kacim.__version__, "python": platform.python_version()}
+        versions |= {name: version(name) for name in _RECORDED_PACKAGES}
         return {
             "accelerator": self.accelerator,
             "device": self.device_name(),
@@ -128,10 +146,42 @@ class Hardware:
             "threads": self.threads,
             "ranks": self.ranks,
             "modes": self.modes(),
-            "versions": versions | {name: version(name) for name in _PACKAGES},
+            "versions": versions,
         }
 
 
+def _refuse_idle_flags(settings: HardwareSettings) -> None:
+    """Refuse a flag that could do nothing with the chosen strategy."""
+    if settings.num_nodes > 1 and settings.strategy == "parallel":
+        raise UserError("Independent runs need no --num-nodes. Give each node a --shard I/N and the same --out.")
+    if not settings.sync_batchnorm and not settings.ddp:
+        raise UserError("--no-sync-batchnorm is for a run on several devices. Give --strategy ddp --devices N too.")
+
+
+def _threads_of_each(processes: int) -> int:
+    """Return the CPU threads of each of the `processes` that divide this one's cores."""
+    available = min(cores(), torch.get_num_threads())
+    return max(1, available // processes)
+
+
+def _workers_of_each(devices: int, cluster: ClusterEnvironment | None) -> int:
+    """Return the loader workers for each GPU.
+
+    They follow from the cores and not from the threads, because clusters and torchrun set OMP_NUM_THREADS=1.
+    """
+    if isinstance(cluster, SLURMEnvironment):  # which gives each task cores of its own
+        return loader_workers(cores())
+    return loader_workers(cores() // devices)
+
+
+def _compile_mode(settings: HardwareSettings, on_cuda: bool) -> str | None:
+    """Return the mode for `torch.compile`, or None for no compilation. "reduce-overhead" uses CUDA graphs."""
+    if not settings.compile:
+        return None
+    return "reduce-overhead" if on_cuda and not settings.ddp else "default"
+
+
 def _cpu_info() -> str:
+    """Return Linux's description of the processor, which is empty on other systems."""
     info = Path("/proc/cpuinfo")
     return info.read_text() if info.exists() else ""

@@ -1,70 +1,95 @@
-"""What training and prediction share: the head, and test-time views. No Lightning here."""
+"""The parts of the network that training and prediction share: pooling, the head, and test-time views.
+
+Nothing here imports Lightning, so that prediction starts quickly.
+"""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 
 import torch
 from torch import Tensor, nn
 
 from kacim.plumbing.errors import UserError
 
+NetworkPass = Callable[[nn.Module, nn.Module, Tensor], tuple[Tensor, Tensor]]
+
+_HEIGHT_AXIS = 2
+_WIDTH_AXIS = 3
+_MIRRORED_AXES = ([_WIDTH_AXIS], [_HEIGHT_AXIS], [_HEIGHT_AXIS, _WIDTH_AXIS])
+_AUTOCAST_TYPES = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}
+
 
 def seeded_linear(inputs: int, outputs: int, generator: torch.Generator | None) -> nn.Module:
+    """Return a linear layer that starts as `nn.Linear` does, but draws from `generator`."""
     layer = nn.utils.skip_init(nn.Linear, inputs, outputs)
-    for values in layer.parameters():  # nn.Linear's own bounds
-        nn.init.uniform_(values, -(inputs**-0.5), inputs**-0.5, generator)
+    bound = inputs**-0.5
+    for values in layer.parameters():
+        nn.init.uniform_(values, -bound, bound, generator)
     return layer
 
 
 def make_head(kind: str, feature_width: int, classes: int, generator: torch.Generator | None = None) -> nn.Sequential:
-    linear = partial(seeded_linear, generator=generator)
+    """Return the "linear" or the "paper" head, which maps features (n, feature_width) to logits (n, classes)."""
     if kind == "linear":
-        return nn.Sequential(linear(feature_width, classes))
+        return nn.Sequential(seeded_linear(feature_width, classes, generator))
     return nn.Sequential(
-        *(linear(feature_width, 128), nn.ReLU(), nn.BatchNorm1d(128)),
-        *(linear(128, 32), nn.ReLU(), nn.BatchNorm1d(32)),
-        linear(32, classes),
+        seeded_linear(feature_width, 128, generator),
+        nn.ReLU(),
+        nn.BatchNorm1d(128),
+        seeded_linear(128, 32, generator),
+        nn.ReLU(),
+        nn.BatchNorm1d(32),
+        seeded_linear(32, classes, generator),
     )
 
 
 def pooled(features: Tensor) -> Tensor:
-    """(n, d), from that or from maps (n, d, height, width) or tokens (n, t, d)."""
-    if not (isinstance(features, Tensor) and 2 <= features.ndim <= 4):
+    """Return an encoder's output as (n, d). Tokens (n, t, d) and maps (n, d, height, width) are averaged."""
+    if not isinstance(features, Tensor) or features.ndim not in (2, 3, 4):
         raise UserError("The encoder must return one tensor: (n, d), maps (n, d, h, w) or tokens (n, t, d).")
-    return features if features.ndim == 2 else features.mean(1 if features.ndim == 3 else (2, 3))
+    if features.ndim == 3:
+        return features.mean(1)
+    if features.ndim == 4:
+        return features.mean((_HEIGHT_AXIS, _WIDTH_AXIS))
+    return features
 
 
-def _network_pass(encoder: nn.Module, head: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
+def _bottleneck_and_logits(encoder: nn.Module, head: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
     bottleneck = pooled(encoder(images))
     return bottleneck, head(bottleneck)
 
 
 @cache
-def network_pass(compile_mode: str | None) -> Callable[[nn.Module, nn.Module, Tensor], tuple[Tensor, Tensor]]:
-    """(encoder, head, images) → (bottleneck, logits). Weights are arguments, so one compilation serves every run."""
-    if compile_mode is None:
-        return _network_pass
-    compiled = torch.compile(_network_pass, mode=compile_mode, dynamic=False)
+def network_pass(compile_mode: str | None) -> NetworkPass:
+    """Return the function from (encoder, head, images) to the bottleneck (n, d) and the logits (n, classes).
 
-    def step(encoder: nn.Module, head: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
+    With a mode of `torch.compile` it is compiled. The weights are its arguments, so one compilation serves every run.
+    """
+    if compile_mode is None:
+        return _bottleneck_and_logits
+    compiled = torch.compile(_bottleneck_and_logits, mode=compile_mode, dynamic=False)
+
+    def compiled_step(encoder: nn.Module, head: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
         torch.compiler.cudagraph_mark_step_begin()  # the last step's outputs may be overwritten
         return compiled(encoder, head, images)
 
-    return step
+    return compiled_step
 
 
 def view_logits(network: Callable[[Tensor], Tensor], images: Tensor, test_flips: bool) -> Tensor:
-    """(views, n, classes): of the image, and with `test_flips` of its three mirror images too."""
-    views = ([], [3], [2], [2, 3]) if test_flips else ([],)
-    return torch.stack([network(images.flip(axes) if axes else images).float() for axes in views])
-
-
-def autocast(device: torch.device, precision: str) -> torch.autocast:
-    """What Lightning's `precision` does to a forward pass."""
-    narrow = {"bf16-mixed": torch.bfloat16, "16-mixed": torch.float16}.get(precision)
-    return torch.autocast(device.type, narrow, enabled=narrow is not None)
+    """Return the logits (views, n, classes) of the images, and with `test_flips` of their three mirror images too."""
+    logits = [network(images).float()]
+    if test_flips:
+        logits += [network(images.flip(axes)).float() for axes in _MIRRORED_AXES]
+    return torch.stack(logits)
 
 
 def probabilities(logits: Tensor) -> Tensor:
-    """(n, classes), the mean over `view_logits`."""
+    """Return the probabilities (n, classes), averaged over the views of `view_logits`."""
     return logits.softmax(2).mean(0)
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    """Return the context that Lightning puts around a forward pass for this `precision`."""
+    narrow_type = _AUTOCAST_TYPES.get(precision)
+    return torch.autocast(device.type, narrow_type, enabled=narrow_type is not None)

@@ -1,4 +1,4 @@
-"""The Lightning Trainer of one run, set up for a study of many short ones."""
+"""The Lightning Trainer of one run, set up for a study of many short ones that leave the caller's process as it was."""
 
 import logging
 import signal
@@ -12,15 +12,25 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy
+from pytorch_lightning.strategies import DDPStrategy, SingleDeviceStrategy, Strategy
 from pytorch_lightning.utilities import rank_zero_only
 
 from kacim.training.callbacks import OwnDraws
 from kacim.training.checkpoints import AtomicCheckpointIO, EpochCheckpoint
 from kacim.training.hardware import Hardware
 
-_NO_MATTER = ("smaller than the logging interval", "exists and is not empty", "Total length of `list`")
-_LOG_EVERY = 10  # steps; each entry waits for the device
+_STEPS_BETWEEN_LOGS = 10  # each entry waits for the device
+
+# Parts of Lightning's warnings about what a study has chosen on purpose, or what its user can't change.
+_NEEDLESS_WARNINGS = (
+    "does not have many workers",
+    "available but not used",
+    "LeafSpec",
+    "srun",
+    "smaller than the logging interval",
+    "exists and is not empty",
+    "Total length of `list`",
+)
 
 
 class Watchers(NamedTuple):
@@ -38,33 +48,46 @@ def make_trainer(
     callbacks: list[pl.Callback],
     watchers: Watchers,
 ) -> pl.Trainer:
-    ddp = hardware.cluster is not None
+    """Return a Trainer with the study's `callbacks` and the user's `watchers`. `saved` is what it may resume from."""
+    strategy, devices = _strategy_and_devices(hardware)
+    # Left to itself, a lone process inside a SLURM job takes itself for a rank.
+    cluster = hardware.cluster or LightningEnvironment()
+
+    all_callbacks = list(watchers.callbacks)
+    if watchers.callbacks:
+        all_callbacks.append(OwnDraws())
+    all_callbacks += [*callbacks, _KeepSigterm(), checkpoint]
+    is_watched = bool(watchers.callbacks or watchers.loggers)
+    has_progress_bar = any(isinstance(callback, pl.callbacks.ProgressBar) for callback in watchers.callbacks)
+
     return pl.Trainer(
         accelerator=hardware.accelerator,
-        strategy=DDPStrategy() if ddp else StayOnDevice(hardware.device),
-        devices=hardware.devices if ddp else [hardware.index] if hardware.accelerator == "cuda" else 1,
+        strategy=strategy,
+        devices=devices,
         num_nodes=hardware.nodes,
         precision=hardware.precision,  # type: ignore[arg-type]
-        # Left to itself, a lone process inside a SLURM job takes itself for a rank.
-        plugins=[hardware.cluster or LightningEnvironment(), AtomicCheckpointIO(saved)],
+        plugins=[cluster, AtomicCheckpointIO(saved)],
         default_root_dir=checkpoint.path.parent,  # in the working folder, a stale hpc_ckpt would take over the fit
         max_epochs=epochs,
-        callbacks=[
-            *watchers.callbacks,
-            *[OwnDraws()] * bool(watchers.callbacks),
-            *callbacks,
-            _KeepSigterm(),
-            checkpoint,
-        ],
+        callbacks=all_callbacks,
         benchmark=hardware.accelerator == "cuda" and not hardware.deterministic,
-        deterministic=hardware.deterministic or None,
+        deterministic=True if hardware.deterministic else None,  # False would undo the caller's own choice
         use_distributed_sampler=False,
         logger=watchers.loggers or False,
-        log_every_n_steps=_LOG_EVERY if any(watchers) else 0,
+        log_every_n_steps=_STEPS_BETWEEN_LOGS if is_watched else 0,
         num_sanity_val_steps=0,
-        enable_progress_bar=any(isinstance(each, pl.callbacks.ProgressBar) for each in watchers.callbacks),
+        enable_progress_bar=has_progress_bar,
         enable_model_summary=False,
     )
+
+
+def _strategy_and_devices(hardware: Hardware) -> tuple[Strategy, int | list[int]]:
+    """Return the Trainer's `strategy` and `devices`. The latter is a count, or a list of the GPUs' indices."""
+    if hardware.cluster is not None:
+        return DDPStrategy(), hardware.devices
+    if hardware.accelerator == "cuda":
+        return StayOnDevice(hardware.device), [hardware.index]
+    return StayOnDevice(hardware.device), 1
 
 
 class StayOnDevice(SingleDeviceStrategy):
@@ -81,40 +104,45 @@ class _KeepSigterm(pl.Callback):
         self.handler = signal.getsignal(signal.SIGTERM)
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._restore_handler()
+
+    def on_test_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
+        self._restore_handler()
+
+    def _restore_handler(self) -> None:
         if self.handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, self.handler)
-
-    on_test_start = on_train_start
 
 
 @contextmanager
 def quiet_lightning() -> Iterator[None]:
-    """Lightning's banner and tips would repeat for every run."""
+    """Silence Lightning's banner and tips, which would repeat for every run."""
     loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
-    levels = [logger.level for logger in loggers]
+    earlier_levels = {logger: logger.level for logger in loggers}
     with warnings.catch_warnings():
-        for advice in ("does not have many workers", "available but not used", "LeafSpec", "srun", *_NO_MATTER):
-            warnings.filterwarnings("ignore", message=f".*{advice}")
+        for phrase in _NEEDLESS_WARNINGS:
+            warnings.filterwarnings("ignore", message=f".*{phrase}")
         for logger in loggers:
             logger.setLevel(logging.WARNING)
         try:
             yield
         finally:
-            for logger, level in zip(loggers, levels, strict=True):
+            for logger, level in earlier_levels.items():
                 logger.setLevel(level)
 
 
 @contextmanager
 def isolated(hardware: Hardware) -> Iterator[None]:
-    """The run's threads and random numbers, with the caller's put back afterwards."""
-    before, strict = torch.get_num_threads(), torch.are_deterministic_algorithms_enabled()
+    """Give a run its own threads and random numbers, and put the caller's back afterwards."""
+    earlier_threads = torch.get_num_threads()
+    was_deterministic = torch.are_deterministic_algorithms_enabled()
     torch.set_num_threads(hardware.threads)
-    # Lightning reads it from SLURM's variables, and the loggers of a lone process would then stay silent.
+    # Lightning reads the rank from SLURM's variables, and the loggers of a lone process would then stay silent.
     vars(rank_zero_only)["rank"] = hardware.cluster.global_rank() if hardware.cluster else 0
     try:
         with torch.random.fork_rng(devices=[]), quiet_lightning():
             yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(earlier_threads)
         if hardware.deterministic:
-            torch.use_deterministic_algorithms(strict)
+            torch.use_deterministic_algorithms(was_deterministic)

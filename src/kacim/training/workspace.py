@@ -1,4 +1,4 @@
-"""What is costly, and shared by the runs of a study."""
+"""What is costly and shared by a study's runs: the images, the starting weights and a frozen encoder's features."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,9 +26,17 @@ from kacim.training.hardware import Hardware
 from kacim.training.network import autocast
 from kacim.training.trainer import isolated
 
+_POOLING_VERSION = 1  # part of the cache's name: raise it when `Stages` gives other features
+_FEATURES_FILE = "features.npy"
+# The pixels in a batch that is encoded. On a CPU, it should stay in the processor's cache.
+_CPU_BATCH_PIXELS = 8 * 224**2
+_GPU_BATCH_PIXELS = 64 * 224**2
+
 
 @dataclass(frozen=True)
 class Workspace:
+    """All that a run needs beside its `RunSpec`."""
+
     data: DataSettings
     store: ImageStore  # the catalog, and the pixels on the device
     encoder: EncoderSource  # the starting weights
@@ -36,12 +44,13 @@ class Workspace:
 
     @classmethod
     def open(cls, data: DataSettings, model: ModelSettings, hardware: Hardware) -> Self:
+        """Read the images into the cache, and return the workspace."""
         encoder = EncoderSource(model.encoder, model.weights, data.image_size)  # a wrong name is refused first
         return cls(data, ImageStore(data), encoder, hardware)
 
     @cached_property
     def features(self) -> Tensor:
-        """What the encoder, frozen, gives for each of the store's slots."""
+        """What the encoder, frozen, gives for each of the store's slots: (distinct images, width)."""
         with isolated(self.hardware):
             return cached_features(self.store.cache, self.encoder, self.hardware)
 
@@ -49,63 +58,77 @@ class Workspace:
         return {name: value for name, value in vars(self).items() if name != "features"}  # a worker reads the cache
 
     def bottleneck_width(self, recipe: Recipe) -> int:
-        """It also tries the encoder on the image size."""
-        width = self.encoder.feature_width
-        return Adapter.width if recipe.freeze else width
+        """Return the width of the features on which the regulariser acts."""
+        encoder_width = self.encoder.feature_width  # also if it is frozen, since this tries it on the image size
+        return Adapter.width if recipe.freeze else encoder_width
 
     def split(self, seed: int) -> Split:
+        """Return the seed's training, validation and test images."""
         return make_split(self.store.catalog, self.data, seed)
 
     def distinct_splits(self) -> int:
-        """The seeds in a row that test each fold or left-out value once. 1 for the other kinds of split."""
-        column = self.data.leave_out
-        return len(self.store.catalog.classes_of(column)[0]) if column else self.data.folds or 1
+        """Return how many seeds in a row test each fold or left-out value once. For other splits it is 1."""
+        if self.data.leave_out:
+            values, _ = self.store.catalog.classes_of(self.data.leave_out)
+            return len(values)
+        return self.data.folds or 1
 
     def check(self, seeds: Sequence[int], tunes: bool) -> None:
         """Refuse a fold or site that can't be trained on, before any run."""
+        ranks = self.hardware.ranks
         for seed in seeds[: self.distinct_splits()]:
-            split, ranks = self.split(seed), self.hardware.ranks
+            split = self.split(seed)
             if tunes:
                 split = with_validation(split, self.store.catalog.groups, self.data.validation_fraction, seed)
-            if (batch := min(self.data.batch_size, len(split.train))) < 2 * ranks:
+            batch_size = min(self.data.batch_size, len(split.train))
+            if batch_size < 2 * ranks:
                 raise UserError(
-                    f"A batch of {batch} images is too small for {ranks} ranks: BatchNorm needs two on "
+                    f"A batch of {batch_size} images is too small for {ranks} ranks: BatchNorm needs two on "
                     "each. Raise --batch-size, which counts the images of all ranks, or use fewer devices."
                 )
 
     def identity(self) -> dict[str, str | None]:
-        """What the names of the encoder and the sources stand for."""
+        """Return what the names of the columns, the encoder and the sources stand for, as a results folder has it."""
         catalog = self.store.catalog
-        own, tested = np.flatnonzero(~catalog.fixed_test), np.flatnonzero(catalog.fixed_test)
+        data_rows = np.flatnonzero(~catalog.fixed_test)
+        test_data_rows = np.flatnonzero(catalog.fixed_test)
         columns = self.data.columns()
-        return {name: text_key(column) for name, column in columns.items()} | {
-            "encoder": self.encoder.name,
-            "weights": self.encoder.weights_identity(),
-            "data": catalog.fingerprint(own, columns.values()),
-            "test_data": catalog.fingerprint(tested) if len(tested) else None,
-        }
-
-
-_POOLING = 1  # part of the cache's name: raise it when `Stages` gives other features
-_CPU_PIXELS = 8 * 224**2  # of a batch, which should stay in the processor's cache
+        identity: dict[str, str | None] = {setting: text_key(column) for setting, column in columns.items()}
+        identity["encoder"] = self.encoder.name
+        identity["weights"] = self.encoder.weights_identity()
+        identity["data"] = catalog.fingerprint(data_rows, columns.values())
+        identity["test_data"] = catalog.fingerprint(test_data_rows) if len(test_data_rows) else None
+        return identity
 
 
 def cached_features(cache: PixelCache, encoder: EncoderSource, hardware: Hardware) -> Tensor:
-    """(distinct images, width), in the order of the pixels."""
-    made_by = encoder.name, encoder.weights_identity(), hardware.accelerator, hardware.precision
-    folder = cache.folder.with_name(f"features-{short_hash([_POOLING, cache.folder.name, *made_by], 16)}")
+    """Return the frozen encoder's features (distinct images, width), in the order of the pixels. They are made once."""
+    depends_on = [
+        _POOLING_VERSION,
+        cache.folder.name,
+        encoder.name,
+        encoder.weights_identity(),
+        hardware.accelerator,
+        hardware.precision,
+    ]
+    folder = cache.folder.with_name(f"features-{short_hash(depends_on, 16)}")
     cached_folder(folder, lambda draft: _write_features(draft, cache, encoder, hardware))
-    return torch.from_numpy(np.load(folder / "features.npy"))
+    return torch.from_numpy(np.load(folder / _FEATURES_FILE))
 
 
 def _write_features(folder: Path, cache: PixelCache, encoder: EncoderSource, hardware: Hardware) -> None:
-    device, normalize = hardware.device, Normalize(tuple(encoder.mean), tuple(encoder.std))
+    device = hardware.device
+    normalize = Normalize(tuple(encoder.mean), tuple(encoder.std))
     network = Stages(encoder.load(0)).to(device).to(memory_format=torch.channels_last).eval()
-    batch, rows = max(1, _CPU_PIXELS * (1 if device.type == "cpu" else 8) // cache.shape[1] ** 2), []
-    starts = range(0, len(cache.pixels), batch)
+    batch_pixels = _CPU_BATCH_PIXELS if device.type == "cpu" else _GPU_BATCH_PIXELS
+    image_size = cache.shape[1]
+    batch_size = max(1, batch_pixels // image_size**2)
+
+    starts = range(0, len(cache.pixels), batch_size)
+    features = []
     with torch.inference_mode(), autocast(device, hardware.precision), bar("Encoding images", len(starts)) as advance:
         for start in starts:
-            pixels = torch.from_numpy(np.array(cache.pixels[start : start + batch])).to(device)
-            rows.append(network(normalize(pixels)).cpu().numpy())
+            pixels = torch.from_numpy(np.array(cache.pixels[start : start + batch_size])).to(device)
+            features.append(network(normalize(pixels)).cpu().numpy())
             advance()
-    np.save(folder / "features.npy", np.concatenate(rows))
+    np.save(folder / _FEATURES_FILE, np.concatenate(features))
