@@ -1,4 +1,4 @@
-"""Each figure against a count over all pairs of rows."""
+"""Each figure against a count over all pairs of rows, and in any order of the rows."""
 
 import itertools
 
@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import recall_score, roc_auc_score
 
 from kacim import dependence
-from kacim.audit.findings import audit
+from kacim.audit.findings import audit, auroc_alone
 from kacim.audit.subgroups import subgroup_rows
 from kacim.plumbing.errors import UserError
 from kacim.results.metrics import Predictions
@@ -26,17 +26,14 @@ def predictions(classes, rows=1200, leak=1.0, seed=0):
     return Predictions([], groups.tolist(), truth, scores / scores.sum(1, keepdims=True)), site
 
 
-def naive(y, score, site, groups):
+def naive(y, score, site):
     won = np.sign(score[y, None] - score[~y]) / 2 + 0.5
     both = [value for value in np.unique(site) if len(set(y[site == value])) == 2]
     kept = pd.DataFrame({"y": y, "s": site})[np.isin(site, both)]
     counts = [kept.groupby(by).y.transform("size") for by in ("y", "s", ["y", "s"])]
     pairs = [won[site[y] == s][:, site[~y] == t] for s, t in itertools.product(np.unique(site), repeat=2)]
-    odd = pd.Series(groups).rank(method="dense").to_numpy() % 2 == 1
-    rates = [pd.Series(y[half]).groupby(site[half]).mean().reindex(site[~half]) for half in (odd, ~odd)]
     return {
         "auroc": won.mean(),
-        "auroc_alone": np.mean([roc_auc_score(y[~half], each) for half, each in zip((odd, ~odd), rates, strict=True)]),
         "auroc_within": won[site[y, None] == site[~y]].mean(),
         "auroc_balanced": roc_auc_score(kept.y, score[kept.index], sample_weight=counts[0] * counts[1] / counts[2]),
         "auroc_worst_pair": min(each.mean() for each in pairs if min(each.shape) >= 20),
@@ -48,7 +45,7 @@ def test_every_figure_is_the_naive_one(classes):
     p, site = predictions(classes)
     found = audit(p, Attribute.parse("site", [f"s{value}" for value in site]))
     labels = range(classes == 2, classes)
-    expected = pd.DataFrame([naive(p.truth == c, p.probabilities[:, c], site, p.groups) for c in labels]).mean()
+    expected = pd.DataFrame([naive(p.truth == c, p.probabilities[:, c], site) for c in labels]).mean()
     assert {name: found["figures"][name] for name in expected.index} == pytest.approx(dict(expected))
     alone = dependence(
         p.probabilities[:, int(classes == 2) :], site.astype(str).astype(object) + "s", given=p.truth, groups=p.groups
@@ -107,6 +104,57 @@ def test_an_attribute_that_can_say_nothing_is_refused(cells, cause):
         Attribute.checked("it", cells, np.arange(40) % 2)
 
 
-def test_one_tested_value_gives_no_all_clear():
-    p, site = predictions(2, 100)
-    assert audit(p, Attribute(0 * site, ["a", "b"]))["figures"]["pvalue"] is None
+def naive_alone(truth, site, groups, label, generator):
+    """Count each site's share of the class on a random half of the groups, and score the other half with it."""
+    counted = np.isin(groups, generator.permutation(np.unique(groups))[::2])
+    shares = pd.Series(truth[counted] == label).groupby(site[counted]).mean()
+    return roc_auc_score(truth[~counted] == label, shares.reindex(site[~counted]))
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_attribute_alone_is_the_mean_over_random_halves(classes):
+    p, site = predictions(classes)
+    groups = np.array(p.groups)
+    generator = np.random.default_rng(0)
+    naive_aurocs = [naive_alone(p.truth, site, groups, label, generator) for label in list(range(classes)) * 80]
+    assert auroc_alone(p.truth, site, groups) == pytest.approx(np.mean(naive_aurocs), abs=0.01)
+
+
+def test_the_attribute_alone_scores_the_same_when_its_values_alternate():
+    site = np.arange(400) % 2
+    truth = np.where(np.arange(400) % 20 < 2, 1 - site, site)  # the site is right nine times in ten
+    order = np.random.default_rng(0).permutation(400)
+    alone = auroc_alone(truth, site, np.arange(400))
+    assert alone == pytest.approx(0.9, abs=0.005)
+    assert auroc_alone(truth[order], site[order], np.arange(400)) == alone
+
+
+def test_an_attribute_of_many_values_gets_no_credit_for_remembering_its_groups():
+    generator = np.random.default_rng(0)
+    groups = np.arange(3000) // 3
+    truth = generator.integers(2, size=1000)[groups]
+    site = generator.integers(200, size=1000)[groups]
+    assert auroc_alone(truth, site, groups) == pytest.approx(0.5, abs=0.04)
+
+
+@pytest.mark.parametrize(
+    ("classes", "decimals", "kind"), [(2, 8, "labels"), (2, 0, "labels"), (2, 1, "numbers"), (4, 1, "labels")]
+)
+def test_no_figure_changes_when_rows_are_reordered_and_labels_renamed(classes, decimals, kind):
+    generator = np.random.default_rng(decimals)
+    p, site = predictions(classes, rows=300)
+    scores = p.probabilities.round(decimals)  # with no decimals, these are hard predictions, and nearly all are tied
+    groups = np.array(p.groups)
+    ages = np.where(groups % 17, 10.0 * site + groups % 7, np.nan)
+    attribute = Attribute(site, list("abcd")) if kind == "labels" else Attribute(ages, None)
+    expected = audit(Predictions([], groups.tolist(), p.truth, scores), attribute)["figures"]
+
+    rows = generator.permutation(300)
+    new_groups = generator.permutation(groups.max() + 1)[groups]
+    new_class = np.roll(np.arange(classes), classes > 2)  # of two classes, the positive one stays the second
+    new_scores = scores[:, np.argsort(new_class)] * 100 / 100  # as if they had been saved as percentages
+    if kind == "labels":
+        attribute = Attribute(np.array([2, 0, 3, 1])[site], list("abcd"))
+    shuffled = Predictions([], new_groups[rows].tolist(), new_class[p.truth][rows], new_scores[rows])
+    assert expected["pvalue"] is not None
+    assert audit(shuffled, attribute[rows])["figures"] == pytest.approx(expected, abs=1e-9)

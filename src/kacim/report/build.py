@@ -1,30 +1,27 @@
-"""Writes everything that is derived from a results folder's runs."""
+"""Writing everything that is derived from a results folder's runs."""
 
-import base64
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from itertools import chain
 
-import jinja2
-import matplotlib
 from matplotlib.figure import Figure
 
 from kacim.audit.stored import audits
-from kacim.config.named_sources import DEMO_NOTICE
 from kacim.plumbing import atomic
 from kacim.plumbing.checksums import FORMAT
 from kacim.plumbing.errors import short_list
 from kacim.plumbing.own_files import OwnFiles
-from kacim.report import grids
-from kacim.report.audit import LIMITS, AuditReport
-from kacim.report.figures.audit import audit_figure
+from kacim.report.audit import AuditReport
+from kacim.report.audit_files import subgroups_sheet, summary_sheet
+from kacim.report.figures.audit import audit_figures
 from kacim.report.figures.confusion import confusion_figure
 from kacim.report.figures.curves import calibration_figure, roc_figure, training_figure, validation_figure
 from kacim.report.figures.gains import differences_figure, lambda_figure, with_lambda
 from kacim.report.figures.gallery import gallery_figure
-from kacim.report.figures.style import FIGURE_STYLE
+from kacim.report.figures.style import figure_style, save_figure
 from kacim.report.latex import latex_tables
+from kacim.report.opening import Opening
+from kacim.report.page import render_page
 from kacim.report.summary import Summary, summarize
 from kacim.results.folder import FIGURE_NAMES, ResultsFolder
 from kacim.results.gallery import is_whole, worst_mistakes
@@ -32,69 +29,112 @@ from kacim.results.metrics import CLASS_METRICS, METRICS
 from kacim.results.records import RunRecord
 from kacim.tables.writing import csv_text
 
+# These fields of a run's record are columns of runs.csv only in a study that sets them.
+_OPTIONAL_RUN_COLUMNS = ("left_out", "n_validation", "best_epoch")
+
 
 def build_report(results: ResultsFolder) -> Summary:
     """Write runs.csv, classes.csv, summary.json, tables.tex, figures/, report.html and the audit's files."""
-    own = results.own_files()
     while True:
         records = results.records()
-        diagnosed = [_with_diagnostics(record, results) for record in records]
-        audited, lacking = audits(results, records)
-        audit, summary = AuditReport(audited, results.classes), summarize(results, diagnosed)
-        if lacking:
-            summary.warnings.append(
-                f"The audit lacks runs that test other images: {short_list(lacking, 4, '; ')}. Give --attributes again."
-            )
-        atomic.write_text(own.claim("runs.csv"), _runs_csv(results, diagnosed))
-        atomic.write_text(own.claim("classes.csv"), _classes_csv(results, records))
-        atomic.write_json(own.claim("summary.json"), {"format": FORMAT, **asdict(summary), "audits": audit.verdicts()})
-        atomic.write_text(own.claim("tables.tex"), latex_tables(summary, audit))
-        write_page("report.html", own, audit, _figures(summary, results, records), summary=summary)
+        summary = _write_report(results, records)
         # Another process may have added a run meanwhile, and its newer report must not be lost under this one.
         if results.records() == records:
-            return replace(summary, audits=audited)
+            return summary
+
+
+def _write_report(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
+    """Write the report of those runs, and return its summary with the audits."""
+    own_files = results.own_files()
+    diagnosed_records = [_with_diagnostics(record, results) for record in records]
+    run_audits, unaudited_runs = audits(results, records)
+    audit = AuditReport(run_audits, results.classes)
+    summary = summarize(results, diagnosed_records)
+    if unaudited_runs:
+        names = short_list(unaudited_runs, most=4, separator="; ")
+        summary.warnings.append(f"The audit lacks runs that test other images: {names}. Give --attributes again.")
+
+    atomic.write_text(own_files.claim("runs.csv"), _runs_csv(results, diagnosed_records))
+    atomic.write_text(own_files.claim("classes.csv"), _classes_csv(results, records))
+    _write_audit_files(own_files, audit)
+    summary_json = {"format": FORMAT, **asdict(summary), "audits": audit.verdicts()}
+    atomic.write_json(own_files.claim("summary.json"), summary_json)
+    atomic.write_text(own_files.claim("tables.tex"), latex_tables(summary, audit))
+
+    pngs = _save_figures(chain(_figures(summary, results, records), audit_figures(audit)), own_files)
+    page = render_page("report.html", pngs, summary=summary, audit=audit, opening=Opening.of(summary, audit))
+    atomic.write_text(own_files.claim("report.html"), page)
+    return replace(summary, audits=run_audits)
 
 
 def _with_diagnostics(record: RunRecord, results: ResultsFolder) -> RunRecord:
+    """Return the record with the metrics that it did not store, computed from its predictions."""
     if not record.scored:
         return record
     return replace(record, metrics=results.evaluation(record.run).scores | record.metrics)
 
 
 def _runs_csv(results: ResultsFolder, records: Sequence[RunRecord]) -> str:
-    metrics = [name for name, metric in METRICS.items() if len(results.classes) == 2 or not metric.needs_positive]
-    metrics = [name for name in metrics if results.study.settings.get("nuisance") or not METRICS[name].needs_nuisance]
-    more = [name for name in ("left_out", "n_validation", "best_epoch") if any(getattr(r, name) for r in records)]
-    header = ["arm", "regularizer", "lambda", "seed", "status", "folder", "n_train", "n_test", *metrics, *more]
-    rows = (
-        [r.run.arm.name, r.run.arm.regularizer, r.weight, r.run.seed, r.status, r.run.folder, r.n_train, r.n_test]
-        + [r.metrics.get(name) for name in metrics]
-        + [getattr(r, name) for name in more]
-        for r in records
-    )
+    """Return runs.csv, which has a row for each run, finished or not."""
+    metrics = _metrics_of_study(results)
+    optional_columns = [name for name in _OPTIONAL_RUN_COLUMNS if any(getattr(record, name) for record in records)]
+    header = ["arm", "regularizer", "lambda", "seed", "status", "folder", "n_train", "n_test"]
+    header += [*metrics, *optional_columns]
+
+    rows = []
+    for record in records:
+        run = record.run
+        row = [run.arm.name, run.arm.regularizer, record.weight, run.seed, record.status, run.folder]
+        row += [record.n_train, record.n_test]
+        row += [record.metrics.get(name) for name in metrics]
+        row += [getattr(record, name) for name in optional_columns]
+        rows.append(row)
     return csv_text(header, rows)
 
 
+def _metrics_of_study(results: ResultsFolder) -> list[str]:
+    """Return the names of the metrics that the study's classes and settings allow."""
+    has_positive = len(results.classes) == 2
+    has_nuisance = bool(results.study.settings.get("nuisance"))
+    return [
+        name
+        for name, metric in METRICS.items()
+        if (has_positive or not metric.needs_positive) and (has_nuisance or not metric.needs_nuisance)
+    ]
+
+
 def _classes_csv(results: ResultsFolder, records: Sequence[RunRecord]) -> str:
-    rows = (
-        [record.run.arm.name, record.run.seed, name, sum(counts), *found.values()]
-        for record in records
-        if record.scored
-        for name, counts, found in zip(
-            results.classes, record.confusion, results.evaluation(record.run).by_class, strict=True
-        )
-    )
+    """Return classes.csv, which has a row for each class of each run that has predictions."""
+    rows = []
+    for record in records:
+        if not record.scored:
+            continue
+        scores_by_class = results.evaluation(record.run).by_class
+        for name, confusion_row, scores in zip(results.classes, record.confusion, scores_by_class, strict=True):
+            rows.append([record.run.arm.name, record.run.seed, name, sum(confusion_row), *scores.values()])
     return csv_text(["arm", "seed", "class", "n_test", *CLASS_METRICS], rows)
 
 
+def _write_audit_files(own_files: OwnFiles, audit: AuditReport) -> None:
+    """Write audit.csv and subgroups.csv, or remove them if the study no longer has an audit."""
+    sheets = {"audit.csv": summary_sheet(audit.audits), "subgroups.csv": subgroups_sheet(audit.audits, audit.classes)}
+    for name, sheet in sheets.items():
+        if audit.audits:
+            atomic.write_text(own_files.claim(name), sheet.text())
+        else:
+            own_files.remove(name)
+
+
 def _figures(summary: Summary, results: ResultsFolder, records: Sequence[RunRecord]) -> Iterator[tuple[str, Figure]]:
+    """Yield each figure that the study has the runs for, with its name. The audit's are not among them."""
     if summary.arms:
         yield "confusion", confusion_figure(summary)
         yield "training", training_figure(summary, results)
         yield "calibration", calibration_figure(summary, results)
     if summary.arms and any(record.by_epoch for record in records):
         yield "validation", validation_figure(summary, records)
-    if mistakes := {file: each for file, each in worst_mistakes(results, records).items() if is_whole(file)}:
+    mistakes = {file: mistake for file, mistake in worst_mistakes(results, records).items() if is_whole(file)}
+    if mistakes:
         yield "mistakes", gallery_figure(mistakes, results.classes)
     if "auroc" in summary.metrics:
         yield "roc", roc_figure(summary, results)
@@ -104,39 +144,14 @@ def _figures(summary: Summary, results: ResultsFolder, records: Sequence[RunReco
         yield "lambda", lambda_figure(summary)
 
 
-def _save_figures(figures: Iterable[tuple[str, Figure]], own: OwnFiles) -> dict[str, str]:
-    """Save each figure as PNG and PDF, and return the PNGs in base64."""
-    encoded = {}
-    with matplotlib.rc_context(FIGURE_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message="Glyph .* missing")  # the page's tables have such names in full
-        for name, figure in figures:
-            with atomic.new_file(own.claim(f"figures/{name}.png")) as draft:
-                figure.savefig(draft, format="png", dpi=150)
-                encoded[name] = base64.b64encode(draft.read_bytes()).decode()
-            figure.set_layout_engine(None)  # it is laid out now
-            with atomic.new_file(own.claim(f"figures/{name}.pdf")) as draft:
-                figure.savefig(draft, format="pdf", metadata={"CreationDate": None})
-    for name in set(FIGURE_NAMES) - encoded.keys():
-        for suffix in ("png", "pdf"):
-            own.remove(f"figures/{name}.{suffix}")  # of runs that are gone
-    return encoded
+def _save_figures(figures: Iterable[tuple[str, Figure]], own_files: OwnFiles) -> dict[str, bytes]:
+    """Save each figure, remove those of an earlier report that this one lacks, and return the PNGs by name.
 
-
-def write_page(
-    template: str, own: OwnFiles, audit: AuditReport, figures: Iterable[tuple[str, Figure]] = (), **about: Any
-) -> None:
-    """report.html from that template, with its figures and the audit's files."""
-
-    def with_audit() -> Iterator[tuple[str, Figure]]:
-        yield from figures
-        if figure := audit_figure(audit):
-            yield "audit", figure
-
-    for name, text in audit.files().items():
-        atomic.write_text(own.claim(name), text) if audit.audits else own.remove(name)
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("kacim.report"), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    about |= {"figures": _save_figures(with_audit(), own), "audit": audit, "grids": grids}
-    page = environment.get_template(template).render(about, demo_notice=DEMO_NOTICE, audit_limits=LIMITS)
-    atomic.write_text(own.claim("report.html"), page)
+    `figures` must be lazy, so that each is made under the style.
+    """
+    with figure_style():
+        pngs = {name: save_figure(figure, own_files, f"figures/{name}") for name, figure in figures}
+    for name in set(FIGURE_NAMES) - pngs.keys():
+        own_files.remove(f"figures/{name}.png")
+        own_files.remove(f"figures/{name}.pdf")
+    return pngs

@@ -1,55 +1,101 @@
-"""The report in a terminal."""
+"""Reports in a terminal, in the same order as on their pages."""
 
 from collections.abc import Iterable
-from functools import partial
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from kacim.audit.table import PredictionTable
 from kacim.config.named_sources import DEMO_NOTICE
 from kacim.plumbing.progress import PlainConsole, printable
 from kacim.report.audit import LIMITS, AuditReport
 from kacim.report.grids import Grid, main_grids
+from kacim.report.opening import Opening
 from kacim.report.summary import Summary
 
-
-def _line(console: Console, text: str, style: str | None = None) -> None:
-    console.print(printable(text), style=style, soft_wrap=not console.is_terminal)
-
-
-def print_grids(grids: Iterable[Grid]) -> Console:
-    console = PlainConsole()
-    if not console.is_terminal:
-        console.width = 200  # a log has no width to fit
-    for grid in grids:
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for position, title in enumerate(grid.header):
-            table.add_column(
-                printable(title), justify="left" if position < grid.text_columns else "right", overflow="fold"
-            )
-        for row in grid.rows:
-            table.add_row(*map(printable, row))
-        _line(console, "\n" + grid.caption)
-        console.print(table)
-    console.print()
-    return console
-
-
-def print_audit(audit: AuditReport, before: Iterable[Grid] = ()) -> Console:
-    console = print_grids([*before, *([audit.grid()] if audit.audits else [])])
-    if audit.audits:
-        for sentence in (*audit.verdicts(), LIMITS + "\n"):
-            _line(console, sentence)
-    return console
+_LOG_WIDTH = 200  # A log file has no width to fit.
 
 
 def print_summary(summary: Summary) -> None:
+    """Print a study's answer, then its warnings, and then its tables."""
+    console = _console()
     audit = AuditReport(summary.audits, list(summary.data.classes))
-    line = partial(_line, print_audit(audit, main_grids(summary)))
-    for warning in summary.warnings:
-        line(f"Warning: {warning}", "yellow")
+    opening = Opening.of(summary, audit)
+    console.print()
     if summary.data.demo:
-        line(DEMO_NOTICE, "yellow")
-    for comparison in summary.comparisons:
-        line(comparison.verdict.sentence, "bold")
+        _print_line(console, DEMO_NOTICE, "yellow")
+    for sentence in (opening.score, *opening.comparisons, opening.doubt):
+        if sentence:
+            _print_line(console, sentence, "bold")
+    _print_warnings(console, summary.warnings)
+
+    print_grids(main_grids(summary))
+    if audit.audits:
+        _print_audit_details(console, audit)
+
+
+def print_table_audit(table: PredictionTable, audit: AuditReport, comparisons: Grid | None) -> None:
+    """Print how a table of predictions was read, then the largest finding, and then the details."""
+    console = _console()
+    for sentence in table.reading:
+        _print_line(console, sentence)
+    _print_warnings(console, table.warnings)
+    console.print()
+    _print_line(console, audit.verdicts()[0], "bold")
+    console.print()
+    if comparisons:
+        _print_grid(console, comparisons)
+    _print_audit_details(console, audit)
+
+
+def print_grids(grids: Iterable[Grid]) -> Console:
+    """Print each table under its caption, and return the console that they were printed on."""
+    console = _console()
+    console.print()
+    for grid in grids:
+        _print_grid(console, grid)
+    return console
+
+
+def _print_audit_details(console: Console, audit: AuditReport) -> None:
+    """Print the audit's tables, and its verdicts after the first, which the report has opened with."""
+    for grid in audit.grids():
+        _print_grid(console, grid)
+    for verdict in audit.verdicts()[1:]:
+        _print_line(console, verdict)
+    _print_warnings(console, audit.warnings())
+    _print_line(console, LIMITS)
+    console.print()
+
+
+def _console() -> Console:
+    """Return a console on standard output."""
+    console = PlainConsole()
+    if not console.is_terminal:
+        console.width = _LOG_WIDTH
+    return console
+
+
+def _print_grid(console: Console, grid: Grid) -> None:
+    """Print a table's caption, the table and an empty line."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for position, title in enumerate(grid.header):
+        holds_text = position < grid.text_columns
+        table.add_column(printable(title), justify="left" if holds_text else "right", overflow="fold")
+    for row in grid.rows:
+        table.add_row(*map(printable, row))
+    _print_line(console, grid.caption)
+    console.print(table)
+    console.print()
+
+
+def _print_warnings(console: Console, warnings: Iterable[str]) -> None:
+    """Print each warning on a line of its own."""
+    for warning in warnings:
+        _print_line(console, f"Warning: {warning}", "yellow")
+
+
+def _print_line(console: Console, text: str, style: str | None = None) -> None:
+    """Print text that may hold users' names. In a log it stays on one line, so that it can be searched for."""
+    console.print(printable(text), style=style, soft_wrap=not console.is_terminal)

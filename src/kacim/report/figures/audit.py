@@ -1,45 +1,170 @@
-"""The scores by label and subgroup."""
+"""The audit's figures: what each attribute costs each model, and the scores by label and subgroup."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from kacim.report.audit import AuditReport
-from kacim.report.figures.style import COLOURS
+from kacim.audit.conclusions import Conclusion, Finding
+from kacim.report.audit import AuditReport, lost_in_points
+from kacim.report.figures.style import BASELINE_COLOUR, COLOURS, GUIDE_COLOUR
 from kacim.report.formats import shortened
 
-_MOST_ATTRIBUTES, _MOST_VALUES = 8, 12
+AUDIT_FIGURES = ("ranking", "audit")
+
+_STRIPE_COLOUR = "#f3f3f3"
+_MOST_INCHES = 100  # of a figure's height: past it the rows move closer, so that the image stays drawable
+_CHANCE_PERCENT = 50
+
+# The ranking's two AUROCs: each one's words in the legend, its colour, and its distance from the middle of a row.
+_RANKED_AUROCS = {
+    "auroc": ("over all images", BASELINE_COLOUR, -0.15),
+    "auroc_within": ("among images with the same value", COLOURS[1], 0.15),
+}
+
+# The figure of the scores shows the attributes that cost most, and their largest subgroups.
+_MOST_ATTRIBUTES = 8
+_MOST_SUBGROUPS = 12
+_MODELS_SIDE_BY_SIDE = 3
 
 
-def audit_figure(report: AuditReport) -> Figure | None:
-    """Of the first arm. None where no subgroup is large enough."""
-    panels = {}
-    for attribute in report.attributes[:_MOST_ATTRIBUTES]:
-        rows = [row for row in report.subgroups(attribute, report.arms[0]) if any(row["quantiles"])]
-        largest = np.argsort([-sum(row["counts"]) for row in rows], kind="stable")[:_MOST_VALUES]
-        if rows:
-            panels[attribute] = [rows[place] for place in sorted(largest)]
-    if not panels:
-        return None
-    classes, heights = report.classes, [len(rows) + 0.6 for rows in panels.values()]
-    figure = Figure(
-        figsize=(8, 1 + 0.3 * len(panels) + (0.14 + 0.08 * len(classes)) * sum(heights)), layout="constrained"
-    )
-    all_axes = figure.subplots(len(panels), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
-    for axes, (attribute, rows) in zip(all_axes, panels.items(), strict=True):
-        for place, row in enumerate(rows):
-            axes.axhspan(place - 0.5, place + 0.5, color="#f3f3f3" if place % 2 else "white", linewidth=0, zorder=0)
-            for label, quantiles in enumerate(row["quantiles"]):
-                if quantiles:
-                    height = place + 0.8 * ((label + 0.5) / len(classes) - 0.5)
-                    axes.hlines([height] * 2, quantiles[:2], quantiles[:2:-1], COLOURS[label], linewidths=[1, 5])
-                    axes.plot(quantiles[2], height, "o", color="white", markeredgecolor=COLOURS[label], markersize=5)
-        axes.set_yticks(range(len(rows)), [shortened(row["value"]) for row in rows])
-        axes.set_ylim(len(rows) - 0.5, -0.5)
-        axes.set_title(shortened(attribute), loc="left")
-    all_axes[-1].set_xlabel(f"score for {shortened(classes[1]) if len(classes) == 2 else 'the true class'}")
-    patches = [Patch(color=colour) for colour in COLOURS[: len(classes)]]
-    figure.legend(
-        patches, list(map(shortened, classes)), loc="outside upper center", ncols=7, frameon=False, title="true class"
-    )
+def audit_figures(report: AuditReport) -> Iterator[tuple[str, Figure]]:
+    """Yield those of the `AUDIT_FIGURES` that have something to show, with their names."""
+    if any(conclusion.figures["auroc"] is not None for conclusion in report.conclusions):
+        yield "ranking", ranking_figure(report)
+    subgroups = _subgroups_to_draw(report)
+    if subgroups:
+        yield "audit", scores_figure(report, subgroups)
+
+
+def ranking_figure(report: AuditReport) -> Figure:
+    """Return the pooled against the within AUROC, with a row for each attribute and model, by what is lost."""
+    conclusions = report.conclusions
+    height = min(_MOST_INCHES, 1.2 + 0.36 * len(conclusions))
+    figure = Figure(figsize=(7, height), layout="constrained")
+    axes = figure.subplots()
+
+    for row, conclusion in enumerate(conclusions):
+        if report.attributes.index(conclusion.attribute) % 2 == 0:
+            axes.axhspan(row - 0.5, row + 0.5, color=_STRIPE_COLOUR, linewidth=0, zorder=0)
+    handles = []
+    for name, (label, colour, offset) in _RANKED_AUROCS.items():
+        heights = np.arange(len(conclusions)) + offset
+        lows = _percents(conclusions, f"{name}_low")
+        highs = _percents(conclusions, f"{name}_high")
+        axes.hlines(heights, lows, highs, colour, linewidth=1.5)
+        axes.plot(_percents(conclusions, name), heights, "o", color=colour, markersize=5)
+        handles.append(Line2D([], [], color=colour, marker="o", markersize=5, label=label))
+    left, right = axes.get_xlim()
+    if left < _CHANCE_PERCENT < right:
+        axes.axvline(_CHANCE_PERCENT, color=GUIDE_COLOUR, linestyle=":", linewidth=1)
+
+    names_the_model = len(report.arms) > 1
+    rows = range(len(conclusions))
+    axes.set_yticks(rows, [_row_name(conclusion, names_the_model) for conclusion in conclusions])
+    axes.set_ylim(len(conclusions) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
+    axes.set_xlabel("AUROC in percent, with its 95% interval")
+
+    losses = axes.secondary_yaxis("right")
+    losses.set_yticks(rows, [_loss_label(conclusion) for conclusion in conclusions])
+    losses.tick_params(length=0)
+    figure.legend(handles=handles, loc="outside upper center", ncols=2, frameon=False)
     return figure
+
+
+def _percents(conclusions: Sequence[Conclusion], name: str) -> np.ndarray:
+    """Return one figure of each conclusion in percent. An undefined one is NaN, which is not drawn."""
+    return 100 * np.array([conclusion.figures[name] for conclusion in conclusions], dtype=float)
+
+
+def _row_name(conclusion: Conclusion, names_the_model: bool) -> str:
+    """Return the label at the left of a row of the ranking."""
+    if names_the_model:
+        return f"{shortened(conclusion.attribute, 20)} · {shortened(conclusion.arm, 20)}"
+    return shortened(conclusion.attribute)
+
+
+def _loss_label(conclusion: Conclusion) -> str:
+    """Return the label at the right of a row of the ranking: the points that are lost, or gained."""
+    if conclusion.auroc_lost is None:
+        return "untested"
+    loss = lost_in_points(conclusion)
+    label = f"{loss.removeprefix('−')} gained" if loss.startswith("−") else f"{loss} lost"
+    return f"{label}, untested" if conclusion.finding == Finding.UNTESTED else label
+
+
+def _subgroups_to_draw(report: AuditReport) -> dict[str, dict[int, str]]:
+    """Return, for each attribute that has subgroups large enough to draw, the names of its largest by their indices."""
+    chosen = {}
+    for attribute in report.attributes[:_MOST_ATTRIBUTES]:
+        subgroups = report.conclusions_on(attribute)[0].subgroups
+        sizes = {index: sum(row["counts"]) for index, row in subgroups.items() if any(row["quantiles"])}
+        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:_MOST_SUBGROUPS]
+        if largest:
+            chosen[attribute] = {index: subgroups[index]["value"] for index in sorted(largest)}
+    return chosen
+
+
+def scores_figure(report: AuditReport, subgroups: dict[str, dict[int, str]]) -> Figure:
+    """Return the quantiles of each class's scores in those subgroups, with a panel for each attribute and model.
+
+    Each model has a column of panels. Past three models, the columns go on in another band below.
+    """
+    classes = report.classes
+    column_count = min(len(report.arms), _MODELS_SIDE_BY_SIDE)
+    band_count = math.ceil(len(report.arms) / column_count)
+    panel_heights = [len(names) + 0.6 for names in subgroups.values()] * band_count  # in rows
+    inches_a_row = 0.14 + 0.08 * len(classes)
+    height = min(_MOST_INCHES, 1 + 0.5 * len(panel_heights) + inches_a_row * sum(panel_heights))
+    figure = Figure(figsize=(6.5 + column_count, height), layout="constrained")
+    grid = figure.add_gridspec(len(panel_heights), column_count, height_ratios=panel_heights)
+
+    score_name = shortened(classes[1]) if len(classes) == 2 else "the true class"
+    conclusions = {(conclusion.attribute, conclusion.arm): conclusion for conclusion in report.conclusions}
+    for position, arm in enumerate(report.arms):
+        band, column = divmod(position, column_count)
+        axes = None  # a model's panels share its scale, which other models need not have
+        for row, (attribute, names) in enumerate(subgroups.items(), start=band * len(subgroups)):
+            axes = figure.add_subplot(grid[row, column], sharex=axes)
+            conclusion = conclusions[attribute, arm]
+            _draw_quantiles(axes, [conclusion.subgroups.get(index) for index in names], len(classes))
+            axes.set_title(_row_name(conclusion, names_the_model=len(report.arms) > 1), loc="left")
+            if column == 0:
+                axes.set_yticks(range(len(names)), [shortened(name) for name in names.values()])
+            else:
+                axes.set_yticks([])
+            if row % len(subgroups) == len(subgroups) - 1:
+                axes.set_xlabel(f"score for {score_name}")
+
+    patches = [Patch(color=colour) for colour in COLOURS[: len(classes)]]
+    class_names = [shortened(name) for name in classes]
+    figure.legend(patches, class_names, loc="outside upper center", ncols=7, frameon=False, title="true class")
+    return figure
+
+
+def _draw_quantiles(axes: Axes, subgroups: Sequence[dict[str, Any] | None], class_count: int) -> None:
+    """Draw a row for each subgroup, with a bar for each class: 5% to 95%, the middle half, and the median."""
+    for row in range(1, len(subgroups), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color=_STRIPE_COLOUR, linewidth=0, zorder=0)
+    axes.set_ylim(len(subgroups) - 0.5, -0.5)
+
+    for label in range(class_count):
+        quantiles_by_row = {
+            row: subgroup["quantiles"][label]
+            for row, subgroup in enumerate(subgroups)
+            if subgroup and subgroup["quantiles"][label]
+        }
+        if not quantiles_by_row:
+            continue
+        offset = 0.8 * ((label + 0.5) / class_count - 0.5)  # the classes' bars fill 80% of a row
+        heights = np.array(list(quantiles_by_row)) + offset
+        lowest, lower, median, upper, highest = np.transpose(list(quantiles_by_row.values()))
+        axes.hlines(heights, lowest, highest, COLOURS[label], linewidth=1)
+        axes.hlines(heights, lower, upper, COLOURS[label], linewidth=5)
+        axes.plot(median, heights, "o", color="white", markeredgecolor=COLOURS[label], markersize=5)

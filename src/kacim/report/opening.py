@@ -1,0 +1,45 @@
+"""The answer that a study's report opens with, on the page and in the terminal."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from kacim.config.arms import BASELINE
+from kacim.report.audit import AuditReport
+from kacim.report.formats import percent
+from kacim.report.summary import Summary
+
+
+@dataclass(frozen=True)
+class Opening:
+    """The sentences at the top of a report, in their order. A study may lack any of them."""
+
+    score: str | None
+    comparisons: list[str]  # a verdict for each arm against the baseline
+    doubt: str | None  # the audit's largest finding
+
+    @classmethod
+    def of(cls, summary: Summary, audit: AuditReport) -> Self:
+        """Return the opening of that study's report."""
+        return cls(
+            score=_score_sentence(summary) if summary.arms else None,
+            comparisons=[comparison.verdict.sentence for comparison in summary.comparisons],
+            doubt=audit.verdicts()[0] if audit.audits else None,
+        )
+
+
+def _score_sentence(summary: Summary) -> str:
+    """Return the first arm's AUROC and accuracy. That is the baseline, if it has a finished run."""
+    first = summary.arms[0]
+    if first.arm != BASELINE:
+        subject = first.arm.name
+    elif len(summary.arms) == 1:
+        subject = "The classifier"
+    else:
+        subject = "The baseline"
+
+    scores = f"an accuracy of {percent(first.metrics['accuracy'].mean)}%"
+    if "auroc" in first.metrics:  # test images of a single class have none
+        scores = f"an AUROC of {percent(first.metrics['auroc'].mean)} and {scores}"
+    run_count = len(first.seeds)
+    runs = "in one run" if run_count == 1 else f"as the mean of {run_count} runs"
+    return f"{subject} has {scores}, {runs}."
