@@ -1,11 +1,11 @@
-"""Adds the regulariser to a LightningModule that knows nothing of it."""
+"""A callback that adds the regulariser to a LightningModule that knows nothing of it."""
 
 import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import pytorch_lightning as pl
 import torch
@@ -23,7 +23,7 @@ else:
     import lightning.pytorch
 
     class _Callback(pl.Callback, lightning.pytorch.Callback):
-        """Each package's Trainer takes only instances of its own class."""
+        """A callback of both packages, since each package's Trainer takes only instances of its own class."""
 
 
 class KacIMCallback(_Callback):
@@ -40,14 +40,14 @@ class KacIMCallback(_Callback):
         num_classes: Needed where the targets are class indices.
         targets: Takes the batch, after the step has run, and returns the targets. Default: `batch[1]`.
             With `nuisance` it may return None, to give nothing.
-        nuisance: Likewise, for the nuisance.
+        nuisance: Takes the batch and returns the nuisance.
         nuisance_classes: Needed where the nuisance is class indices.
-        mask: Likewise, for a mask that is 0 at padding.
+        mask: Takes the batch and returns a mask that is 0 at padding.
         output: Picks the features from the layer's output: an index, a key or a function.
         call: Where a step runs the layer several times, which call to use, from 0.
         name: Keys the logged value, `kacim_kappa/<name>` or `kacim_invariance/<name>`, and the state in checkpoints.
             Default: `layer`.
-        **options: For the loss, such as `balanced`, `minimize`, `layout` or `ignore_index`.
+        **options: Keywords of the loss, such as `balanced`, `minimize`, `layout` or `ignore_index`.
     """
 
     def __init__(
@@ -81,18 +81,27 @@ class KacIMCallback(_Callback):
         self.mask = mask
         self.output = output
         self.call = call
-        self.name = name or layer + "-minimized" * bool(options.get("minimize"))
+        default_name = f"{layer}-minimized" if options.get("minimize") else layer
+        self.name = name or default_name
         self.options = options
+
+        # Trying the weight and the options refuses wrong ones now, and not at the first batch.
         self._weight_at(0)
-        self._make_loss(1, 1 if num_classes is None else num_classes)  # wrong options are refused now
+        trial_width = 1 if num_classes is None else num_classes
+        self._make_loss(1, trial_width)
+
         self.loss_fn: KacIMLoss | InvarianceLoss | None = None  # made on the first batch, which shows the widths
         self._module: pl.LightningModule | None = None
 
     @property
     def state_key(self) -> str:
-        return f"KacIMCallback[{self.name}]" + "[invariance]" * (self.nuisance is not None)
+        key = f"KacIMCallback[{self.name}]"
+        if self.nuisance is not None:
+            key += "[invariance]"
+        return key
 
     def _weight_at(self, step: int) -> float:
+        """Return the term's weight at a global step."""
         weight = self.weight(step) if callable(self.weight) else self.weight
         if not 0 <= weight < math.inf:
             raise ValueError(
@@ -101,21 +110,26 @@ class KacIMCallback(_Callback):
         return weight
 
     def _make_loss(self, *widths: int) -> KacIMLoss | InvarianceLoss:
-        kind: Any = KacIMLoss if self.nuisance is None else InvarianceLoss
-        return kind(*widths, **self.options)
+        """Return a new loss for the widths of the features, of any nuisance, and of any targets."""
+        loss_class: Any = KacIMLoss if self.nuisance is None else InvarianceLoss
+        return loss_class(*widths, **self.options)
 
     def state_dict(self) -> dict[str, Any]:
         if self.loss_fn is None:
             return {}
         state = {name: values.to("cpu", copy=True) for name, values in self.loss_fn.state_dict().items()}
         widths = [state["alpha"].shape[-1], state["beta"].shape[-1]]
-        given = [self.loss_fn.given_width] if isinstance(self.loss_fn, InvarianceLoss) else []
-        return {"widths": widths + given, "state": state}
+        if isinstance(self.loss_fn, InvarianceLoss):
+            widths.append(self.loss_fn.given_width)
+        return {"widths": widths, "state": state}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        if state_dict:
-            self.loss_fn = self._make_loss(*state_dict["widths"])
-            self.loss_fn.to(state_dict["state"]["alpha"].dtype).load_state_dict(state_dict["state"])
+        if not state_dict:
+            return
+        state = state_dict["state"]
+        self.loss_fn = self._make_loss(*state_dict["widths"])
+        self.loss_fn.to(state["alpha"].dtype)
+        self.loss_fn.load_state_dict(state)
 
     def setup(self, trainer: pl.Trainer, pl_module: pl.LightningModule, stage: str) -> None:
         if stage == "fit":
@@ -125,15 +139,15 @@ class KacIMCallback(_Callback):
 
     def on_fit_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         find_layer(pl_module, self.layer)
-        unserved = {
-            "manual optimization": not pl_module.automatic_optimization,
-            "dataloader_iter": "dataloader_iter" in inspect.signature(pl_module.training_step).parameters,
-        }
-        for setting in filter(unserved.get, unserved):
-            raise ValueError(f"KacIMCallback can't serve {setting}. Add kacim.KacIMLoss to the loss in training_step.")
+        remedy = "Add kacim.KacIMLoss to the loss in training_step."
+        if not pl_module.automatic_optimization:
+            raise ValueError(f"KacIMCallback can't serve manual optimization. {remedy}")
+        if "dataloader_iter" in inspect.signature(pl_module.training_step).parameters:
+            raise ValueError(f"KacIMCallback can't serve dataloader_iter. {remedy}")
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        _StepWithTerms.on(pl_module).taps[self] = Tap(pl_module, self.layer, self.output)
+        tap = Tap(pl_module, self.layer, self.output)
+        _StepWithTerms.on(pl_module).taps[self] = tap
 
     def on_train_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         _StepWithTerms.on(pl_module).remove()
@@ -142,50 +156,82 @@ class KacIMCallback(_Callback):
         _StepWithTerms.on(pl_module).remove()
 
     def _term(self, module: pl.LightningModule, calls: list[Tensor], batch: Any) -> Tensor:
+        """Log this step's term, and return it times its weight. `calls` are the layer's outputs in the step."""
         features = self._features(calls)
         weight = self._weight_at(module.global_step)
-        inputs = {"targets": self._targets(batch)}
-        if self.nuisance:
-            inputs = {"nuisance": _tensor(self.nuisance(batch), "nuisance"), **inputs}
-        values = {name: each.to(features.device) for name, each in inputs.items() if each is not None}
-        if weight and not any(each.requires_grad for each in (features, *values.values())):
+        inputs = self._inputs(batch, features.device)
+        has_gradient = any(tensor.requires_grad for tensor in (features, *inputs.values()))
+        if weight and not has_gradient:
             raise RuntimeError(
                 f"The output of layer {self.layer!r} has no gradient, so the term would do nothing. Unfreeze the "
                 "layer, or name a later one. With activation checkpointing, pass use_reentrant=False."
             )
-        if self.loss_fn is None:
-            widths = [self._width(features, each, name) for name, each in values.items()]
-            self.loss_fn = self._make_loss(self._feature_width(module, features), *widths)
-            self.loss_fn.to(features.dtype)
-        if features.ndim == 3 and self.loss_fn.layout == "auto":
-            self.loss_fn.layout = "channels_last"
-        mask = self.mask and _tensor(self.mask(batch), "mask").to(features.device)
-        term = self.loss_fn.to(features.device)(features, *values.values(), mask=mask)
-        key, shown = ("invariance", term.detach()) if self.nuisance else ("kappa", term.detach().abs())
-        module.log(f"kacim_{key}/{self.name}", shown, batch_size=max(1, len(features)))
+
+        loss_fn = self._loss_for(module, features, inputs)
+        mask = None
+        if self.mask:
+            mask = _tensor(self.mask(batch), "mask").to(features.device)
+        term = loss_fn(features, *inputs.values(), mask=mask)
+
+        batch_size = max(1, len(features))
+        if self.nuisance:
+            module.log(f"kacim_invariance/{self.name}", term.detach(), batch_size=batch_size)
+        else:
+            module.log(f"kacim_kappa/{self.name}", term.detach().abs(), batch_size=batch_size)
         return weight * term
 
     def _features(self, calls: list[Tensor]) -> Tensor:
+        """Return the output of the layer's only call, or of the call that `self.call` chooses."""
         if not calls:
             raise RuntimeError(
                 f"Layer {self.layer!r} never fired in training_step. Name a layer that the step calls as "
                 "layer(x): a call of layer.forward(x), or of its parts, runs no hook."
             )
-        if len(calls) > 1 if self.call is None else not -len(calls) <= self.call < len(calls):
-            raise RuntimeError(
-                f"Layer {self.layer!r} fired {len(calls)} times in one training_step. "
-                f"Choose one with call=0 to call={len(calls) - 1}."
-            )
-        return calls[self.call or 0]
+        if self.call is None and len(calls) == 1:
+            return calls[0]
+        if self.call is not None and -len(calls) <= self.call < len(calls):
+            return calls[self.call]
+        raise RuntimeError(
+            f"Layer {self.layer!r} fired {len(calls)} times in one training_step. "
+            f"Choose one with call=0 to call={len(calls) - 1}."
+        )
+
+    def _inputs(self, batch: Any, device: torch.device) -> dict[str, Tensor]:
+        """Return what the loss takes after the features, in its order: any nuisance, and then any targets."""
+        targets = self._targets(batch)
+        inputs = {}
+        if self.nuisance:
+            inputs["nuisance"] = _tensor(self.nuisance(batch), "nuisance").to(device)
+        if targets is not None:
+            inputs["targets"] = targets.to(device)
+        return inputs
 
     def _targets(self, batch: Any) -> Tensor | None:
+        """Return the batch's targets, or None where a nuisance is to be removed with nothing given."""
         if self.targets:
             targets = self.targets(batch)
-            return None if targets is None and self.nuisance else _tensor(targets, "targets")
-        targets = batch[1] if isinstance(batch, list | tuple) and len(batch) > 1 else getattr(batch, "labels", batch)
-        return _tensor(targets, "targets", refused=targets is batch)
+            if targets is None and self.nuisance:
+                return None
+        elif isinstance(batch, list | tuple) and len(batch) > 1:
+            targets = batch[1]
+        elif hasattr(batch, "labels"):
+            targets = batch.labels
+        else:
+            _refuse(batch, "targets")
+        return _tensor(targets, "targets")
+
+    def _loss_for(self, module: nn.Module, features: Tensor, inputs: dict[str, Tensor]) -> KacIMLoss | InvarianceLoss:
+        """Return the loss, on the features' device. On the first batch it is made, with the widths seen there."""
+        if self.loss_fn is None:
+            input_widths = [self._input_width(features, values, name) for name, values in inputs.items()]
+            self.loss_fn = self._make_loss(self._feature_width(module, features), *input_widths)
+            self.loss_fn.to(features.dtype)
+        if features.ndim == 3 and self.loss_fn.layout == "auto":
+            self.loss_fn.layout = "channels_last"  # `_feature_width` took them for tokens
+        return self.loss_fn.to(features.device)
 
     def _feature_width(self, module: nn.Module, features: Tensor) -> int:
+        """Return the features' width. Three axes are taken for tokens, unless the model has a 1-D convolution."""
         if features.ndim < 2:
             raise ValueError(f"Layer {self.layer!r} must give features (n, d, …), not {tuple(features.shape)}.")
         layout = self.options.get("layout", "auto")
@@ -196,26 +242,36 @@ class KacIMCallback(_Callback):
                     "layout='channels_last' for tokens (n, t, d), or layout='channels_first' for (n, d, length)."
                 )
             layout = "channels_last"
-        return features.shape[-1 if layout == "channels_last" else 1]
+        return features.shape[-1] if layout == "channels_last" else features.shape[1]
 
-    def _width(self, features: Tensor, values: Tensor, name: str) -> int:
+    def _input_width(self, features: Tensor, values: Tensor, name: str) -> int:
+        """Return the number of classes or columns of `values`, which `name` calls "targets" or "nuisance"."""
         option = "num_classes" if name == "targets" else "nuisance_classes"
-        if (classes := getattr(self, option)) is not None:
-            return int(classes)
-        has_channels = values.ndim >= (features.ndim if is_mask(features, values) else 2)
-        width = values.shape[1] if has_channels else 1
-        if width == 1 and not (values.is_floating_point() or values.dtype == torch.bool):
+        class_count = getattr(self, option)
+        if class_count is not None:
+            return int(class_count)
+
+        axes_with_channels = features.ndim if is_mask(features, values) else 2
+        width = values.shape[1] if values.ndim >= axes_with_channels else 1
+        holds_integers = not values.is_floating_point() and values.dtype != torch.bool
+        if width == 1 and holds_integers:
             raise ValueError(f"Found class indices as the {name}: pass {option}. For numbers, give floats.")
         return width
 
 
-def _tensor(value: Any, option: str, refused: bool = False) -> Tensor:
-    if refused or not isinstance(value, Tensor):
-        raise TypeError(
-            f"Found {describe(value)} where the {option} should be. Pass {option}=, a function from the "
-            "batch to one tensor, such as lambda batch: batch['label']."
-        )
+def _tensor(value: Any, option: str) -> Tensor:
+    """Return what the callback's `option` took from the batch, which must be a tensor."""
+    if not isinstance(value, Tensor):
+        _refuse(value, option)
     return value
+
+
+def _refuse(value: Any, option: str) -> NoReturn:
+    """Raise the error for a value that can't serve as what `option` stands for."""
+    raise TypeError(
+        f"Found {describe(value)} where the {option} should be. Pass {option}=, a function from the "
+        "batch to one tensor, such as lambda batch: batch['label']."
+    )
 
 
 class _StepWithTerms:
@@ -226,12 +282,13 @@ class _StepWithTerms:
     def __init__(self, module: pl.LightningModule) -> None:
         self.module = module
         self.taps: dict[KacIMCallback, Tap] = {}
-        self._own_step = vars(module).get("training_step")  # torch.compile leaves one on the instance
+        self._instance_step = vars(module).get("training_step")  # torch.compile leaves one on the instance
         functools.update_wrapper(self, module.training_step, updated=())  # Lightning reads the signature
         hide(module, self._erase)
 
     @classmethod
     def on(cls, module: pl.LightningModule) -> "_StepWithTerms":
+        """Return the module's stand-in, after installing one if it has none."""
         if not isinstance(vars(module).get("training_step"), cls):
             vars(module)["training_step"] = cls(module)
         return vars(module)["training_step"]
@@ -244,18 +301,23 @@ class _StepWithTerms:
         forget(self.module, self._erase)
 
     def _erase(self, state: dict[str, Any]) -> None:
+        """Take the stand-in out of a module's attributes, and put back any step that it replaced."""
         state.pop("training_step", None)
-        if self._own_step:
-            state["training_step"] = self._own_step
+        if self._instance_step:
+            state["training_step"] = self._instance_step
 
     def __call__(self, batch: Any, *args: Any, **kwargs: Any) -> Any:
+        """Run the module's step, and return its result with every callback's term added to the loss."""
         for tap in self.taps.values():
             tap.start()
         result = self.__wrapped__(batch, *args, **kwargs)
-        calls = {callback: tap.stop() for callback, tap in self.taps.items()}
+        calls_by_callback = {callback: tap.stop() for callback, tap in self.taps.items()}
+
         loss = result.get("loss") if isinstance(result, Mapping) else result
         if loss is None:  # the module skips this batch
             return result
-        for callback, own in calls.items():
-            loss = loss + callback._term(self.module, own, batch)
-        return {**result, "loss": loss} if isinstance(result, Mapping) else loss
+        for callback, calls in calls_by_callback.items():
+            loss = loss + callback._term(self.module, calls, batch)
+        if isinstance(result, Mapping):
+            return {**result, "loss": loss}
+        return loss

@@ -1,6 +1,8 @@
-"""The regulariser's two forms: how frequencies start, the κ that they give, and its gradient by them.
+"""The two forms of `KacIMLoss`: how their frequencies start, the κ that they give, and its gradient by them.
 
-Frequencies are (…, feature width + target width): α, then β.
+Frequencies have the shape (…, feature width + target width), and hold α and then β.
+
+A model that was saved whole holds a form as an earlier version made it, so a form can rely on no new attribute.
 """
 
 from typing import NamedTuple
@@ -11,11 +13,15 @@ from torch import Tensor
 from kacim.measures.characteristic import gap, gap_slopes, label_gap, label_gap_slopes
 from kacim.measures.distributed import total
 
+_SHORTEST_LENGTH = 1e-12  # keeps the division by a frequency's length finite
 
-class Batch(NamedTuple):
-    columns: Tensor  # (rows, both widths), standardised
+
+class WeightedSample(NamedTuple):
+    """The rows of one call, ready for the estimate of κ."""
+
+    columns: Tensor  # (rows, both widths): the features and then the targets, standardised
     weights: Tensor  # (rows,), which sum to 1 over all ranks
-    shares: Tensor | None  # for class indices, the one-hot rows times their weights
+    shares: Tensor | None  # (rows, classes): for class indices, the one-hot rows times their weights
     across_ranks: bool
 
 
@@ -26,35 +32,53 @@ class UnitPair:
         self.widths = feature_width, target_width
 
     def start(self, generator: torch.Generator) -> Tensor:
-        return torch.cat(
-            [torch.rand(width, generator=generator, dtype=torch.float32, device="cpu") for width in self.widths]
-        )
+        """Return the starting α and β, drawn uniformly from 0 to 1, as (both widths,)."""
+        feature_width, target_width = self.widths
+        alpha = torch.rand(feature_width, generator=generator, dtype=torch.float32, device="cpu")
+        beta = torch.rand(target_width, generator=generator, dtype=torch.float32, device="cpu")
+        return torch.cat([alpha, beta])
 
-    def kappa(self, frequencies: Tensor, batch: Batch) -> Tensor:
-        u, v = self._directions(frequencies)[0] @ batch.columns.T
-        return gap(u, v, batch.weights, batch.across_ranks)
+    def kappa(self, frequencies: Tensor, sample: WeightedSample) -> Tensor:
+        """Return |Δ| at the directions of α and β, as a scalar."""
+        directions, _ = self._directions(frequencies)
+        u, v = directions @ sample.columns.T
+        return gap(u, v, sample.weights, sample.across_ranks)
 
-    def gradient(self, frequencies: Tensor, batch: Batch) -> Tensor:
+    def gradient(self, frequencies: Tensor, sample: WeightedSample) -> Tensor:
+        """Return the gradient of `kappa` by the frequencies, as (both widths,)."""
         directions, lengths = self._directions(frequencies)
-        u, v = directions @ batch.columns.T
-        by_direction = total(gap_slopes(u, v, batch.weights, batch.across_ranks) @ batch.columns, batch.across_ranks)
+        u, v = directions @ sample.columns.T
+        by_projections = gap_slopes(u, v, sample.weights, sample.across_ranks)  # (2, rows)
+        by_directions = total(by_projections @ sample.columns, sample.across_ranks)  # (2, both widths)
+
         # Through the division by the length, only the part across each direction is left.
-        along = (by_direction * directions).sum(1, keepdim=True)
-        ends = self.widths[0], sum(self.widths), self.widths[1]  # of two rows in a line: α, the zeros, β
-        by_alpha, _, by_beta = (by_direction.addcmul(along, directions, value=-1) / lengths).flatten().split(ends)
+        along = (by_directions * directions).sum(1, keepdim=True)
+        by_blocks = by_directions.addcmul(along, directions, value=-1) / lengths
+
+        # Laid end to end, the two rows hold α, then the padding of both, and then β.
+        feature_width, target_width = self.widths
+        by_alpha, _, by_beta = by_blocks.flatten().split((feature_width, target_width + feature_width, target_width))
         return torch.cat([by_alpha, by_beta])
 
     def restore_fixed(self, stepped: Tensor, before: Tensor) -> None:
-        """A frequency of width 1 is only a sign. It has no gradient, so weight decay would wear it down to 0."""
-        if self.widths[0] == 1:
+        """Undo the step of a frequency of width 1, in row 0 of `stepped`, which is what `adamw_ascent` returned.
+
+        Such a frequency is only a sign. It has no gradient, so weight decay would wear it down to 0.
+        """
+        feature_width, target_width = self.widths
+        if feature_width == 1:
             stepped[0, 0] = before[0]
-        if self.widths[1] == 1:
+        if target_width == 1:
             stepped[0, -1] = before[-1]
 
     def _directions(self, frequencies: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows (α/‖α‖, 0) and (0, β/‖β‖), and the two lengths as (2, 1)."""
-        blocks = torch.block_diag(*frequencies.split(self.widths))
-        lengths = torch.linalg.vector_norm(blocks, dim=1, keepdim=True).clamp(min=1e-12)
+        """Return the rows (α/‖α‖, 0) and (0, β/‖β‖) as (2, both widths), and the two lengths as (2, 1).
+
+        With the padding of zeros, one matrix product projects both the features and the targets.
+        """
+        alpha, beta = frequencies.split(self.widths)
+        blocks = torch.block_diag(alpha, beta)
+        lengths = torch.linalg.vector_norm(blocks, dim=1, keepdim=True).clamp(min=_SHORTEST_LENGTH)
         return blocks / lengths, lengths
 
 
@@ -62,34 +86,45 @@ class FreePairs:
     """The mean of |Δ| over `count` pairs of any length. For class indices, the best β has a closed form."""
 
     def __init__(self, feature_width: int, target_width: int, count: int, length: float) -> None:
-        self.width, self.target_width, self.count, self.length = feature_width, target_width, count, length
+        self.width = feature_width
+        self.target_width = target_width
+        self.count = count
+        self.length = length
 
     def start(self, generator: torch.Generator) -> Tensor:
-        """Normal draws: α of about `length`, and β of about 1."""
+        """Return normal draws, (count, both widths), in which α has about `length` and β about length 1."""
         shape = self.count, self.width + self.target_width
         draws = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
-        alpha, beta = draws[:, : self.width], draws[:, self.width :]
+        alpha, beta = self._sides(draws)
         return torch.cat([alpha * self.length * self.width**-0.5, beta * self.target_width**-0.5], dim=1)
 
-    def kappa(self, frequencies: Tensor, batch: Batch) -> Tensor:
-        u, v = self._projections(frequencies, batch)
-        if batch.shares is not None:
-            return label_gap(u, batch.shares, batch.across_ranks).mean()
-        return gap(u, v, batch.weights, batch.across_ranks).mean()
+    def kappa(self, frequencies: Tensor, sample: WeightedSample) -> Tensor:
+        """Return the mean of |Δ| over the pairs, as a scalar."""
+        u, v = self._projections(frequencies, sample)
+        if sample.shares is not None:
+            return label_gap(u, sample.shares, sample.across_ranks).mean()
+        return gap(u, v, sample.weights, sample.across_ranks).mean()
 
-    def gradient(self, frequencies: Tensor, batch: Batch) -> Tensor:
-        """Of each pair's own |Δ|."""
-        u, v = self._projections(frequencies, batch)
-        if batch.shares is not None:
-            by_u, by_v = label_gap_slopes(u, batch.shares, batch.across_ranks), torch.zeros_like(v)
+    def gradient(self, frequencies: Tensor, sample: WeightedSample) -> Tensor:
+        """Return the gradient of each pair's |Δ| by that pair, as (count, both widths)."""
+        u, v = self._projections(frequencies, sample)
+        if sample.shares is not None:
+            by_u = label_gap_slopes(u, sample.shares, sample.across_ranks)
+            by_v = torch.zeros_like(v)  # the closed form uses no β
         else:
-            by_u, by_v = gap_slopes(u, v, batch.weights, batch.across_ranks)
-        x, y = batch.columns[:, : self.width], batch.columns[:, self.width :]
-        return total(torch.cat([by_u @ x, by_v @ y], dim=1), batch.across_ranks)
+            by_u, by_v = gap_slopes(u, v, sample.weights, sample.across_ranks)
+        x, y = self._sides(sample.columns)
+        return total(torch.cat([by_u @ x, by_v @ y], dim=1), sample.across_ranks)
 
     def restore_fixed(self, stepped: Tensor, before: Tensor) -> None:
-        """Nothing is fixed."""
+        """Do nothing, since every frequency of this form is free."""
 
-    def _projections(self, frequencies: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-        x, y = batch.columns[:, : self.width], batch.columns[:, self.width :]
-        return frequencies[:, : self.width] @ x.T, frequencies[:, self.width :] @ y.T
+    def _projections(self, frequencies: Tensor, sample: WeightedSample) -> tuple[Tensor, Tensor]:
+        """Return u = α·x and v = β·y, each as (count, rows)."""
+        x, y = self._sides(sample.columns)
+        alpha, beta = self._sides(frequencies)
+        return alpha @ x.T, beta @ y.T
+
+    def _sides(self, matrix: Tensor) -> tuple[Tensor, Tensor]:
+        """Split a matrix of both widths into the features' columns and the targets' columns."""
+        return matrix[:, : self.width], matrix[:, self.width :]

@@ -1,25 +1,30 @@
 """A term that makes features independent of a nuisance, given the label."""
 
-from collections.abc import Callable
-
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
 from kacim.measures.characteristic import standardize
 from kacim.measures.distributed import several_ranks, total
-from kacim.regularizers.rows import Layout, as_columns, channels_first, image_rows, require_rows
+from kacim.regularizers.rows import Layout, Rows, as_columns, channels_first, image_rows, require_rows
 from kacim.regularizers.term import FrequencyTerm, magnitudes, without_autocast
-from kacim.regularizers.unbiased import covariances_beyond, covariances_within, site_gaps
+from kacim.regularizers.unbiased import Estimates, covariances_beyond, covariances_within, site_gaps
 
-_KEYS = 2**30, 2**31
-_OF_GIVEN_NUMBERS = (0.7, 1.4)  # the frequencies of the regressors
+# A fresh frequency is a fixed normal draw whose signs change at each step. A sign is one bit of key · step, where
+# the key is a fixed random integer. So no generator need be on the device.
+_KEYS_START = 2**30
+_KEYS_END = 2**31
+_SIGN_BIT = 2**29
+
+# Given numbers are regressed out together with their waves at these frequencies, if they have few columns.
+_REGRESSOR_FREQUENCIES = (0.7, 1.4)
 _MOST_GIVEN_WITH_WAVES = 4
 
 
 class InvarianceLoss(FrequencyTerm):
-    """How much the features tell of a nuisance beyond what is given: a squared gap of characteristic functions.
+    """A loss that measures how much the features tell of a nuisance beyond what is given.
 
+    Its value is a squared gap between characteristic functions.
     Call it as `term(features, nuisance, given=labels, mask=None)`, where `mask` is 0 at padding. It is unbiased: 0 on
     average where features and nuisance are independent given the label, at any batch size, so it may be negative.
     A training call moves on to new frequencies after it has used the present ones. They are buffers.
@@ -27,12 +32,12 @@ class InvarianceLoss(FrequencyTerm):
     Args:
         feature_width: d, in features of shape (n, d), (n, d, *spatial) or (n, tokens, d). Positions are averaged.
         nuisance_width: The number of classes, for integer indices (n,); or of columns, for floats.
-        given_width: Likewise, or 0 where nothing is given.
+        given_width: The number of classes or columns of what is given, or 0 where nothing is.
         fresh: How many frequencies are drawn anew at each step. With these alone it is a random-feature HSIC, not κ.
         learned: How many seek the largest gap by AdamW, as those of κ do. With both kinds, each gives half the value.
         length: The length of a fresh α, and of a learned one at its start.
-        lr: The learned frequencies' rate.
-        weight_decay: And their weight decay.
+        lr: The learning rate of the learned frequencies.
+        weight_decay: The weight decay of the learned frequencies.
         seed: Fixes all frequencies. The global random state is left alone.
         layout: The axis of the features' width. "auto" tells tokens from maps by `feature_width`.
         ignore_index: A row with this nuisance or given value is left out, as is one with NaN there.
@@ -46,7 +51,7 @@ class InvarianceLoss(FrequencyTerm):
     """
 
     draws: Tensor  # (fresh, both widths), normal
-    keys: Tensor  # likewise: with the step, they give each draw its sign
+    keys: Tensor  # (fresh, both widths), integers: with the step, they give each draw its sign
 
     def __init__(
         self,
@@ -94,104 +99,151 @@ class InvarianceLoss(FrequencyTerm):
         self.reset_parameters()
 
     def _start(self, generator: torch.Generator) -> Tensor:
-        widths = self.feature_width, self.nuisance_width
-        alpha, beta = (
-            torch.randn(self.fresh + self.learned, width, generator=generator, dtype=torch.float32, device="cpu")
-            / width**0.5
-            for width in widths
-        )
-        draws, start = torch.cat([self.length * alpha, beta], dim=1).split((self.fresh, self.learned))
-        self.draws.copy_(draws)
-        self.keys.copy_(torch.randint(*_KEYS, draws.shape, generator=generator, device="cpu"))
-        return start
+        """Fill the buffers of the fresh frequencies, and return the start of the learned, (learned, both widths)."""
+        count = self.fresh + self.learned
+        alpha = self.length * _normal_rows(count, self.feature_width, generator)
+        beta = _normal_rows(count, self.nuisance_width, generator)
+        fresh, learned = torch.cat([alpha, beta], dim=1).split((self.fresh, self.learned))
+        self.draws.copy_(fresh)
+        self.keys.copy_(torch.randint(_KEYS_START, _KEYS_END, fresh.shape, generator=generator, device="cpu"))
+        return learned
 
     def _was_loaded(self) -> bool:
+        """Return whether the buffers hold a real state. Raw memory would not have all its keys in their range."""
         if not self.fresh:
             return super()._was_loaded()
-        return bool(((_KEYS[0] <= self.keys) & (self.keys < _KEYS[1])).all())
+        in_range = (self.keys >= _KEYS_START) & (self.keys < _KEYS_END)
+        return bool(in_range.all())
 
     def forward(
         self, features: Tensor, nuisance: Tensor, given: Tensor | None = None, mask: Tensor | None = None
     ) -> Tensor:
-        steps, across_ranks = self._will_step(), self.synchronize and several_ranks()
+        will_step = self._begin_call()
+        across_ranks = self.synchronize and several_ranks()
         with without_autocast(features):
-            features = channels_first(features, self.feature_width, self.layout)
-            require_rows(features, nuisance, "nuisance")
-            dtype = torch.promote_types(features.dtype, self.alpha.dtype)
-            rows = image_rows(features, nuisance, self.nuisance_width, self.ignore_index, dtype, mask, "nuisance")
-            labels, known, of_classes = self._given(given, rows.x)
-            kept = rows.kept * known
+            rows = self._rows(features, nuisance, mask)
+            given_columns, given_is_known, given_is_classes = self._given(given, rows.x)
+            kept = rows.kept * given_is_known
             weights = kept / total(kept.sum(), across_ranks).clamp(min=1)
 
-            def standardized(columns: Tensor) -> Tensor:
-                scales = total(magnitudes(columns, kept), across_ranks).clamp(min=1)
-                return standardize(columns / scales, weights, across_ranks)
-
-            of_sites = rows.one_hot and of_classes  # then the nuisance needs no waves
-            sides = [standardized(side) for side in (rows.x, rows.y)[: 1 if of_sites else 2]]
+            # Sites within classes are compared cell by cell, so there the nuisance needs no waves.
+            compares_sites = rows.one_hot and given_is_classes
+            sides = [_standardized(rows.x, kept, weights, across_ranks)]
+            if not compares_sites:
+                sides.append(_standardized(rows.y, kept, weights, across_ranks))
             frequencies = self._frequencies(across_ranks)
-            parts = frequencies.to(dtype).split((self.feature_width, self.nuisance_width), dim=1)
-            angles = torch.stack([side @ part.T for side, part in zip(sides, parts, strict=False)], dim=1)
-            waves = torch.stack([angles.cos(), angles.sin()], dim=2)  # (n, sides, 2, k)
-            if of_sites:
-                cells = labels.argmax(1) * self.nuisance_width + rows.y.argmax(1)
-                shape = labels.shape[1], self.nuisance_width
-                values, slopes = site_gaps(waves[:, 0], cells, shape, kept, across_ranks)
-            elif of_classes:
-                values, slopes = covariances_within(waves, labels.argmax(1), labels.shape[1], kept, across_ranks)
-            else:
-                values, slopes = covariances_beyond(waves, _regressors(standardized(labels)), kept, across_ranks)
-            if steps:
-                self._step(frequencies, sides, waves, slopes, values, across_ranks)
-            kinds = [kind.mean() for kind in values.split((self.fresh, self.learned)) if kind.shape[0]]
-            return kinds[0] if len(kinds) == 1 else (kinds[0] + kinds[1]) / 2
+            waves = self._waves(sides, frequencies)
 
-    def _given(self, given: Tensor | None, like: Tensor) -> tuple[Tensor, Tensor, bool]:
-        """Its columns, which rows have it, and whether it is classes. Nothing is one class."""
-        if given is None and self.given_width:
-            raise ValueError("given is missing. Pass given=labels, or make the term with given_width=0.")
+            class_count = given_columns.shape[1]
+            if compares_sites:
+                cells = given_columns.argmax(1) * self.nuisance_width + rows.y.argmax(1)
+                estimates = site_gaps(waves[:, 0], cells, (class_count, self.nuisance_width), kept, across_ranks)
+            elif given_is_classes:
+                estimates = covariances_within(waves, given_columns.argmax(1), class_count, kept, across_ranks)
+            else:
+                regressors = _regressors(_standardized(given_columns, kept, weights, across_ranks))
+                estimates = covariances_beyond(waves, regressors, kept, across_ranks)
+
+            if will_step:
+                self._step(frequencies, sides, waves, estimates, across_ranks)
+            return self._mean(estimates.values)
+
+    def _rows(self, features: Tensor, nuisance: Tensor, mask: Tensor | None) -> Rows:
+        """Return a row for each image, with the features as x and the nuisance as y."""
+        features = channels_first(features, self.feature_width, self.layout)
+        require_rows(features, nuisance, "nuisance")
+        dtype = torch.promote_types(features.dtype, self.alpha.dtype)
+        return image_rows(features, nuisance, self.nuisance_width, self.ignore_index, dtype, mask, "nuisance")
+
+    def _given(self, given: Tensor | None, features: Tensor) -> tuple[Tensor, Tensor, bool]:
+        """Return what is given as (n, columns), which rows have it, and whether it is classes.
+
+        Where nothing is given, all rows are of one class.
+        """
         if given is None:
-            return (ones := like.new_ones(like.shape[0], 1)), ones[:, 0], True
+            if self.given_width:
+                raise ValueError("given is missing. Pass given=labels, or make the term with given_width=0.")
+            ones = features.new_ones(features.shape[0], 1)
+            return ones, ones[:, 0], True
         if not self.given_width:
             raise ValueError("The term was made with given_width=0. Make it with the classes or columns of given.")
-        require_rows(like, given, "given values")
-        return as_columns(given.detach(), self.given_width, self.ignore_index, like.dtype, "given values")
+        require_rows(features, given, "given values")
+        return as_columns(given.detach(), self.given_width, self.ignore_index, features.dtype, "given values")
 
     def _frequencies(self, across_ranks: bool) -> Tensor:
-        """The fresh ones, then the learned. Signs come from the step, so no generator need be on the device."""
-        fresh = self.draws.copysign((self.keys * (self.steps + 1)).bitwise_and_(2**29).float() - 1)
-        frequencies = torch.cat([fresh, torch.cat([self.alpha, self.beta], dim=1)]) if self.learned else fresh
+        """Return this step's fresh frequencies and then the learned ones, as (fresh + learned, both widths)."""
+        bits = (self.keys * (self.steps + 1)).bitwise_and_(_SIGN_BIT)
+        frequencies = self.draws.copysign(bits.float() - 1)  # negative where the bit is 0
+        if self.learned:
+            learned = torch.cat([self.alpha, self.beta], dim=1)
+            frequencies = torch.cat([frequencies, learned])
         if across_ranks:
             dist.broadcast(frequencies, 0)  # ranks may have started from different seeds
         return frequencies
 
+    def _waves(self, sides: list[Tensor], frequencies: Tensor) -> Tensor:
+        """Return the cosines and sines of each side's projections, as (n, sides, 2, frequencies).
+
+        The sides are the features and, where it needs waves, the nuisance.
+        """
+        alpha, beta = frequencies.to(sides[0].dtype).split((self.feature_width, self.nuisance_width), dim=1)
+        projections = [sides[0] @ alpha.T]
+        if len(sides) == 2:
+            projections.append(sides[1] @ beta.T)
+        angles = torch.stack(projections, dim=1)
+        return torch.stack([angles.cos(), angles.sin()], dim=2)
+
     @torch.no_grad()
     def _step(
-        self,
-        frequencies: Tensor,
-        sides: list[Tensor],
-        waves: Tensor,
-        slopes: Callable[[slice], Tensor],
-        values: Tensor,
-        across_ranks: bool,
+        self, frequencies: Tensor, sides: list[Tensor], waves: Tensor, estimates: Estimates, across_ranks: bool
     ) -> None:
+        """Move the learned frequencies towards a larger gap, and count the step, which renews the fresh ones."""
         if not self.learned:
-            self.steps.add_(values.sum().isfinite())
+            self.steps.add_(estimates.values.sum().isfinite())  # a batch with NaN is not counted
             return
-        waves = waves[..., self.fresh :]
-        by_waves = slopes(slice(self.fresh, None)).view(waves.shape)
-        by_angles = waves[:, :, 0] * by_waves[:, :, 1] - waves[:, :, 1] * by_waves[:, :, 0]
+        learned = slice(self.fresh, None)
+        waves = waves[..., learned]
+        by_waves = estimates.slopes(learned).view(waves.shape)
+        cos, sin = waves[:, :, 0], waves[:, :, 1]
+        by_cos, by_sin = by_waves[:, :, 0], by_waves[:, :, 1]
+        by_angles = cos * by_sin - sin * by_cos  # (n, sides, learned)
         gradient = torch.cat([by_angles[:, index].T @ side for index, side in enumerate(sides)], dim=1)
-        gradient = torch.nn.functional.pad(gradient, (0, frequencies.shape[1] - gradient.shape[1]))
-        self._ascend(frequencies[self.fresh :], total(gradient, across_ranks), across_ranks)
+
+        # Where the nuisance has no waves, β has a gradient of 0.
+        missing_columns = frequencies.shape[1] - gradient.shape[1]
+        gradient = torch.nn.functional.pad(gradient, (0, missing_columns))
+        self._ascend(frequencies[learned], total(gradient, across_ranks), across_ranks)
+
+    def _mean(self, values: Tensor) -> Tensor:
+        """Return the mean of the frequencies' values. With both kinds of frequency, each kind gives half of it."""
+        fresh_values, learned_values = values.split((self.fresh, self.learned))
+        if not self.learned:
+            return fresh_values.mean()
+        if not self.fresh:
+            return learned_values.mean()
+        return (fresh_values.mean() + learned_values.mean()) / 2
 
     def extra_repr(self) -> str:
         widths = f"{self.feature_width}, {self.nuisance_width}, {self.given_width}"
         return f"{widths}, fresh={self.fresh}, learned={self.learned}"
 
 
+def _normal_rows(count: int, width: int, generator: torch.Generator) -> Tensor:
+    """Return normal draws, (count, width), whose rows have about length 1."""
+    return torch.randn(count, width, generator=generator, dtype=torch.float32, device="cpu") / width**0.5
+
+
+def _standardized(columns: Tensor, kept: Tensor, weights: Tensor, across_ranks: bool) -> Tensor:
+    """Return the standardised columns, after shrinking any whose squares would overflow."""
+    scales = total(magnitudes(columns, kept), across_ranks).clamp(min=1)
+    return standardize(columns / scales, weights, across_ranks)
+
+
 def _regressors(numbers: Tensor) -> Tensor:
-    """A constant, the numbers, and for a few columns their waves."""
-    angles = [length * numbers for length in _OF_GIVEN_NUMBERS if numbers.shape[1] <= _MOST_GIVEN_WITH_WAVES]
-    waves = [wave for each in angles for wave in (each.cos(), each.sin())]
-    return torch.cat([numbers.new_ones(numbers.shape[0], 1), numbers, *waves], dim=1)
+    """Return a constant, the given numbers and, if they have few columns, their waves, as (n, regressors)."""
+    regressors = [numbers.new_ones(numbers.shape[0], 1), numbers]
+    if numbers.shape[1] <= _MOST_GIVEN_WITH_WAVES:
+        for frequency in _REGRESSOR_FREQUENCIES:
+            angles = frequency * numbers
+            regressors += [angles.cos(), angles.sin()]
+    return torch.cat(regressors, dim=1)

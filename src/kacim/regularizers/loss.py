@@ -5,13 +5,16 @@ from torch import Tensor
 
 from kacim.measures.characteristic import standardize
 from kacim.measures.distributed import several_ranks, total
-from kacim.regularizers.forms import Batch, FreePairs, UnitPair
+from kacim.regularizers.forms import FreePairs, UnitPair, WeightedSample
 from kacim.regularizers.rows import Layout, Rows, channels_first, image_rows, is_mask, pixel_rows, require, require_rows
 from kacim.regularizers.term import FrequencyTerm, magnitudes, without_autocast
 
+_LEAST_UNLABELLED_SHARE = 0.01  # class shares that fall short of 1 by less than this are only rounded
+_LEAST_DIVISOR = 1e-30  # makes the weight of an absent class 0, and not 0 / 0
+
 
 class KacIMLoss(FrequencyTerm):
-    """−κ, where κ in [0, 1] is the dependence between features and targets.
+    """A loss that returns −κ, where κ in [0, 1] is the dependence between features and targets.
 
     In training mode with gradients on, a call first takes one AdamW step on the frequencies α and β, with
     the features detached. It then returns −|Δ(α, β)|, differentiable in features and targets. Otherwise it
@@ -66,16 +69,19 @@ class KacIMLoss(FrequencyTerm):
                 "feature_width, target_width and max_pixels must be at least 1, "
                 f"not {feature_width}, {target_width} and {max_pixels}."
             )
-        # A network that hides a nuisance outruns the paper's frequencies. Short ones with long steps turn faster.
-        default_lr, default_decay = (0.3, 1.0) if minimize else (0.07, 0.01)
-        form: UnitPair | FreePairs = UnitPair(feature_width, target_width)
-        if frequencies is not None:
-            if not (frequencies >= 1 and length > 0):
-                raise ValueError(f"frequencies must be at least 1 and length above 0, not {frequencies} and {length}.")
+        form: UnitPair | FreePairs
+        pairs: tuple[int, ...]
+        if frequencies is None:
+            form = UnitPair(feature_width, target_width)
+            pairs = ()
+        elif frequencies >= 1 and length > 0:
             form = FreePairs(feature_width, target_width, frequencies, length)
-            default_lr, default_decay = 0.05 if minimize else 0.002, 0.01
+            pairs = (frequencies,)
+        else:
+            raise ValueError(f"frequencies must be at least 1 and length above 0, not {frequencies} and {length}.")
+        default_lr, default_decay = _default_lr_and_decay(form, minimize)
         super().__init__(
-            () if frequencies is None else (frequencies,),
+            pairs,
             (feature_width, target_width),
             lr=default_lr if lr is None else lr,
             weight_decay=default_decay if weight_decay is None else weight_decay,
@@ -96,21 +102,22 @@ class KacIMLoss(FrequencyTerm):
         return self.form.start(generator)
 
     def forward(self, features: Tensor, targets: Tensor, mask: Tensor | None = None) -> Tensor:
-        steps, across_ranks = self._will_step(), self.synchronize and several_ranks()
+        will_step = self._begin_call()
+        across_ranks = self.synchronize and several_ranks()
         with without_autocast(features):
             rows = self._rows(features, targets, mask)
-            columns, weights = self._weighted_columns(rows, across_ranks)
-            shares = rows.y * weights[:, None] if rows.one_hot and self.frequencies else None
-            batch = Batch(standardize(columns, weights, across_ranks), weights, shares, across_ranks)
+            sample = self._weighted_sample(rows, across_ranks)
+            dtype = sample.columns.dtype
             frequencies = torch.cat([self.alpha, self.beta], dim=-1)
-            if steps:
+            if will_step:
                 with torch.no_grad():
-                    gradient = self.form.gradient(frequencies.to(columns.dtype), batch)
+                    gradient = self.form.gradient(frequencies.to(dtype), sample)
                 frequencies = self._ascend(frequencies, gradient, across_ranks, self.form.restore_fixed)
-            kappa = self.form.kappa(frequencies.to(columns.dtype), batch)
+            kappa = self.form.kappa(frequencies.to(dtype), sample)
         return kappa if self.minimize else -kappa
 
     def _rows(self, features: Tensor, targets: Tensor, mask: Tensor | None) -> Rows:
+        """Return a row for each pixel if the targets are a segmentation mask, and else one for each image."""
         features = channels_first(features, self.feature_width, self.layout)
         require_rows(features, targets, "targets")
         dtype = torch.promote_types(features.dtype, self.alpha.dtype)
@@ -120,22 +127,49 @@ class KacIMLoss(FrequencyTerm):
             )
         return image_rows(features, targets, self.target_width, self.ignore_index, dtype, mask)
 
-    def _weighted_columns(self, rows: Rows, across_ranks: bool) -> tuple[Tensor, Tensor]:
-        """Features beside targets, (rows, both widths), and row weights that sum to 1 over all ranks."""
+    def _weighted_sample(self, rows: Rows, across_ranks: bool) -> WeightedSample:
+        """Return the standardised features beside the targets, with row weights that sum to 1 over all ranks."""
         columns = torch.cat([rows.x, rows.y], dim=1)
         with torch.no_grad():
-            members = rows.kept[:, None]
-            if self.balanced:
-                require(~(rows.y < 0), rows.y, "balanced=True needs class labels or class shares of 0 or more")
-                # A row with no label, such as the background of a one-channel mask, is a class of its own.
-                rest = 1 - rows.y.sum(1, keepdim=True)
-                members = members * torch.cat([rows.y, rest * (rest > 0.01)], dim=1)
-            sums = total(torch.cat([members.sum(0), magnitudes(columns, rows.kept)]), across_ranks)
-            sizes, scales = sums.split((members.shape[1], columns.shape[1]))
-            present = sizes > 0
-            weights = members @ (present / (sizes * present.sum()).clamp(min=1e-30))
-        return columns / scales.clamp(min=1), weights
+            memberships = self._memberships(rows)
+            # Side by side, the groups' sizes and the columns' magnitudes take one sum over the ranks.
+            sums = total(torch.cat([memberships.sum(0), magnitudes(columns, rows.kept)]), across_ranks)
+            group_sizes, scales = sums.split((memberships.shape[1], columns.shape[1]))
+            is_present = group_sizes > 0
+            weight_of_member = is_present / (group_sizes * is_present.sum()).clamp(min=_LEAST_DIVISOR)
+            weights = memberships @ weight_of_member
+        columns = columns / scales.clamp(min=1)
+
+        shares = None
+        if rows.one_hot and self.frequencies:
+            shares = rows.y * weights[:, None]
+        return WeightedSample(standardize(columns, weights, across_ranks), weights, shares, across_ranks)
+
+    def _memberships(self, rows: Rows) -> Tensor:
+        """Return each row's share in the groups that get equal total weight, as (rows, groups).
+
+        With `balanced` the groups are the classes. Otherwise all the kept rows make one group.
+        """
+        kept = rows.kept[:, None]
+        if not self.balanced:
+            return kept
+        require(~(rows.y < 0), rows.y, "balanced=True needs class labels or class shares of 0 or more")
+        # A row with no label, such as the background of a one-channel mask, is a class of its own.
+        unlabelled = 1 - rows.y.sum(1, keepdim=True)
+        unlabelled = unlabelled * (unlabelled > _LEAST_UNLABELLED_SHARE)
+        return kept * torch.cat([rows.y, unlabelled], dim=1)
 
     def extra_repr(self) -> str:
         options = f"frequencies={self.frequencies}, balanced={self.balanced}, minimize={self.minimize}"
         return f"{self.feature_width}, {self.target_width}, {options}"
+
+
+def _default_lr_and_decay(form: UnitPair | FreePairs, minimize: bool) -> tuple[float, float]:
+    """Return the inner AdamW's default learning rate and weight decay."""
+    if isinstance(form, FreePairs):
+        lr = 0.05 if minimize else 0.002
+        return lr, 0.01
+    if minimize:
+        # A network that hides a nuisance outruns the paper's frequencies. Short ones with long steps turn faster.
+        return 0.3, 1.0
+    return 0.07, 0.01  # the paper's

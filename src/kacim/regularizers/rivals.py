@@ -31,33 +31,39 @@ class _PairwiseLoss(nn.Module):
             x, y, known, _ = image_rows(features, targets, self.target_width, None, dtype)
             y = y / known[:, None]  # these can't leave a row out, so a missing target stays NaN
             if self.synchronize and several_ranks():
-                x, y = gathered(x), gathered(y)
-            return self._term(x, y) if len(x) > 1 else 0 * x.sum()
+                x = gathered(x)
+                y = gathered(y)
+            if len(x) < 2:
+                return 0 * x.sum()  # there is no pair, but `backward` must still work
+            return self._term(x, y)
 
     def _term(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the loss, a scalar, for features (n, d) and targets (n, width) of two rows or more."""
         raise NotImplementedError
 
 
 def _standardized(columns: Tensor) -> Tensor:
-    return standardize(columns, columns.new_full((len(columns),), 1 / len(columns)))
+    """Return the columns, (n, d), standardised with the same weight for every row."""
+    weights = columns.new_full((len(columns),), 1 / len(columns))
+    return standardize(columns, weights)
 
 
 class HSICLoss(_PairwiseLoss):
-    """Minus the normalised HSIC of the standardised features and the targets."""
+    """Returns minus the normalised HSIC of the standardised features and the targets."""
 
     def _term(self, x: Tensor, y: Tensor) -> Tensor:
         return -pairwise.hsic(_standardized(x), y)
 
 
 class DistanceCorrelationLoss(_PairwiseLoss):
-    """Minus the distance correlation of the standardised features and the targets."""
+    """Returns minus the distance correlation of the standardised features and the targets."""
 
     def _term(self, x: Tensor, y: Tensor) -> Tensor:
         return -pairwise.distance_correlation(_standardized(x), y)
 
 
 class MutualInformationLoss(_PairwiseLoss):
-    """Minus the matrix-based mutual information of the standardised features and the targets, in bits."""
+    """Returns minus the matrix-based mutual information of the standardised features and the targets, in bits."""
 
     def _term(self, x: Tensor, y: Tensor) -> Tensor:
         return -pairwise.mutual_information(_standardized(x), y)
@@ -66,7 +72,7 @@ class MutualInformationLoss(_PairwiseLoss):
 class SupConLoss(_PairwiseLoss):
     """The supervised contrastive loss (Khosla and others, arXiv 2004.11362) on one view, with no projection head.
 
-    For each row, the mean of −log softmax(cosine / temperature) over the other rows of its class.
+    A row's loss is the mean of −log softmax(cosine / temperature) over the other rows of its class.
     """
 
     def __init__(
@@ -84,5 +90,7 @@ class SupConLoss(_PairwiseLoss):
         logits = unit @ unit.T / self.temperature
         surprise = logits.masked_fill(itself, -torch.inf).logsumexp(1, keepdim=True) - logits
         partners = (y @ y.T).masked_fill(itself, 0)
-        counts = partners.sum(1)
-        return ((partners * surprise).sum(1) / torch.where(counts > 0, counts, 1)).sum() / (counts > 0).sum().clamp(1)
+        partner_counts = partners.sum(1)
+        row_losses = (partners * surprise).sum(1) / torch.where(partner_counts > 0, partner_counts, 1)
+        rows_with_partners = (partner_counts > 0).sum()
+        return row_losses.sum() / rows_with_partners.clamp(min=1)

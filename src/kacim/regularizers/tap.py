@@ -9,14 +9,17 @@ from torch import Tensor, nn
 from kacim.plumbing.errors import suggestion
 from kacim.regularizers.traces import forget, hide
 
+# How to pick the features from what a layer returns: by index, key or attribute, by a function, or whole.
 Output = int | str | Callable[[Any], Tensor] | None
 
 
 def find_layer(model: nn.Module, name: str) -> nn.Module:
+    """Return the submodule of that name, or raise an error that suggests a similar name."""
     try:
         return model.get_submodule(name)
     except AttributeError:
-        names = [known.replace("_orig_mod.", "") for known, _ in model.named_modules() if known]
+        # `torch.compile` puts a model inside a wrapper, as `_orig_mod`. The model itself has an empty name.
+        names = [path.replace("_orig_mod.", "") for path, _ in model.named_modules() if path]
         raise ValueError(f"The module has no layer {name!r}. {suggestion(name, names)}") from None
 
 
@@ -34,20 +37,28 @@ class Tap:
         torch.compiler.reset()  # code that was compiled before the hook was added would never call it
 
     def start(self) -> None:
-        self.calls, self._recording = [], True
+        """Begin to keep the layer's outputs."""
+        self.calls = []
+        self._recording = True
 
     def stop(self) -> list[Tensor]:
-        calls, self.calls, self._recording = self.calls, [], False
+        """Stop keeping outputs, and return the features of each call since `start`."""
+        calls = self.calls
+        self.calls = []
+        self._recording = False
         return calls
 
     def remove(self) -> None:
+        """Take the hook off the layer."""
         self.stop()
         self._handle.remove()
         forget(self._layer, self._erase)
 
     def _erase(self, state: dict[str, Any]) -> None:
-        state["_forward_hooks"] = state["_forward_hooks"].copy()
-        state["_forward_hooks"].pop(self._handle.id, None)
+        """Take the hook out of the attributes that a copy of the layer gets. The layer itself keeps it."""
+        hooks = state["_forward_hooks"].copy()
+        hooks.pop(self._handle.id, None)
+        state["_forward_hooks"] = hooks
 
     def _hook(self, layer: nn.Module, inputs: Any, result: Any) -> None:
         # Activation checkpointing runs the layer again in the backward pass, and expects the same operations.
@@ -57,6 +68,7 @@ class Tap:
                 self.calls.append(features)
 
     def _pick(self, result: Any) -> Tensor:
+        """Return the tensor that `self.output` picks from what the layer returned."""
         if self.output is None:
             picked = result
         elif callable(self.output):
@@ -64,7 +76,8 @@ class Tap:
         elif isinstance(result, Mapping):
             picked = result.get(self.output)
         elif isinstance(result, list | tuple) and isinstance(self.output, int):
-            picked = result[self.output] if -len(result) <= self.output < len(result) else None
+            is_in_range = -len(result) <= self.output < len(result)
+            picked = result[self.output] if is_in_range else None
         else:
             picked = getattr(result, str(self.output), None)
         if not isinstance(picked, Tensor):
@@ -76,7 +89,10 @@ class Tap:
 
 
 def describe(value: Any) -> str:
+    """Return a few words on a value for an error message, such as "a tuple of 3"."""
     kind = f"a {type(value).__name__}"
     if isinstance(value, Mapping):
         return f"{kind} with the keys {list(value)}"
-    return f"{kind} of {len(value)}" if isinstance(value, list | tuple) else kind
+    if isinstance(value, list | tuple):
+        return f"{kind} of {len(value)}"
+    return kind

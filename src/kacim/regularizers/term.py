@@ -1,4 +1,4 @@
-"""What the two losses share: rows from features, and frequencies that live in buffers and step themselves."""
+"""What `KacIMLoss` and `InvarianceLoss` share: frequencies that live in buffers and take their own AdamW steps."""
 
 import math
 from collections.abc import Callable
@@ -12,14 +12,28 @@ from torch.utils.module_tracker import ModuleTracker
 from kacim.measures.adamw import adamw_ascent, is_adamw_state
 from kacim.regularizers.rows import Layout
 
+_MOST_PLAUSIBLE_STEPS = 2**31  # a larger count is raw memory
+_LARGEST_SAFE_SUM = 2.0**32  # of a column's absolute values, whose squares then stay far inside float32
+
 
 class FrequencyTerm(nn.Module):
-    """`pairs` is the shape of the learned frequencies, before their `widths`: that of α, then that of β."""
+    """A loss that keeps learned frequencies α and β, and their AdamW state, in buffers.
 
-    alpha: Tensor
-    beta: Tensor
+    A subclass says in `_start` how the frequencies begin, and calls `reset_parameters` at the end of its constructor.
+
+    Args:
+        pairs: The leading shape of the learned frequencies: () for one pair, or (count,) for several.
+        widths: The width of α, and that of β.
+    """
+
+    alpha: Tensor  # (*pairs, feature width)
+    beta: Tensor  # (*pairs, the other side's width)
     moments: Tensor  # (2, *pairs, both widths)
-    steps: Tensor
+    steps: Tensor  # a scalar: how many steps were taken
+
+    # A module that was saved whole before it had these attributes gets them from the class.
+    _made_on_meta = False
+    _stepped_in_forward = False
 
     def __init__(
         self,
@@ -38,30 +52,29 @@ class FrequencyTerm(nn.Module):
             raise ValueError(f"lr and weight_decay must be 0 or more, not {lr} and {weight_decay}.")
         if layout not in get_args(Layout):
             raise ValueError(f"layout must be one of {get_args(Layout)}, not {layout!r}.")
-        self.feature_width = widths[0]
+        alpha_width, beta_width = widths
+        self.feature_width = alpha_width
         self.lr = lr
         self.weight_decay = weight_decay
         self.seed = seed
         self.layout = layout
         self.ignore_index = ignore_index
         self.synchronize = synchronize
-        self.register_buffer("alpha", torch.empty(*pairs, widths[0], dtype=torch.float32))
-        self.register_buffer("beta", torch.empty(*pairs, widths[1], dtype=torch.float32))
-        self.register_buffer("moments", torch.empty(2, *pairs, sum(widths), dtype=torch.float32))
+        self.register_buffer("alpha", torch.empty(*pairs, alpha_width, dtype=torch.float32))
+        self.register_buffer("beta", torch.empty(*pairs, beta_width, dtype=torch.float32))
+        self.register_buffer("moments", torch.empty(2, *pairs, alpha_width + beta_width, dtype=torch.float32))
         self.register_buffer("steps", torch.empty((), dtype=torch.int64))
         self._made_on_meta = self.steps.is_meta
 
-    # Defaults for a module that was pickled whole before it had these.
-    _made_on_meta = False
-    _stepped_in_forward = False
-
     def reset_parameters(self) -> None:
         """Go back to the start that `self.seed` gives."""
-        self._store(self._start(torch.Generator().manual_seed(self.seed)))
+        generator = torch.Generator().manual_seed(self.seed)
+        self._store(self._start(generator))
         self.moments.zero_()
         self.steps.zero_()
 
     def _start(self, generator: torch.Generator) -> Tensor:
+        """Return the starting frequencies, as (*pairs, both widths)."""
         raise NotImplementedError
 
     def train(self, mode: bool = True) -> Self:
@@ -69,53 +82,75 @@ class FrequencyTerm(nn.Module):
         return super().train(mode)
 
     def _start_if_empty(self) -> None:
-        """A loader such as `from_pretrained` makes a model on the meta device. Where its file lacks a buffer, it
-        leaves raw memory, and tells the module nothing."""
-        if self._made_on_meta and not self.steps.is_meta:
-            self._made_on_meta = False
-            self._apply(lambda buffer: buffer.float() if buffer.element_size() < 4 else buffer)
-            if not self._was_loaded():
-                self.reset_parameters()
+        """Start afresh if the module has left the meta device and no state was loaded into it.
+
+        A loader such as `from_pretrained` makes a model on the meta device. Where its file lacks a buffer, it
+        leaves raw memory, and tells the module nothing.
+        """
+        if not self._made_on_meta or self.steps.is_meta:
+            return
+        self._made_on_meta = False
+        self._apply(_at_least_float32)
+        if not self._was_loaded():
+            self.reset_parameters()
 
     def _was_loaded(self) -> bool:
-        return 0 < int(self.steps) < 2**31 and is_adamw_state(self.moments) and bool(self.alpha.isfinite().all())
+        """Return whether the buffers hold a state that training can have left, and not raw memory."""
+        if not 0 < int(self.steps) < _MOST_PLAUSIBLE_STEPS:
+            return False
+        return is_adamw_state(self.moments) and bool(self.alpha.isfinite().all())
 
-    def _will_step(self) -> bool:
-        """Each call starts with this."""
+    def _begin_call(self) -> bool:
+        """Prepare for a call of `forward`, and return whether that call is to step the frequencies."""
         self._start_if_empty()
-        steps = self.training and torch.is_grad_enabled()
-        if not torch.compiler.is_compiling():
-            if not ModuleTracker().is_bw:
-                self._stepped_in_forward = steps
-            elif self._stepped_in_forward:
-                raise RuntimeError(
-                    f"{type(self).__name__} can't run inside torch.utils.checkpoint: its frequencies have moved since "
-                    "the forward pass. Return the features from the checkpointed function, and call the loss outside."
-                )
-        return steps
+        will_step = self.training and torch.is_grad_enabled()
+        if torch.compiler.is_compiling():
+            return will_step
+
+        # Only activation checkpointing calls a module during the backward pass.
+        in_backward_pass = ModuleTracker().is_bw
+        if not in_backward_pass:
+            self._stepped_in_forward = will_step
+        elif self._stepped_in_forward:
+            raise RuntimeError(
+                f"{type(self).__name__} can't run inside torch.utils.checkpoint: its frequencies have moved since "
+                "the forward pass. Return the features from the checkpointed function, and call the loss outside."
+            )
+        return will_step
 
     @torch.no_grad()
     def _ascend(
-        self, frequencies: Tensor, gradient: Tensor, across_ranks: bool, mend: Callable[..., None] | None = None
+        self,
+        frequencies: Tensor,
+        gradient: Tensor,
+        across_ranks: bool,
+        restore_fixed: Callable[[Tensor, Tensor], None] | None = None,
     ) -> Tensor:
-        """Take one AdamW step, unless it is not finite, and return the new (α, β).
+        """Take one AdamW step, unless it is not finite, and return the new frequencies, (*pairs, both widths).
 
         They are a new tensor, so that a second call does not change what this call's backward pass needs.
+        `restore_fixed(stepped, frequencies)` may undo a part of the step, in place.
         """
         gradient = gradient.to(frequencies.dtype)
         stepped = adamw_ascent(frequencies, self.moments, gradient, self.steps + 1, self.lr, self.weight_decay)
-        if mend:
-            mend(stepped, frequencies)
-        finite = stepped.abs().amax() < math.inf
-        state = torch.where(finite, stepped, torch.cat([frequencies[None], self.moments]))
+        if restore_fixed is not None:
+            restore_fixed(stepped, frequencies)
+
+        # The choice is made on the device, since an `if` would make a GPU wait for the host.
+        is_finite = stepped.abs().amax() < math.inf
+        unchanged = torch.cat([frequencies[None], self.moments])
+        state = torch.where(is_finite, stepped, unchanged)  # the frequencies, and then the two moments
         if across_ranks:
             dist.broadcast(state, 0)  # ranks may have started from different seeds, or round differently
-        self._store(frequencies := state[0])
+
+        new_frequencies = state[0]
+        self._store(new_frequencies)
         self.moments.copy_(state[1:])
-        self.steps.add_(finite)
-        return frequencies
+        self.steps.add_(is_finite)  # a step that was refused is not counted
+        return new_frequencies
 
     def _store(self, frequencies: Tensor) -> None:
+        """Copy frequencies, (*pairs, both widths), into the buffers of α and β."""
         alpha, beta = frequencies.split((self.feature_width, self.beta.shape[-1]), dim=-1)
         self.alpha.copy_(alpha)
         self.beta.copy_(beta)
@@ -125,22 +160,32 @@ class FrequencyTerm(nn.Module):
 
         def move(buffer: Tensor) -> Tensor:
             moved = fn(buffer)
-            wide = buffer.is_floating_point() and moved.dtype in (torch.float32, torch.float64)
-            return moved if wide or moved.dtype == buffer.dtype else buffer.to(moved.device)
+            is_wide_float = buffer.is_floating_point() and moved.dtype in (torch.float32, torch.float64)
+            if is_wide_float or moved.dtype == buffer.dtype:
+                return moved
+            return buffer.to(moved.device)
 
         return super()._apply(move, recurse)
 
 
+def _at_least_float32(buffer: Tensor) -> Tensor:
+    """Return the buffer as float32 if its type is narrower, and else as it is."""
+    return buffer.float() if buffer.element_size() < torch.float32.itemsize else buffer
+
+
 def without_autocast(features: Tensor) -> torch.autocast:
+    """Return a context that turns autocast off on the features' device."""
     if not isinstance(features, Tensor):
         raise TypeError(f"Expected the features as a tensor, not a {type(features).__name__}.")
-    return torch.autocast("cpu" if features.is_meta else features.device.type, enabled=False)
+    device_type = "cpu" if features.is_meta else features.device.type
+    return torch.autocast(device_type, enabled=False)
 
 
 @torch.no_grad()
 def magnitudes(columns: Tensor, kept: Tensor) -> Tensor:
-    """Summed over the ranks and kept above 1, this shrinks only the columns whose absolute sum passes 2³².
+    """Return the absolute sum of each column over the kept rows, in units of 2³², as (columns,).
 
-    The squares of bf16's extremes would overflow float32.
+    The squares of bf16's extremes would overflow float32. So the callers sum this over the ranks, raise it to at
+    least 1 and divide by it, which shrinks only the columns whose absolute sum passes 2³².
     """
-    return columns.abs().T @ (kept * 2.0**-32)
+    return columns.abs().T @ (kept * (1 / _LARGEST_SAFE_SUM))

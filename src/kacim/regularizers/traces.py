@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import nn
 
+# An eraser takes one attachment out of a dict of a module's attributes, in place.
 Eraser = Callable[[dict[str, Any]], None]
 
 
@@ -16,7 +17,9 @@ class _CleanState:
         self.erasers: list[Eraser] = []
 
     def __call__(self) -> dict[str, Any]:
-        state = dict(type(self.module).__getstate__(self.module))
+        """Return the module's attributes, without the attachments and without this stand-in."""
+        real_getstate = type(self.module).__getstate__
+        state = dict(real_getstate(self.module))
         state.pop("__getstate__", None)
         for erase in self.erasers:
             erase(state)
@@ -24,11 +27,13 @@ class _CleanState:
 
 
 def hide(module: nn.Module, erase: Eraser) -> None:
-    """Until `forget`, `erase` takes a trace out of the attributes that a copy gets."""
-    vars(module).setdefault("__getstate__", _CleanState(module)).erasers.append(erase)
+    """Apply `erase` to the attributes that each copy of the module gets, until `forget` is called."""
+    clean_state = vars(module).setdefault("__getstate__", _CleanState(module))
+    clean_state.erasers.append(erase)
 
 
 def forget(module: nn.Module, erase: Eraser) -> None:
+    """Undo `hide`. When its last eraser goes, the module gets its usual `__getstate__` back."""
     erasers = vars(module)["__getstate__"].erasers
     erasers.remove(erase)
     if not erasers:
