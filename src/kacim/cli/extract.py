@@ -38,6 +38,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
+    """Make the fits that the output folder lacks, write the report, and return the exit code."""
+    # These load torch and scikit-learn, which `kacim --help` does without.
     from kacim.extraction.comparison import Protocol, compare
     from kacim.extraction.datasets import load_datasets
     from kacim.extraction.report import print_ranking, write_report
@@ -45,7 +47,13 @@ def run(args: Namespace) -> int:
 
     protocol = Protocol.checked(args.methods, args.dimensions, args.seed, args.runs, args.pairwise_batch)
     datasets = load_datasets(args.tables, args.target, args.ignore, args.labels, args.decimal)
-    own = OwnFiles(Path(args.out), COMPARISON_FILES, any(Path(args.out).glob("fits/*/*-seed*.json")))
-    print_ranking(write_report(compare(datasets, protocol, own.folder), protocol, own))
+
+    folder = Path(args.out)
+    holds_earlier_fits = any(folder.glob("fits/*/*-seed*.json"))
+    output_files = OwnFiles(folder, COMPARISON_FILES, holds_earlier_fits)
+    fits = compare(datasets, protocol, folder)
+
+    ranking = write_report(fits, protocol, output_files)
+    print_ranking(ranking)
     print(printable(f"Tables and figure: {args.out}"))
     return 0

@@ -15,43 +15,64 @@ from kacim.tables.frames import TableColumns
 from kacim.tables.reading import TABLE_SUFFIXES
 
 MIN_CLASS_ROWS = 3  # one to train on, one to validate and one to test
+_FINGERPRINT_DIGITS = 12
 
 
 @dataclass(frozen=True)
 class Dataset:
+    """A table of numbers, and the class of each row."""
+
     name: str
     x: np.ndarray  # (rows, columns), with labels as one-hot columns
     y: np.ndarray  # (rows,) class indices
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(self.x.astype(np.float32).tobytes() + self.y.astype(np.int64).tobytes()).hexdigest()[:12]
+        """A short hash of the values, which names the folder of this set's fits."""
+        content = self.x.astype(np.float32).tobytes() + self.y.astype(np.int64).tobytes()
+        return hashlib.sha256(content).hexdigest()[:_FINGERPRINT_DIGITS]
 
 
 def load_datasets(
     sources: Sequence[str], target: str | None, ignore: Sequence[str], labels: Sequence[str], decimal: str | None
 ) -> list[Dataset]:
-    datasets, stems = [], [Path(source).stem for source in dict.fromkeys(sources)]
-    for source in dict.fromkeys(sources):
+    """Return a data set for each distinct source, which is a table's path, or a name or an id on OpenML."""
+    distinct_sources = list(dict.fromkeys(sources))
+    stems = [Path(source).stem for source in distinct_sources]
+    datasets = []
+    for source in distinct_sources:
         path = Path(source)
-        if path.exists() or path.suffix.lower() in TABLE_SUFFIXES or len(path.parts) > 1:
-            table = TableColumns(path, [target] if target else [], decimal)
-            (last, *others), ignored = table.select([target or table.last]), table.select(ignore)
-            if others:
-                raise UserError(f"--target {target} matches several columns of {path}. Name one.")
-            names = [name for name in table.select(["*"]) if name not in (last, *ignored)]
-            frame = table.read([*names, last], [last, *table.select(labels)])
-            x, y, name = frame[names], frame[last], path.stem if stems.count(path.stem) == 1 else source
+        looks_like_path = path.suffix.lower() in TABLE_SUFFIXES or len(path.parts) > 1
+        if path.exists() or looks_like_path:
+            x, y = _from_table(path, target, ignore, labels, decimal)
+            name = path.stem if stems.count(path.stem) == 1 else source
         else:
-            (x, y), name = _from_openml(source, target, ignore), source
+            x, y = _from_openml(source, target, ignore)
+            name = source
         datasets.append(_checked(name, x, y))
     return datasets
 
 
+def _from_table(
+    path: Path, target: str | None, ignore: Sequence[str], labels: Sequence[str], decimal: str | None
+) -> tuple[pd.DataFrame, pd.Series]:
+    """Return a table's columns and its target, which by default is the last column."""
+    table = TableColumns(path, [target] if target else [], decimal)
+    target_column, *other_matches = table.select([target or table.last])
+    ignored = table.select(ignore)
+    if other_matches:
+        raise UserError(f"--target {target} matches several columns of {path}. Name one.")
+    columns = [name for name in table.select(["*"]) if name != target_column and name not in ignored]
+    label_columns = [target_column, *table.select(labels)]
+    frame = table.read([*columns, target_column], label_columns)
+    return frame[columns], frame[target_column]
+
+
 def _from_openml(name: str, target: str | None, ignore: Sequence[str]) -> tuple[pd.DataFrame, pd.Series]:
-    which = {"data_id": int(name)} if name.isdecimal() else {"name": name}
+    """Return the columns and the target of OpenML's data set of that name or id."""
+    query = {"data_id": int(name)} if name.isdecimal() else {"name": name}
     try:
-        x, y = fetch_openml(**which, target_column=target or "default-target", as_frame=True, return_X_y=True)
+        x, y = fetch_openml(**query, target_column=target or "default-target", as_frame=True, return_X_y=True)
     except (OSError, ValueError, KeyError) as error:
         raise UserError(f"{name} is not a file, and OpenML did not give it: {error}") from None
     if not isinstance(y, pd.Series):
@@ -60,7 +81,8 @@ def _from_openml(name: str, target: str | None, ignore: Sequence[str]) -> tuple[
 
 
 def _checked(name: str, x: pd.DataFrame, y: pd.Series) -> Dataset:
-    counts = y.astype(object).value_counts()
+    """Return the data set as numbers, without constant columns, or raise if it can't be split or learned from."""
+    counts = y.astype(object).value_counts()  # the rarest class comes last
     if len(counts) < 2 or counts.iloc[-1] < MIN_CLASS_ROWS:
         raise UserError(
             f"{name}: the target {y.name!r} needs two or more classes of at least {MIN_CLASS_ROWS} rows, but it has "

@@ -1,7 +1,7 @@
 """`KacIMExtractor`: the scikit-learn transformer."""
 
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -17,19 +17,29 @@ from kacim.tables.encoding import standardized_columns
 
 MAX_RANK = 10_000  # the lesser of rows and columns: the default takes a singular value decomposition
 
+_PAPERS_STEPS_AND_RATE = 250, 0.007
+_STEPS_AND_RATES = {
+    "many": (100, 0.05),
+    "single": _PAPERS_STEPS_AND_RATE,
+    "hsic": _PAPERS_STEPS_AND_RATE,
+    "mi": _PAPERS_STEPS_AND_RATE,
+}
+_TARGET_IS_CLASSES = {"auto": None, "classes": True, "continuous": False}  # None leaves it to the values
+_INT32_LIMIT = 2**31
+
 
 class KacIMExtractor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    """Linear features of standardised columns that depend on the target as much as they can.
+    """A transformer to linear features of standardised columns that depend on the target as much as they can.
 
     Args:
         n_components: The number of features. The default is 2, or 1 for a single column.
         objective: "many" is the mean KacIM over fresh frequencies. "single" is the paper's KacIM, and "hsic" and
             "mi" are its rivals; these three keep W near orthonormal by a penalty.
         target_type: "classes" or "continuous". "auto" takes text, booleans, categoricals and class indices as classes.
-        n_frequencies: Frequencies a step, for "many".
-        max_iter: Steps: 100 for "many", else the paper's 250.
-        learning_rate: AdamW's: 0.05 for "many", else the paper's 0.007.
-        batch_size: Rows a step.
+        n_frequencies: How many frequencies "many" draws at each step.
+        max_iter: The number of steps. The default is 100 for "many", and else the paper's 250.
+        learning_rate: AdamW's learning rate. The default is 0.05 for "many", and else the paper's 0.007.
+        batch_size: The number of rows in a step.
         penalty: λ in λ · ‖WWᵀ − I‖², where there is one.
         random_state: Fixes the result.
 
@@ -44,9 +54,6 @@ class KacIMExtractor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         >>> int(np.abs(extractor.components_).argmax())
         4
     """
-
-    _STEPS_AND_RATES: ClassVar = {"many": (100, 0.05)} | dict.fromkeys(("single", "hsic", "mi"), (250, 0.007))
-    _LABELS: ClassVar = {"auto": None, "classes": True, "continuous": False}
 
     def __init__(
         self,
@@ -72,61 +79,80 @@ class KacIMExtractor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Learn W from X, (n, columns), and the target y, (n,) or (n, outputs)."""
         self._check_parameters()
-        categorical = str(getattr(y, "dtype", "")) == "category"
+        is_categorical = str(getattr(y, "dtype", "")) == "category"  # which `validate_data` would forget
         X, y = validate_data(self, X, y, dtype=np.float64, multi_output=True, ensure_min_samples=2)
-        components = self.n_components or min(2, *X.shape)
-        if components > min(X.shape) or min(X.shape) > MAX_RANK:
-            raise UserError(
-                f"With n_samples={len(X)} and n_features={X.shape[1]}, the lesser must lie between "
-                f"n_components={components} and {MAX_RANK:,}."
-            )
-        labels = self._LABELS[self.target_type]
-        targets = standardized_columns(_whole_if_all(y), "y", (categorical or None) if labels is None else labels)
-        if not targets.varying.any():
-            raise UserError("y is constant, or has one class: there is no dependence to keep.")
-        shifted = X - X[0]  # exact for a constant column, and for an offset such as a timestamp's
-        largest = np.where(shifted.any(axis=0), np.abs(shifted).max(axis=0), 1)
-        self.mean_ = X[0] + shifted.mean(axis=0)
-        self.scale_ = np.where(shifted.any(axis=0), (shifted / largest).std(axis=0) * largest, 1)
+        components = self._component_count(X)
+        targets, has_classes = self._encode_target(y, is_categorical)
+        self.mean_, self.scale_, is_varying = _standardization(X)
 
-        steps, rate = self._STEPS_AND_RATES[self.objective]
-        generator = torch.Generator().manual_seed(int(check_random_state(self.random_state).randint(2**31 - 1)))
+        default_steps, default_rate = _STEPS_AND_RATES[self.objective]
+        seed = int(check_random_state(self.random_state).randint(_INT32_LIMIT - 1))
+        # The ascent needs gradients in full precision, whatever mode the caller is in.
         with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
-            labels = targets.classes is not None
             problem = Problem(
-                torch.from_numpy((X - self.mean_) / self.scale_),
-                torch.from_numpy(targets.values > 0 if labels else targets.values).float(),
-                labels,
-                components,
-                self.max_iter or steps,
-                self.learning_rate or rate,
-                self.batch_size,
-                generator,
+                x=torch.from_numpy((X - self.mean_) / self.scale_),
+                y=torch.from_numpy(targets).float(),
+                has_classes=has_classes,
+                components=components,
+                steps=self.max_iter or default_steps,
+                lr=self.learning_rate or default_rate,
+                batch_size=self.batch_size,
+                generator=torch.Generator().manual_seed(seed),
             )
             if self.objective == "many":
                 matrix, self.trace_ = fit_many(problem, self.n_frequencies)
             else:
                 matrix, self.trace_ = fit_penalised(problem, self.objective, self.penalty)
-        self.components_ = matrix.numpy() * shifted.any(axis=0)
-        self.n_iter_, self._n_features_out = problem.steps, components
+
+        self.components_ = matrix.numpy() * is_varying  # a constant column gets the weight 0
+        self.n_iter_ = problem.steps
+        self._n_features_out = components
         return self
 
     def transform(self, X: Any) -> np.ndarray:
+        """Return the features of X, as (n, n_components)."""
         check_is_fitted(self)
         X = validate_data(self, X, dtype=np.float64, reset=False)
         return (X - self.mean_) / self.scale_ @ self.components_.T
 
     def _check_parameters(self) -> None:
-        for name, known in (("objective", self._STEPS_AND_RATES), ("target_type", self._LABELS)):
-            if (value := getattr(self, name)) not in known:
-                raise UserError(f"There is no {name} {value!r}. {suggestion(str(value), known)}")
+        """Raise for a parameter that is out of range. By scikit-learn's rules the constructor checks nothing."""
+        for name, choices in (("objective", _STEPS_AND_RATES), ("target_type", _TARGET_IS_CLASSES)):
+            value = getattr(self, name)
+            if value not in choices:
+                raise UserError(f"There is no {name} {value!r}. {suggestion(str(value), choices)}")
         for name, least in (("n_components", 1), ("n_frequencies", 1), ("max_iter", 1), ("batch_size", 2)):
-            if getattr(self, name) is not None:
-                check_scalar(getattr(self, name), name, Integral, min_val=least)
+            value = getattr(self, name)
+            if value is not None:
+                check_scalar(value, name, Integral, min_val=least)
         check_scalar(self.penalty, "penalty", Real, min_val=0)
         if self.learning_rate is not None:
             check_scalar(self.learning_rate, "learning_rate", Real, min_val=0, include_boundaries="neither")
+
+    def _component_count(self, X: np.ndarray) -> int:
+        """Return how many features to extract, or raise if X is too small for them or too large."""
+        rank = min(X.shape)
+        components = self.n_components or min(2, rank)
+        if not components <= rank <= MAX_RANK:
+            raise UserError(
+                f"With n_samples={len(X)} and n_features={X.shape[1]}, the lesser must lie between "
+                f"n_components={components} and {MAX_RANK:,}."
+            )
+        return components
+
+    def _encode_target(self, y: np.ndarray, is_categorical: bool) -> tuple[np.ndarray, bool]:
+        """Return the target as one-hot or standardised columns, and whether it is classes."""
+        as_classes = _TARGET_IS_CLASSES[self.target_type]
+        if as_classes is None and is_categorical:
+            as_classes = True
+        columns = standardized_columns(_as_integers_if_whole(y), "y", as_classes)
+        if not columns.varying.any():
+            raise UserError("y is constant, or has one class: there is no dependence to keep.")
+        if columns.classes is None:
+            return columns.values, False
+        return columns.values > 0, True  # a standardised one-hot column is positive where it was 1
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -134,7 +160,20 @@ class KacIMExtractor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         return tags
 
 
-def _whole_if_all(y: np.ndarray) -> np.ndarray:
-    """Class indices often come as floats."""
-    whole = y.dtype.kind == "f" and (np.abs(y) < 2**31).all() and (y == y.round()).all()
-    return y.astype(np.int64) if whole else y
+def _standardization(X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each column's mean, its standard deviation or 1 if it is constant, and whether it varies."""
+    shifted = X - X[0]  # exact for a constant column, and for an offset such as a timestamp's
+    is_varying = shifted.any(axis=0)
+    mean = X[0] + shifted.mean(axis=0)
+    # Dividing by the largest value first keeps the squares from overflowing or vanishing.
+    largest = np.where(is_varying, np.abs(shifted).max(axis=0), 1)
+    scale = np.where(is_varying, (shifted / largest).std(axis=0) * largest, 1)
+    return mean, scale, is_varying
+
+
+def _as_integers_if_whole(y: np.ndarray) -> np.ndarray:
+    """Return floats that are all whole numbers as integers, since class indices often come as floats."""
+    if y.dtype.kind != "f":
+        return y
+    are_whole = (np.abs(y) < _INT32_LIMIT).all() and (y == y.round()).all()
+    return y.astype(np.int64) if are_whole else y

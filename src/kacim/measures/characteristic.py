@@ -22,7 +22,7 @@ Complex = tuple[Tensor, Tensor]  # the real part, then the imaginary one
 
 
 def standardize(columns: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
-    """(columns − mean) / √(population variance + 1e-5), for columns (n, d) and weights (n,)."""
+    """Return (columns − mean) / √(population variance + 1e-5), for columns (n, d) and weights (n,)."""
     weights = weights[None]
     centred = columns - total(weights @ columns, across_ranks)
     variance = total(weights @ (centred * centred), across_ranks)
@@ -30,14 +30,15 @@ def standardize(columns: Tensor, weights: Tensor, across_ranks: bool = False) ->
 
 
 def gap(u: Tensor, v: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
-    """|Δ| for projections u and v, (…, n), and weights (n,)."""
-    return torch.linalg.vector_norm(torch.stack(_delta(total(_waves(u, v) @ weights, across_ranks))), dim=0)
+    """Return |Δ|, as (…), for projections u and v, (…, n), and weights (n,)."""
+    means = total(_waves(u, v) @ weights, across_ranks)
+    return torch.linalg.vector_norm(torch.stack(_delta(means)), dim=0)
 
 
 def gap_slopes(u: Tensor, v: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
-    """The derivatives of `gap` by u and by v, as (2, …, n).
+    """Return the derivatives of `gap` by u and by v, as (2, …, n).
 
-    In closed form, because a backward pass inside a forward pass can't be compiled.
+    They are in closed form, because a backward pass inside a forward pass can't be compiled.
     """
     waves = _waves(u, v)
     means = total(waves @ weights, across_ranks)[..., None]
@@ -45,26 +46,31 @@ def gap_slopes(u: Tensor, v: Tensor, weights: Tensor, across_ranks: bool = False
     cos_joint, cos, sin_joint, sin = waves.split((1, 2, 1, 2))
     _, mean_cos, _, mean_sin = means.split((1, 2, 1, 2))
     # ∂Δ/∂uⱼ = i·wⱼ·(exp(i(uⱼ + vⱼ)) − exp(iuⱼ)·mean exp(iv)), and likewise with u and v swapped.
-    inner = _minus_product((cos_joint, sin_joint), (cos, sin), (mean_cos.flip(0), mean_sin.flip(0)))
-    return (imaginary * inner[0]).addcmul(real, inner[1], value=-1) * (weights / _modulus(real, imaginary))
+    other_means = mean_cos.flip(0), mean_sin.flip(0)
+    inner_real, inner_imaginary = _minus_product((cos_joint, sin_joint), (cos, sin), other_means)
+    # The derivative of |Δ| is Re(conj(Δ) · ∂Δ) / |Δ|.
+    along_delta = (imaginary * inner_real).addcmul(real, inner_imaginary, value=-1)
+    return along_delta * (weights / _modulus(real, imaginary))
 
 
 def gap_and_phase(u: Tensor, v: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Δ in polar form."""
+    """Return the modulus and the angle of Δ, each as (…), for projections (…, n)."""
     real, imaginary = _delta(_waves(u, v) @ weights)
     return _modulus(real, imaginary), torch.atan2(imaginary, real)
 
 
 def label_gap(u: Tensor, shares: Tensor, across_ranks: bool = False) -> Tensor:
-    """The largest |Δ| over β where y is one-hot: Σ p_c · |φ_c − φ|, with φ_c the mean of exp(iu) in class c.
+    """Return the largest |Δ| over β where y is one-hot: Σ p_c · |φ_c − φ|, with φ_c the mean of exp(iu) in class c.
 
-    u is (k, n), and `shares` (n, classes) are the one-hot rows times their weights. Returns (k,).
+    u is (k, n), and `shares` (n, classes) are the one-hot rows times their weights. The result is (k,).
     """
-    return _modulus(*_class_gaps(torch.stack([u.cos(), u.sin()]), shares, across_ranks)[0]).sum(1)
+    waves = torch.stack([u.cos(), u.sin()])
+    gaps, _ = _class_gaps(waves, shares, across_ranks)
+    return _modulus(*gaps).sum(1)
 
 
 def label_gap_slopes(u: Tensor, shares: Tensor, across_ranks: bool = False) -> Tensor:
-    """The derivatives of `label_gap` by u, as (k, n)."""
+    """Return the derivatives of `label_gap` by u, as (k, n)."""
     waves = torch.stack([u.cos(), u.sin()])
     gaps, sizes = _class_gaps(waves, shares, across_ranks)
     units = gaps / _modulus(*gaps)
@@ -73,27 +79,34 @@ def label_gap_slopes(u: Tensor, shares: Tensor, across_ranks: bool = False) -> T
 
 
 def _class_gaps(waves: Tensor, shares: Tensor, across_ranks: bool) -> tuple[Tensor, Tensor]:
-    """p_c · (φ_c − φ) as (2, k, classes), and p_c."""
-    sums, sizes = total(waves @ shares, across_ranks), total(shares.sum(0), across_ranks)
+    """Return p_c · (φ_c − φ) as (2, k, classes), and the classes' shares p_c as (classes,)."""
+    sums = total(waves @ shares, across_ranks)
+    sizes = total(shares.sum(0), across_ranks)
     return sums - sums.sum(2, keepdim=True) * sizes, sizes
 
 
 def _waves(u: Tensor, v: Tensor) -> Tensor:
-    """(6, …, n): the cosines of u + v, u and v, then their sines."""
+    """Return the cosines of u + v, u and v, and then their sines, as (6, …, n)."""
     angles = torch.stack([u + v, u, v])
     return torch.cat([angles.cos(), angles.sin()])
 
 
 def _delta(means: Tensor) -> Complex:
+    """Return Δ from the means of `_waves`, (6, …)."""
     cos_joint, cos_u, cos_v, sin_joint, sin_u, sin_v = means.unbind()
     return _minus_product((cos_joint, sin_joint), (cos_u, sin_u), (cos_v, sin_v))
 
 
 def _minus_product(a: Complex, b: Complex, c: Complex) -> Complex:
-    """a − b·c."""
-    real = a[0].addcmul(b[0], c[0], value=-1).addcmul(b[1], c[1])
-    return real, a[1].addcmul(b[0], c[1], value=-1).addcmul(b[1], c[0], value=-1)
+    """Return a − b·c."""
+    a_real, a_imaginary = a
+    b_real, b_imaginary = b
+    c_real, c_imaginary = c
+    real = a_real.addcmul(b_real, c_real, value=-1).addcmul(b_imaginary, c_imaginary)
+    imaginary = a_imaginary.addcmul(b_real, c_imaginary, value=-1).addcmul(b_imaginary, c_real, value=-1)
+    return real, imaginary
 
 
 def _modulus(real: Tensor, imaginary: Tensor) -> Tensor:
+    """Return the modulus of a complex number, with a finite gradient at 0."""
     return torch.sqrt((real * real).addcmul(imaginary, imaginary) + _TINY)

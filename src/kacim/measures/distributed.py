@@ -8,17 +8,19 @@ from torch import Tensor
 
 
 def several_ranks() -> bool:
+    """Return whether this process is one of several in a distributed job."""
     return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
 
 
 def _all_reduced(values: Tensor) -> Tensor:
-    total = values.clone(memory_format=torch.contiguous_format)
-    dist.all_reduce(total)
-    return total
+    """Return the sum of `values` over all ranks, as a new tensor."""
+    summed = values.clone(memory_format=torch.contiguous_format)
+    dist.all_reduce(summed)
+    return summed
 
 
 class _SumOverRanks(torch.autograd.Function):
-    """Every rank's loss depends on the sum, so the gradients are summed too.
+    """A sum over the ranks. Every rank's loss depends on it, so the gradients are summed too.
 
     With a plain all-reduce, DDP's averaging would leave the gradient divided by the number of ranks.
     """
@@ -33,14 +35,19 @@ class _SumOverRanks(torch.autograd.Function):
 
 
 def total(values: Tensor, across_ranks: bool) -> Tensor:
-    """`values` summed over all ranks if `across_ranks`, else as they are."""
+    """Return `values` summed over all ranks if `across_ranks`, and else as they are."""
     return _SumOverRanks.apply(values) if across_ranks else values
 
 
 def gathered(rows: Tensor) -> Tensor:
-    """The rows of all ranks, in their order, on every rank. Ranks may hold unequal numbers, or none."""
+    """Return the rows, (n, d), of all ranks in their order, on every rank. Ranks may hold unequal numbers, or none."""
+    rank = dist.get_rank()
     counts = torch.zeros(dist.get_world_size(), dtype=torch.int64, device=rows.device)
-    counts[dist.get_rank()] = len(rows)
-    sizes = _all_reduced(counts).tolist()
-    before, after = sum(sizes[: dist.get_rank()]), sum(sizes[dist.get_rank() + 1 :])
-    return total(torch.nn.functional.pad(rows, (0, 0, before, after)), across_ranks=True)
+    counts[rank] = len(rows)
+    row_counts = _all_reduced(counts).tolist()
+
+    # Each rank puts zeros in the place of the others' rows, so the sum gathers them and has the right gradient.
+    rows_before = sum(row_counts[:rank])
+    rows_after = sum(row_counts[rank + 1 :])
+    padded = torch.nn.functional.pad(rows, (0, 0, rows_before, rows_after))
+    return total(padded, across_ranks=True)

@@ -12,21 +12,27 @@ from kacim.measures.characteristic import gap, gap_slopes, standardize
 from kacim.measures.search import ascend, damping, even_weights, project, starts
 from kacim.plumbing.errors import UserError
 
-_BLOCK = 65_536
+_BLOCK_ROWS = 65_536
+_WEIGHT_DECAY = 0.01  # the paper's, in Algorithm 1
 
 
 class Estimate(NamedTuple):
+    """What an estimator returns. A measure that has no frequencies leaves the two tensors empty."""
+
     value: float
-    frequencies: Tensor  # α, then β
-    trace: Tensor
+    frequencies: Tensor  # (d + e,): α, then β
+    trace: Tensor  # (steps,): the objective at each step
     pvalue: float | None = None
 
 
 def delta_over_blocks(frequencies: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """The complex Δ of all rows for each of `frequencies`, on the CPU, in bounded memory."""
+    """Return the complex Δ of all rows at each of `frequencies`, (k, d + e), as (k,) on the CPU.
+
+    It reads the rows in blocks, so that its memory is bounded.
+    """
     sums = torch.zeros(3, len(frequencies), dtype=torch.complex128)
-    for block in zip(x.split(_BLOCK), y.split(_BLOCK), strict=True):
-        u, v = project(frequencies, *block)
+    for x_block, y_block in zip(x.split(_BLOCK_ROWS), y.split(_BLOCK_ROWS), strict=True):
+        u, v = project(frequencies, x_block, y_block)
         angles = torch.stack([u + v, u, v])
         sums += torch.complex(angles.cos().sum(2).cpu(), angles.sin().sum(2).cpu())
     joint, of_x, of_y = sums / len(x)
@@ -36,44 +42,72 @@ def delta_over_blocks(frequencies: Tensor, x: Tensor, y: Tensor) -> Tensor:
 def algorithm1_on_stream(
     batches: Iterable[tuple[Tensor, Tensor]], generator: torch.Generator, *, steps: int = 250, lr: float = 0.05
 ) -> Estimate:
-    """One AdamW step a batch, at unit length. The value is the mean of the last tenth of the trace.
+    """Estimate κ with one AdamW step a batch, at unit length. The value is the mean of the last tenth of the trace.
 
     The trace is taken before each step, so on batches that never repeat it is free of overfitting.
     """
-    state, trace, widths = torch.empty(0), [], []
-    for step, (x, y) in enumerate(islice(batches, steps), 1):
+    state = torch.empty(0)  # (3, d + e) from the first batch on: the frequencies, and AdamW's two moments
+    widths = []
+    gaps = []
+    for step, (x, y) in enumerate(islice(batches, steps), start=1):
         if step == 1:
             widths = [x.shape[1], y.shape[1]]
-            state = torch.cat([torch.rand(1, sum(widths), generator=generator), torch.zeros(2, sum(widths))]).to(x)
+            start = torch.rand(1, sum(widths), generator=generator)
+            state = torch.cat([start, torch.zeros(2, sum(widths))]).to(x)
         if [x.shape[1], y.shape[1]] != widths:
             raise UserError(f"Batch {step} has {x.shape[1]} and {y.shape[1]} columns, and the first had {widths}.")
-        weights = even_weights(x)
-        sides, frequencies = [standardize(side, weights) for side in (x, y)], state[0].split(widths)
-        units = [each / each.norm() for each in frequencies]
-        u, v = (side @ unit for side, unit in zip(sides, units, strict=True))
-        trace.append(gap(u, v, weights))
-        by_unit = [slopes @ side for slopes, side in zip(gap_slopes(u, v, weights), sides, strict=True)]
-        across = [(g - (g @ unit) * unit) / f.norm() for g, unit, f in zip(by_unit, units, frequencies, strict=True)]
-        state = adamw_ascent(state[0], state[1:], torch.cat(across), x.new_tensor(step), lr, 0.01)
-    if not trace:
+        alpha, beta = state[0].split(widths)
+        batch_gap, gradient = _gap_and_gradient(alpha, beta, x, y)
+        gaps.append(batch_gap)
+        state = adamw_ascent(state[0], state[1:], gradient, x.new_tensor(step), lr, _WEIGHT_DECAY)
+    if not gaps:
         raise UserError("The stream has no batches.")
-    values = torch.stack(trace)
-    value = float(values[-max(1, len(values) // 10) :].mean())
-    return Estimate(value, torch.cat([each / each.norm() for each in state[0].split(widths)]), values)
+
+    trace = torch.stack(gaps)
+    tenth = max(1, len(trace) // 10)
+    alpha, beta = state[0].split(widths)
+    return Estimate(float(trace[-tenth:].mean()), torch.cat([_unit(alpha), _unit(beta)]), trace)
+
+
+def _gap_and_gradient(alpha: Tensor, beta: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Return |Δ| of the standardised batch at the directions of α and β, and its gradient by them, (d + e,)."""
+    weights = even_weights(x)
+    x = standardize(x, weights)
+    y = standardize(y, weights)
+    u = x @ _unit(alpha)
+    v = y @ _unit(beta)
+    by_u, by_v = gap_slopes(u, v, weights)
+    by_alpha = _through_unit(by_u @ x, alpha)
+    by_beta = _through_unit(by_v @ y, beta)
+    return gap(u, v, weights), torch.cat([by_alpha, by_beta])
+
+
+def _unit(frequency: Tensor) -> Tensor:
+    """Return the frequency divided by its length."""
+    return frequency / frequency.norm()
+
+
+def _through_unit(by_unit: Tensor, frequency: Tensor) -> Tensor:
+    """Turn a gradient by `_unit(frequency)` into one by the frequency. Only the part across its direction is left."""
+    unit = _unit(frequency)
+    return (by_unit - (by_unit @ unit) * unit) / frequency.norm()
 
 
 def algorithm1(
     x: Tensor, y: Tensor, generator: torch.Generator, *, steps: int = 250, lr: float = 0.05, batch_size: int = 1024
 ) -> Estimate:
-    """Algorithm 1 on batches drawn from a sample. The value is |Δ| of all rows at the last frequencies."""
+    """Estimate κ by Algorithm 1, on batches drawn from a sample. The value is |Δ| of all rows at the last step."""
+    batches_per_pass = max(1, len(x) // batch_size)  # a short batch is left out, unless it is the only one
 
-    def batches() -> Iterator[tuple[Tensor, Tensor]]:
+    def endless_batches() -> Iterator[tuple[Tensor, Tensor]]:
         while True:
             order = torch.randperm(len(x), generator=generator)
-            yield from ((x[rows], y[rows]) for rows in order.split(batch_size)[: max(1, len(x) // batch_size)])
+            for rows in order.split(batch_size)[:batches_per_pass]:
+                yield x[rows], y[rows]
 
-    found = algorithm1_on_stream(batches(), generator, steps=steps, lr=lr)
-    return found._replace(value=float(delta_over_blocks(found.frequencies[None], x, y).abs()))
+    estimate = algorithm1_on_stream(endless_batches(), generator, steps=steps, lr=lr)
+    delta = delta_over_blocks(estimate.frequencies[None], x, y)
+    return estimate._replace(value=float(delta.abs()))
 
 
 def direct(
@@ -86,9 +120,10 @@ def direct(
     lr: float = 0.15,
     batch_size: int = 8192,
 ) -> Estimate:
-    """The largest |Δ| with ‖α‖, ‖β‖ ≤ `bound`. With no bound, it would not converge to κ."""
-    begun = starts(x[:batch_size], y[:batch_size], generator).frequencies
-    return _best(*ascend(begun, x, y, steps=steps, lr=lr, batch_size=batch_size, bound=bound), x, y, 0)
+    """Estimate κ as the largest |Δ| with ‖α‖, ‖β‖ ≤ `bound`. With no bound, it would not converge to κ."""
+    start = starts(x[:batch_size], y[:batch_size], generator).frequencies
+    ends, traces = ascend(start, x, y, steps=steps, lr=lr, batch_size=batch_size, bound=bound)
+    return _best(ends, traces, x, y, smoothing=0)
 
 
 def smoothed(
@@ -101,14 +136,17 @@ def smoothed(
     lr: float = 0.15,
     batch_size: int = 8192,
 ) -> Estimate:
-    """The largest exp(−h² · ‖(α, β)‖² / 2) · |Δ|, with h = n^−exponent."""
+    """Estimate κ as the largest exp(−h² · ‖(α, β)‖² / 2) · |Δ|, with h = n^−exponent."""
     if exponent >= 1:
         raise UserError(f"exponent must lie between 0 and 1, not {exponent}.")
-    begun, width = starts(x[:batch_size], y[:batch_size], generator).frequencies, len(x) ** -exponent
-    return _best(*ascend(begun, x, y, steps=steps, lr=lr, batch_size=batch_size, smoothing=width), x, y, width)
+    smoothing = len(x) ** -exponent
+    start = starts(x[:batch_size], y[:batch_size], generator).frequencies
+    ends, traces = ascend(start, x, y, steps=steps, lr=lr, batch_size=batch_size, smoothing=smoothing)
+    return _best(ends, traces, x, y, smoothing)
 
 
-def _best(ends: Tensor, trace: Tensor, x: Tensor, y: Tensor, smoothing: float) -> Estimate:
+def _best(ends: Tensor, traces: Tensor, x: Tensor, y: Tensor, smoothing: float) -> Estimate:
+    """Return the estimate of the ascent that ends highest on all rows, of ends (k, d + e) and traces (steps, k)."""
     values = delta_over_blocks(ends, x, y).abs() * damping(ends, smoothing).cpu()
     best = int(values.argmax())
-    return Estimate(float(values[best]), ends[best], trace[:, best])
+    return Estimate(float(values[best]), ends[best], traces[:, best])
