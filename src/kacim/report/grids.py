@@ -67,6 +67,7 @@ def metrics_grid(summary: Summary) -> Grid:
     majority_means = {name: Spread(spread.mean, None) for name, spread in summary.majority.items()}
     rows.append([f"always {summary.majority_class}", NONE, *_spread_cells(majority_means, metrics)])
     caption = "Test scores in percent, mean ± deviation over runs. The last row always guesses the majority class."
+    caption += _which_are_better_lower(metrics)
     return Grid(caption, ["Arm", "Runs", *_titles(metrics)], rows)
 
 
@@ -74,10 +75,17 @@ def diagnostics_grid(summary: Summary) -> Grid:
     """Return each arm's other scores."""
     metrics = summary.diagnostics
     rows = [[arm.arm.name, *_spread_cells(arm.metrics, metrics)] for arm in summary.arms]
-    caption = "Calibration, × 100: lower is better."
+    caption = "Other scores, × 100."
     if "sensitivity_at_90" in metrics:
-        caption = "Sensitivity at a fixed specificity, which no shift of threshold can flatter. " + caption
+        caption += " No shift of threshold can flatter the sensitivity at a fixed specificity."
+    caption += _which_are_better_lower(metrics)
     return Grid(caption, ["Arm", *_titles(metrics)], rows)
+
+
+def _which_are_better_lower(metrics: Iterable[str]) -> str:
+    """Return the end of a caption that names those of the metrics in which lower is better, if there are any."""
+    titles = _titles(name for name in metrics if METRICS[name].lower_is_better)
+    return f" Lower is better in: {', '.join(titles)}." if titles else ""
 
 
 def _titles(metrics: Iterable[str]) -> list[str]:

@@ -338,6 +338,12 @@ class ResultsFolder:
         evaluation, _ = self._evaluation_and_checksum(run)
         return evaluation
 
+    def with_all_metrics(self, record: RunRecord) -> RunRecord:
+        """Return the record with the metrics that it did not store, which are computed from its predictions."""
+        if not record.scored:
+            return record
+        return replace(record, metrics=self.evaluation(record.run).scores | record.metrics)
+
     def _evaluation_and_checksum(self, run: Run) -> tuple[Evaluation, str]:
         """Return both from one reading of the predictions, which serves for as long as the file stays the same."""
         file = self.path / run.folder / _PREDICTIONS_FILE

@@ -151,6 +151,7 @@ class Metric:
     main: bool = True  # If not, it is in the report's second table.
     needs_positive: bool = False  # Without a positive class, it is undefined.
     needs_nuisance: bool = False  # Without a nuisance, it is left out.
+    lower_is_better: bool = False
 
 
 METRICS = {
@@ -163,8 +164,8 @@ METRICS = {
     "specificity": Metric("Specificity", _specificity, needs_positive=True),
     "sensitivity_at_90": Metric("Sensitivity at 90%", partial(_sensitivity_at, 90), main=False, needs_positive=True),
     "sensitivity_at_95": Metric("Sensitivity at 95%", partial(_sensitivity_at, 95), main=False, needs_positive=True),
-    "brier": Metric("Brier score", _brier_score, main=False),
-    "calibration_error": Metric("Calibration error", _calibration_error, main=False),
+    "brier": Metric("Brier score", _brier_score, main=False, lower_is_better=True),
+    "calibration_error": Metric("Calibration error", _calibration_error, main=False, lower_is_better=True),
 }
 
 
