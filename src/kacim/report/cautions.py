@@ -30,7 +30,7 @@ def cautions(
     final_models = [f"{record.run.folder}/{MODEL_FILE}" for record in finished if not record.scored]
     if final_models:
         files = short_list(final_models, _MOST_RUNS_NAMED)
-        sentences.append(f"Final models train on every image, so they have no scores: {files}.")
+        sentences.append(f"Final models have no test images, and so no scores: {files}.")
     elif finished:
         sentences += _about_the_comparison(study, finished)
         sentences += _about_the_steps(study, finished)

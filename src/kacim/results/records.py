@@ -68,6 +68,10 @@ class Study:
                 return f"stratified {self.settings['folds']}-fold cross-validation by {unit}"
             case "random":
                 return f"stratified random {100 * (1 - test_fraction):g}/{100 * test_fraction:g} splits by {unit}"
+        if self.settings.get("validate"):
+            return "no test set: a part of the images validates, and is not trained on"
+        if self.settings["train_fraction"] < 1 or self.settings.get("trap") is not None:
+            return "no test set: a part of the images trains"
         return "no split: every image trains"
 
     @property
