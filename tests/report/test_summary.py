@@ -1,8 +1,13 @@
+from dataclasses import replace
+
+import made_up
 import pytest
-from made_up import made_up_study
+from made_up import KACIM, made_up_study
 
 from kacim.config import Settings
+from kacim.config.arms import BASELINE
 from kacim.report import grids
+from kacim.report.figures.curves import training_figure
 from kacim.report.summary import summarize
 from kacim.results.metrics import METRICS, Metric
 from kacim.results.records import Study
@@ -27,3 +32,29 @@ def test_a_final_model_is_said_to_train_on_every_image_only_if_it_does(settings,
     study = Study(Settings(test_fraction=0, **settings).identity() | {"test_data": None}, data=None)
     assert words in study.split_kind
     assert ("every image" in study.split_kind) == (not settings)
+
+
+def test_a_report_on_the_baseline_alone_does_not_speak_of_a_regulariser(monkeypatch):
+    monkeypatch.setattr(made_up, "STEPS", 10)
+    results = made_up_study("out", seeds=[0, 1], freeze=True)
+    summary = summary_of(results)
+    assert summary.baseline_only and summary.notes == []
+    assert len(summary.warnings) == 1 and "for the network to settle" in summary.warnings[0]
+    assert [axes.get_title() for axes in training_figure(summary, results).axes] == ["loss (cross-entropy)"]
+    assert "λ" not in grids.arms_grid(summary).header
+    assert "Sensitivity at 95% specificity" in grids.diagnostics_grid(summary).header
+
+    results = made_up_study("out", {BASELINE: 1, KACIM: 1}, seeds=[0, 1], freeze=True)
+    summary = summary_of(results)
+    assert not summary.baseline_only and "regulariser" in summary.notes[0]
+    assert len(summary.warnings) == 1 and "the frequencies" in summary.warnings[0]
+    assert training_figure(summary, results).axes[-1].get_title() == "κ"
+
+
+def test_plain_facts_are_notes_and_not_warnings():
+    results = made_up_study("out", seeds=[0], label_noise=0.1, weights="none", split="image")
+    results.study = replace(results.study, data=replace(results.study.data, notes=["Mend this."], facts=["A fact."]))
+    summary = summary_of(results)
+    assert [note.split()[0] for note in summary.notes] == ["A", "--label-noise", "The"]
+    assert summary.warnings[0] == "Mend this." and "split is by image" in summary.warnings[1]
+    assert len(summary.warnings) == 2

@@ -1,77 +1,66 @@
-"""What a reader should know before trusting a report's numbers."""
+"""What a reader should know beside a report's numbers.
+
+A warning is something to act on, or a reason to doubt the scores. A note is a plain fact about the data or the study.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from kacim.config.arms import BASELINE, Run
+from kacim.config.arms import Run
 from kacim.config.named_sources import DEMO_DEFAULTS
 from kacim.config.settings import SPECS
 from kacim.plumbing.errors import short_list
-from kacim.results.folder import MODEL_FILE
+from kacim.results.folder import MODEL_FILE, ResultsFolder
 from kacim.results.records import RunRecord, Study
-from kacim.results.statistics import pairs_needed
 
 FEW_STEPS = 100
 _MOST_IMAGES_NAMED = 5
 _MOST_RUNS_NAMED = 6
 
 
-def cautions(
-    study: Study, records: Sequence[RunRecord], missing: Sequence[Run], unpaired: Sequence[Run], beaten: Sequence[str]
-) -> list[str]:
-    """Return the report's warnings. `beaten` names the arms that are no more accurate than the majority class."""
-    sentences = [*_about_the_data(study), *_about_the_settings(study), *_about_absent_runs(records, missing, unpaired)]
-    if beaten:
-        sentences.append(f"No more accurate than always guessing the majority class: {short_list(beaten)}.")
-
-    finished = [record for record in records if record.finished]
-    final_models = [f"{record.run.folder}/{MODEL_FILE}" for record in finished if not record.scored]
-    if final_models:
-        files = short_list(final_models, _MOST_RUNS_NAMED)
-        sentences.append(f"Final models have no test images, and so no scores: {files}.")
-    elif finished:
-        sentences += _about_the_comparison(study, finished)
-        sentences += _about_the_steps(study, finished)
-        sentences += _about_absent_classes(study, finished)
-        sentences += _about_dropped_images(study, finished)
-    else:
-        sentences.append("No run has finished, so there is nothing to show.")
-    return sentences
-
-
-def _about_the_data(study: Study) -> Iterator[str]:
+def notes_on(study: Study, records: Sequence[RunRecord]) -> Iterator[str]:
+    """Yield the plain facts about a study."""
     data = study.data
-    yield from data.notes
+    settings = study.settings
+    yield from data.facts
     if data.skipped:
         yield f"--skip-bad left out images: {len(data.skipped)} ({short_list(data.skipped, _MOST_IMAGES_NAMED)})."
-    if study.settings["split"] == "image" and data.groups < data.images:
-        yield "The split is by image, so a group's images fall on both sides and scores are too high."
-
-
-def _about_the_settings(study: Study) -> Iterator[str]:
-    settings = study.settings
-    if settings.get("explore"):
-        yield "--explore is on: every score is of validation images, and the test side was not looked at."
     if settings["label_noise"]:
         yield f"--label-noise made {settings['label_noise']:.0%} of the training labels wrong."
     if settings.get("trap") is not None:
         yield f"--trap kept {settings['trap']:.0%} of each rare pair of label and {settings['nuisance']} in training."
     if settings["weights"] == "none":
         yield "The encoder started from random weights, not pretrained ones."
-    if settings.get("freeze"):
+    if settings.get("freeze") and _has_a_regularizer(records):
         yield "The encoder was frozen: the regulariser acted only on a small network after it."
 
+    scored = [record for record in records if record.scored]
+    sites = {record.left_out for record in scored if record.left_out and record.metrics["auroc"] is None}
+    if sites:
+        yield f"Sites with a single class have no AUROC, and are in no average of it: {short_list(sorted(sites))}."
+    final_runs = [record.run for record in records if record.finished and not record.scored]
+    if final_runs:
+        files = short_list([f"{run.folder}/{MODEL_FILE}" for run in final_runs], _MOST_RUNS_NAMED)
+        yield f"Final models have no test images, and so no scores: {files}."
 
-def _about_absent_runs(records: Sequence[RunRecord], missing: Sequence[Run], unpaired: Sequence[Run]) -> Iterator[str]:
-    failed = [f"{record.run} ({record.status})" for record in records if not record.finished]
-    if failed:
-        yield f"Runs that did not finish are in no average: {list_of_runs(failed)}."
-    if missing:
-        yield f"The study is incomplete. Runs missing: {len(missing)} ({list_of_runs(missing)})."
-    if unpaired:
-        yield f"Runs with no partner of their seed and precision are not compared: {list_of_runs(unpaired)}."
+
+def warnings_on(results: ResultsFolder, records: Sequence[RunRecord]) -> Iterator[str]:
+    """Yield the warnings that hold for a folder's runs whatever they are compared with."""
+    study = results.study
+    missing = results.missing(records)  # This comes first, because it finds the damaged plans.
+    for damage in sorted(results.damage.values()):
+        yield f"{damage}, and is not used."
+    yield from _about_the_data(study)
+    yield from _about_absent_runs(records, missing)
+
+    scored = [record for record in records if record.scored]
+    if scored:
+        yield from _about_the_hardware(scored)
+        yield from _about_the_steps(study, scored)
+        yield from _about_absent_classes(study, scored)
+        yield from _about_dropped_images(study, scored)
 
 
 def list_of_runs(runs: Sequence[Run | str]) -> str:
@@ -79,27 +68,44 @@ def list_of_runs(runs: Sequence[Run | str]) -> str:
     return short_list(runs, _MOST_RUNS_NAMED, separator="; ")
 
 
-def _about_the_comparison(study: Study, finished: Sequence[RunRecord]) -> Iterator[str]:
-    devices_by_seed = defaultdict(set)
-    for record in finished:
-        devices_by_seed[record.run.seed].add(record.environment["device"])
-    seeds = len(devices_by_seed)
-    other_arms = len({record.run.arm for record in finished} - {BASELINE})
-    if not other_arms:
-        yield "Only the baseline has finished runs, so nothing is compared."
-    elif seeds < pairs_needed(other_arms) and study.design != "sites":
-        yield f"There are too few runs: a verdict needs {pairs_needed(other_arms)} seeds, not {seeds}."
+def _has_a_regularizer(records: Sequence[RunRecord]) -> bool:
+    return any(record.finished and record.run.arm.regularizer != "none" for record in records)
 
+
+def _about_the_data(study: Study) -> Iterator[str]:
+    data = study.data
+    yield from data.notes
+    if study.settings["split"] == "image" and data.groups < data.images:
+        yield "The split is by image, so a group's images fall on both sides and scores are too high."
+    if study.settings.get("explore"):
+        yield "--explore is on: every score is of validation images, and the test side was not looked at."
+
+
+def _about_absent_runs(records: Sequence[RunRecord], missing: Sequence[Run]) -> Iterator[str]:
+    failed = [f"{record.run} ({record.status})" for record in records if not record.finished]
+    if failed:
+        yield f"Runs that did not finish are in no average: {list_of_runs(failed)}."
+    if missing:
+        yield f"The study is incomplete. Runs missing: {len(missing)} ({list_of_runs(missing)})."
+    if not any(record.finished for record in records):
+        yield "No run has finished, so there is nothing to show."
+
+
+def _about_the_hardware(scored: Sequence[RunRecord]) -> Iterator[str]:
+    devices_by_seed = defaultdict(set)
+    for record in scored:
+        devices_by_seed[record.run.seed].add(record.environment["device"])
     mixed_seeds = [seed for seed, devices in devices_by_seed.items() if len(devices) > 1]
     if mixed_seeds:
         yield f"The arms of these seeds ran on different hardware: {short_list(mixed_seeds)}."
 
 
-def _about_the_steps(study: Study, finished: Sequence[RunRecord]) -> Iterator[str]:
-    steps = max(record.steps for record in finished)
+def _about_the_steps(study: Study, scored: Sequence[RunRecord]) -> Iterator[str]:
+    steps = max(record.steps for record in scored)
     if steps < FEW_STEPS and not _is_the_demo_as_shipped(study):
+        learners = "the network and the frequencies" if _has_a_regularizer(scored) else "the network"
         yield (
-            f"A run has too few steps ({steps}, under {FEW_STEPS}) for the network and the frequencies to settle. "
+            f"A run has too few steps ({steps}, under {FEW_STEPS}) for {learners} to settle. "
             "Raise --epochs or lower --batch-size."
         )
 
@@ -113,10 +119,10 @@ def _is_the_demo_as_shipped(study: Study) -> bool:
     )
 
 
-def _about_absent_classes(study: Study, finished: Sequence[RunRecord]) -> Iterator[str]:
+def _about_absent_classes(study: Study, scored: Sequence[RunRecord]) -> Iterator[str]:
     classes = np.array(list(study.data.classes))
-    test_counts = np.array([np.sum(record.confusion, axis=1) for record in finished])  # (runs, classes)
-    train_counts = np.array([record.train_counts for record in finished])
+    test_counts = np.array([np.sum(record.confusion, axis=1) for record in scored])  # (runs, classes)
+    train_counts = np.array([record.train_counts for record in scored])
     untested = classes[(test_counts == 0).any(axis=0)]
     untrained = classes[(train_counts == 0).any(axis=0)]
     if len(untested):
@@ -124,13 +130,9 @@ def _about_absent_classes(study: Study, finished: Sequence[RunRecord]) -> Iterat
     if len(untrained):
         yield f"Classes missing from a training set: {short_list(untrained)}."
 
-    sites = {record.left_out for record in finished if record.left_out and record.metrics["auroc"] is None}
-    if sites:
-        yield f"Sites with a single class have no AUROC, and are in no average of it: {short_list(sorted(sites))}."
 
-
-def _about_dropped_images(study: Study, finished: Sequence[RunRecord]) -> Iterator[str]:
-    counts = {_count_dropped(study, record) for record in finished} - {0}
+def _about_dropped_images(study: Study, scored: Sequence[RunRecord]) -> Iterator[str]:
+    counts = {_count_dropped(study, record) for record in scored} - {0}
     if not counts:
         return
     subject = "Images kept out of training because they share a group with the test set"

@@ -163,6 +163,10 @@ def classes_grid(summary: Summary) -> Grid:
 
 def arms_grid(summary: Summary) -> Grid:
     """Return what each arm is, and on which seeds it ran."""
+    if summary.baseline_only:
+        baseline = summary.arms[0]
+        return Grid("The runs.", ["Seeds", "Seconds a run"], [[_seeds_cell(baseline.seeds), f"{baseline.seconds:.1f}"]])
+
     rows = []
     for shown in summary.arms:
         arm = shown.arm

@@ -9,7 +9,8 @@ import numpy as np
 from kacim.audit.findings import Audit
 from kacim.config.arms import BASELINE, Arm, Run
 from kacim.config.settings import UNSET
-from kacim.report.cautions import cautions
+from kacim.plumbing.errors import short_list
+from kacim.report.cautions import list_of_runs, notes_on, warnings_on
 from kacim.report.pairing import Comparison, Matrix, MatrixSpread, Pair, compare_arms, confusion_rates
 from kacim.results.folder import ResultsFolder
 from kacim.results.metrics import CLASS_METRICS, METRICS, Predictions, scores
@@ -59,9 +60,15 @@ class Summary:
     n_train: float | None  # This and the next are means over runs.
     n_test: float | None
     missing: list[str]  # the runs that were planned and have no record
-    warnings: list[str]
+    warnings: list[str]  # what the reader should act on
+    notes: list[str]  # plain facts about the data and the study
     environments: list[dict[str, object]]
     audits: Sequence[Audit] = ()  # summary.json has their verdicts
+
+    @property
+    def baseline_only(self) -> bool:
+        """Whether the baseline alone has scores, so that the report is about a classifier and compares nothing."""
+        return [shown.arm for shown in self.arms] == [BASELINE]
 
     @property
     def metrics(self) -> list[str]:
@@ -96,11 +103,14 @@ def summarize(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
     # The arms share their splits, so the first arm's runs tell the sizes and the classes of the sides.
     first_records = next(iter(shown_by_arm.values()), [])
     majority_class, majority = majority_guess(first_records, study.data)
-    beaten = [arm.arm.name for arm in arms if arm.metrics["accuracy"].mean <= majority["accuracy"].mean]
 
-    missing = _missing_runs(results, records)
-    warnings = [f"{damage}, and is not used." for damage in sorted(results.damage.values())]
-    warnings += cautions(study, records, missing, unpaired, beaten)
+    warnings = list(warnings_on(results, records))
+    if unpaired:
+        warnings.append(f"Runs with no partner of their seed and precision are not compared: {list_of_runs(unpaired)}.")
+    beaten = [arm.arm.name for arm in arms if arm.metrics["accuracy"].mean <= majority["accuracy"].mean]
+    if beaten:
+        warnings.append(f"No more accurate than always guessing the majority class: {short_list(beaten)}.")
+
     unset_settings = {key: default for key, default in UNSET.items() if key not in study.settings}
     return Summary(
         data=study.data,
@@ -114,8 +124,9 @@ def summarize(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
         comparisons=compare_arms(pairs_by_arm, study),
         n_train=_mean_count([record.n_train for record in first_records]),
         n_test=_mean_count([record.n_test for record in first_records]),
-        missing=[str(run) for run in missing],
+        missing=[str(run) for run in results.missing(records)],
         warnings=warnings,
+        notes=list(notes_on(study, records)),
         environments=_distinct_environments(records),
     )
 
@@ -202,11 +213,6 @@ def majority_guess(records: Sequence[RunRecord], data: DataDescription) -> tuple
         guesses = Predictions([], [], truth, probabilities)
         scores_by_run.append(scores(guesses, has_positive=data.positive is not None, main_only=True))
     return list(data.classes)[majority_label], _spreads(scores_by_run, METRICS)
-
-
-def _missing_runs(results: ResultsFolder, records: Sequence[RunRecord]) -> list[Run]:
-    missing = results.planned() - {record.run for record in records}
-    return sorted(missing, key=lambda run: (run.seed, run.arm.name))
 
 
 def _mean_count(counts: Sequence[int | None]) -> float | None:

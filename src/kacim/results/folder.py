@@ -175,6 +175,11 @@ class ResultsFolder:
                 runs.update(plan)
         return runs
 
+    def missing(self, records: Sequence[RunRecord]) -> list[Run]:
+        """Return the planned runs that are not among `records`, by seed and then by name."""
+        runs = self.planned() - {record.run for record in records}
+        return sorted(runs, key=lambda run: (run.seed, run.arm.name))
+
     def save(
         self,
         record: RunRecord,

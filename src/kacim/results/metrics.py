@@ -162,8 +162,12 @@ METRICS = {
     "auroc_worst_pair": Metric("Worst pair", _worst_pair_auroc, needs_nuisance=True),
     "sensitivity": Metric("Sensitivity", _sensitivity, needs_positive=True),
     "specificity": Metric("Specificity", _specificity, needs_positive=True),
-    "sensitivity_at_90": Metric("Sensitivity at 90%", partial(_sensitivity_at, 90), main=False, needs_positive=True),
-    "sensitivity_at_95": Metric("Sensitivity at 95%", partial(_sensitivity_at, 95), main=False, needs_positive=True),
+    "sensitivity_at_90": Metric(
+        "Sensitivity at 90% specificity", partial(_sensitivity_at, 90), main=False, needs_positive=True
+    ),
+    "sensitivity_at_95": Metric(
+        "Sensitivity at 95% specificity", partial(_sensitivity_at, 95), main=False, needs_positive=True
+    ),
     "brier": Metric("Brier score", _brier_score, main=False, lower_is_better=True),
     "calibration_error": Metric("Calibration error", _calibration_error, main=False, lower_is_better=True),
 }

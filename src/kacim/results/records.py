@@ -21,9 +21,10 @@ class DataDescription:
     classes: dict[str, int]  # name → count, in the order of the class indices
     positive: str | None
     root: str  # the paths in predictions.csv start here
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # what the user should act on, which a report warns of
     skipped: dict[str, str] = field(default_factory=dict)  # image → why it was left out
     demo: bool = False
+    facts: list[str] = field(default_factory=list)  # what is worth knowing about the images, but needs no action
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from kacim.results.records import RunRecord
 
 _SQUARE_INCHES = (4.6, 4.4)
 _WIDE_INCHES = (11, 3.4)
+_ONE_CURVE_INCHES = (6, 3)
 _MOST_ARMS_IN_A_LARGE_LEGEND = 4
-_TRAINING_TITLES = {"loss": "loss, with the regulariser", "cross_entropy": "main loss (cross-entropy)", "kappa": "κ"}
 
 
 def roc_figure(summary: Summary, results: ResultsFolder) -> Figure:
@@ -57,10 +57,14 @@ def calibration_figure(summary: Summary, results: ResultsFolder) -> Figure:
 
 
 def training_figure(summary: Summary, results: ResultsFolder) -> Figure:
-    """Draw each arm's losses and κ, step by step."""
-    titles = _TRAINING_TITLES
-    figure = Figure(figsize=_WIDE_INCHES, layout="constrained")
-    panels = dict(zip(titles, figure.subplots(1, len(titles)), strict=True))
+    """Draw each arm's losses and κ, step by step. The baseline alone has only its cross-entropy drawn."""
+    if summary.baseline_only:
+        titles = {"cross_entropy": "loss (cross-entropy)"}
+        figure = Figure(figsize=_ONE_CURVE_INCHES, layout="constrained")
+    else:
+        titles = {"loss": "loss, with the regulariser", "cross_entropy": "main loss (cross-entropy)", "kappa": "κ"}
+        figure = Figure(figsize=_WIDE_INCHES, layout="constrained")
+    panels = {name: figure.add_subplot(1, len(titles), place) for place, name in enumerate(titles, start=1)}
     for arm in summary.arms:
         curves_by_run = [results.curves(Run(arm.arm, seed)) for seed in arm.seeds]
         # The splits differ a little in size, and so the runs differ in length.
