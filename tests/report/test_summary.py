@@ -1,8 +1,10 @@
 from dataclasses import replace
 
 import made_up
+import numpy as np
 import pytest
 from made_up import KACIM, made_up_study
+from sklearn.metrics import roc_auc_score
 
 from kacim.config import Settings
 from kacim.config.arms import BASELINE
@@ -58,3 +60,22 @@ def test_plain_facts_are_notes_and_not_warnings():
     assert [note.split()[0] for note in summary.notes] == ["A", "--label-noise", "The"]
     assert summary.warnings[0] == "Mend this." and "split is by image" in summary.warnings[1]
     assert len(summary.warnings) == 2
+
+
+def test_a_fixed_test_set_gets_the_aurocs_interval_over_images():
+    results = made_up_study("out", seeds=[0, 1], split_column="side")
+    random = np.random.default_rng(0)
+    bootstrap_ends = []
+    for record in results.records():
+        predictions = results.predictions(record.run)
+        rows_of_groups = np.arange(record.n_test).reshape(-1, 2)
+        samples = [random.choice(rows_of_groups, len(rows_of_groups)).ravel() for _ in range(300)]
+        aurocs = [roc_auc_score(predictions.truth[rows], predictions.probabilities[rows, 1]) for rows in samples]
+        bootstrap_ends.append(np.quantile(aurocs, [0.025, 0.975]))
+
+    summary = summary_of(results)
+    low, high = summary.arms[0].auroc_interval
+    assert (low, high) == pytest.approx(np.mean(bootstrap_ends, axis=0), abs=0.02)
+    grid = grids.metrics_grid(summary)
+    assert grid.rows[0][grid.header.index("AUROC") + 1] == f"{100 * low:.1f} to {100 * high:.1f}"
+    assert "95% interval" not in grids.metrics_grid(summary_of(made_up_study("random", seeds=[0]))).header

@@ -28,6 +28,14 @@ def percent(mean: float | None, deviation: float | None = None) -> str:
     return text
 
 
+def percent_interval(bounds: tuple[float, float] | None) -> str:
+    """Return the interval of a rate in percent, such as "86.1 to 90.2"."""
+    if bounds is None:
+        return NONE
+    low, high = bounds
+    return f"{percent(low)} to {percent(high)}"
+
+
 def points(mean: float | None, deviation: float | None = None) -> str:
     """Return a difference of rates in points, with its sign, such as "+0.25" or "−1.10 ± 0.40"."""
     if mean is None:

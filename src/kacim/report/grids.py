@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kacim.plumbing.errors import short_list
-from kacim.report.formats import NONE, interval, p_value, percent, points
+from kacim.report.formats import NONE, interval, p_value, percent, percent_interval, points
 from kacim.report.summary import ArmSummary, Spread, Summary
 from kacim.results.metrics import CLASS_METRICS, METRICS, Predictions, class_scores, in_a_sentence, scores
 
@@ -68,7 +68,24 @@ def metrics_grid(summary: Summary) -> Grid:
     rows.append([f"always {summary.majority_class}", NONE, *_spread_cells(majority_means, metrics)])
     caption = "Test scores in percent, mean ± deviation over runs. The last row always guesses the majority class."
     caption += _which_are_better_lower(metrics)
-    return Grid(caption, ["Arm", "Runs", *_titles(metrics)], rows)
+    grid = Grid(caption, ["Arm", "Runs", *_titles(metrics)], rows)
+    if any(arm.auroc_interval for arm in summary.arms):
+        return _with_auroc_intervals(grid, summary.arms)
+    return grid
+
+
+def _with_auroc_intervals(grid: Grid, arms: Sequence[ArmSummary]) -> Grid:
+    """Return the table of main scores with a column after the AUROC's, for its interval over images."""
+    place = grid.header.index(METRICS["auroc"].title) + 1
+    header = [*grid.header[:place], "95% interval", *grid.header[place:]]
+    cells = [percent_interval(arm.auroc_interval) for arm in arms]
+    cells.append(NONE)  # for the majority class's row
+    rows = [[*row[:place], cell, *row[place:]] for row, cell in zip(grid.rows, cells, strict=True)]
+    caption = (
+        f"{grid.caption} All runs test the same images, so a deviation shows only the luck of the seed. "
+        "The AUROC's interval is over those images, by group."
+    )
+    return Grid(caption, header, rows)
 
 
 def diagnostics_grid(summary: Summary) -> Grid:

@@ -15,6 +15,7 @@ from kacim.report.pairing import Comparison, Matrix, MatrixSpread, Pair, compare
 from kacim.results.folder import ResultsFolder
 from kacim.results.metrics import CLASS_METRICS, METRICS, Predictions, scores
 from kacim.results.records import DataDescription, RunRecord
+from kacim.results.subgroup_aurocs import auroc_interval
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class ArmSummary:
     seconds: float  # the median of a run
     lambdas: list[float]  # one for each run
     choices: list[dict[str, object]]  # what each run chose, where the arm is tuned
+    auroc_interval: tuple[float, float] | None  # on a fixed test set: the 95% interval over its images
 
     def images_tested(self, label: int) -> float:
         """Return the mean number of a class's images in a run's test set."""
@@ -181,7 +183,22 @@ def summarize_arm(arm: Arm, records: Sequence[RunRecord], results: ResultsFolder
         seconds=float(np.median([record.seconds for record in records])),
         lambdas=[record.weight for record in records],
         choices=[record.choice for record in records if record.choice],
+        auroc_interval=_mean_auroc_interval(records, results) if results.study.design == "fixed" else None,
     )
+
+
+def _mean_auroc_interval(records: Sequence[RunRecord], results: ResultsFolder) -> tuple[float, float] | None:
+    """Return the mean of the ends of the runs' intervals. The runs share their images, so more don't narrow it."""
+    intervals = []
+    for record in records:
+        predictions = results.predictions(record.run)
+        bounds = auroc_interval(predictions.truth, predictions.probabilities, predictions.groups)
+        if bounds is not None:
+            intervals.append(bounds)
+    if not intervals:
+        return None
+    low, high = np.mean(intervals, axis=0)
+    return float(low), float(high)
 
 
 def _spreads(scores_by_run: Sequence[Mapping[str, float | None]], names: Iterable[str]) -> dict[str, Spread]:
