@@ -6,11 +6,13 @@ import pytest
 from made_up import KACIM, made_up_study
 from sklearn.metrics import roc_auc_score
 
+from kacim.audit.stored import save_attributes
 from kacim.config import Settings
-from kacim.config.arms import BASELINE
+from kacim.config.arms import BASELINE, Run
 from kacim.report import grids
 from kacim.report.figures.curves import training_figure
 from kacim.report.summary import summarize
+from kacim.results.folder import ResultsFolder
 from kacim.results.metrics import METRICS, Metric
 from kacim.results.records import Study
 
@@ -79,3 +81,29 @@ def test_a_fixed_test_set_gets_the_aurocs_interval_over_images():
     grid = grids.metrics_grid(summary)
     assert grid.rows[0][grid.header.index("AUROC") + 1] == f"{100 * low:.1f} to {100 * high:.1f}"
     assert "95% interval" not in grids.metrics_grid(summary_of(made_up_study("random", seeds=[0]))).header
+
+
+def test_a_verdict_warns_when_the_balanced_auroc_rests_on_a_few_images():
+    def verdict(out, sites, audited=True):
+        skills = {BASELINE: 1, KACIM: 1}
+        results = made_up_study(out, skills, [0], split_column="side", nuisance="site", nuisance_of=sites.take)
+        if audited:
+            paths = [f"{row:03}.png" for row in range(made_up.IMAGES)]
+            save_attributes(results, paths, {"Site": [f"site{site}" for site in sites]})
+        return summary_of(results).comparisons[0].verdict.sentence
+
+    even_sites = np.arange(made_up.IMAGES) % 2
+    assert "few images" not in verdict("even", even_sites)
+    assert "is unknown, as site is not audited" in verdict("unaudited", even_sites, audited=False)
+
+    # The second site gets a single one of the positive test images.
+    tested = ResultsFolder.open("even").predictions(Run(BASELINE, 0))
+    rows = np.array([int(path.removesuffix(".png")) for path in tested.paths])
+    uneven_sites = even_sites.copy()
+    uneven_sites[rows[tested.truth == 1][1:]] = 0
+    uneven_sites[rows[tested.truth == 1][0]] = 1
+    sites = uneven_sites[rows]
+    positive_sites = sites[tested.truth == 1]
+    weights = np.bincount(sites)[positive_sites] / np.bincount(positive_sites)[positive_sites]
+    effective_count = weights.sum() ** 2 / np.sum(weights**2)
+    assert f"on {effective_count:.0f} of the {len(weights)} test images of class1." in verdict("uneven", uneven_sites)

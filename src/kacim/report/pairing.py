@@ -1,7 +1,7 @@
 """Comparing arms with the baseline, pair by pair. A study's report and `kacim compare` both rest on this."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import NamedTuple, Self
 
@@ -56,9 +56,12 @@ def confusion_rates(record: RunRecord) -> np.ma.MaskedArray:
 
 
 def compare_arms(
-    pairs_by_arm: Mapping[Arm, Sequence[Pair]], study: Study, baseline_name: str = "the baseline"
+    pairs_by_arm: Mapping[Arm, Sequence[Pair]], study: Study, caveat: str | None, baseline_name: str = "the baseline"
 ) -> list[Comparison]:
-    """Return each arm's comparison. `study` is the baseline's, and its design decides how the pairs are tested."""
+    """Return each arm's comparison with the baseline.
+
+    The design and the primary metric of `study` decide how the pairs are tested. Each verdict ends with `caveat`.
+    """
     differences = {arm: _paired_differences(pairs, study) for arm, pairs in pairs_by_arm.items()}
     primary_differences = {arm.name: by_metric.get(study.primary) for arm, by_metric in differences.items()}
     verdict_of = verdicts(primary_differences, study.design == "sites", in_a_sentence(study.primary), baseline_name)
@@ -66,6 +69,9 @@ def compare_arms(
     comparisons = []
     for arm, pairs in pairs_by_arm.items():
         confusion_differences = [confusion_rates(pair.other) - confusion_rates(pair.baseline) for pair in pairs]
+        verdict = verdict_of[arm.name]
+        if caveat:
+            verdict = replace(verdict, sentence=f"{verdict.sentence} {caveat}")
         comparison = Comparison(
             arm=arm,
             seeds=[pair.baseline.run.seed for pair in pairs],
@@ -73,7 +79,7 @@ def compare_arms(
             auroc_by_seed=_differences_by_seed(pairs, study.primary),
             auroc_by_site=_differences_by_site(pairs, study.primary),
             confusion=MatrixSpread.of(confusion_differences),
-            verdict=verdict_of[arm.name],
+            verdict=verdict,
         )
         comparisons.append(comparison)
     return comparisons

@@ -10,6 +10,7 @@ from kacim.audit.findings import Audit
 from kacim.config.arms import BASELINE, Arm, Run
 from kacim.config.settings import UNSET
 from kacim.plumbing.errors import short_list
+from kacim.report.balance import few_images_caveat
 from kacim.report.cautions import list_of_runs, notes_on, warnings_on
 from kacim.report.pairing import Comparison, Matrix, MatrixSpread, Pair, compare_arms, confusion_rates
 from kacim.results.folder import ResultsFolder
@@ -106,6 +107,10 @@ def summarize(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
     first_records = next(iter(shown_by_arm.values()), [])
     majority_class, majority = majority_guess(first_records, study.data)
 
+    caveat = None
+    if pairs_by_arm and study.settings.get("nuisance"):
+        caveat = few_images_caveat(results, first_records)
+
     warnings = list(warnings_on(results, records))
     if unpaired:
         warnings.append(f"Runs with no partner of their seed and precision are not compared: {list_of_runs(unpaired)}.")
@@ -123,7 +128,7 @@ def summarize(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
         arms=arms,
         majority_class=majority_class,
         majority=majority,
-        comparisons=compare_arms(pairs_by_arm, study),
+        comparisons=compare_arms(pairs_by_arm, study, caveat),
         n_train=_mean_count([record.n_train for record in first_records]),
         n_test=_mean_count([record.n_test for record in first_records]),
         missing=[str(run) for run in results.missing(records)],
