@@ -15,6 +15,7 @@ from kacim.report.summary import summarize
 from kacim.results.folder import ResultsFolder
 from kacim.results.metrics import METRICS, Metric
 from kacim.results.records import Study
+from kacim.results.subgroup_aurocs import auroc_interval
 
 
 def summary_of(results):
@@ -67,17 +68,20 @@ def test_plain_facts_are_notes_and_not_warnings():
 def test_a_fixed_test_set_gets_the_aurocs_interval_over_images():
     results = made_up_study("out", seeds=[0, 1], split_column="side")
     random = np.random.default_rng(0)
-    bootstrap_ends = []
+    bootstrap_widths = []
+    intervals = []
     for record in results.records():
         predictions = results.predictions(record.run)
         rows_of_groups = np.arange(record.n_test).reshape(-1, 2)
         samples = [random.choice(rows_of_groups, len(rows_of_groups)).ravel() for _ in range(300)]
         aurocs = [roc_auc_score(predictions.truth[rows], predictions.probabilities[rows, 1]) for rows in samples]
-        bootstrap_ends.append(np.quantile(aurocs, [0.025, 0.975]))
+        bootstrap_widths.append(2 * 1.96 * np.std(aurocs))
+        intervals.append(auroc_interval(predictions.truth, predictions.probabilities, np.arange(record.n_test) // 2))
 
     summary = summary_of(results)
     low, high = summary.arms[0].auroc_interval
-    assert (low, high) == pytest.approx(np.mean(bootstrap_ends, axis=0), abs=0.02)
+    assert [low, high] == pytest.approx(np.mean(intervals, axis=0).tolist())
+    assert high - low == pytest.approx(np.mean(bootstrap_widths), rel=0.15)
     grid = grids.metrics_grid(summary)
     assert grid.rows[0][grid.header.index("AUROC") + 1] == f"{100 * low:.1f} to {100 * high:.1f}"
     assert "95% interval" not in grids.metrics_grid(summary_of(made_up_study("random", seeds=[0]))).header
