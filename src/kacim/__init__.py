@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from kacim.api.audit import AuditResults as AuditResults
+    from kacim.api.audit import run_audit as run_audit
     from kacim.api.study import StudyResults as StudyResults
     from kacim.api.study import run_study as run_study
     from kacim.data.datamodule import HAM10000DataModule as HAM10000DataModule
@@ -29,6 +31,8 @@ _HOMES = {
     "HAM10000DataModule": "kacim.data.datamodule",
     "run_study": "kacim.api.study",
     "StudyResults": "kacim.api.study",
+    "run_audit": "kacim.api.audit",
+    "AuditResults": "kacim.api.audit",
     "KacIMLoss": "kacim.regularizers.loss",
     "InvarianceLoss": "kacim.regularizers.invariance",
     "NuisanceOffset": "kacim.regularizers.offset",

@@ -40,7 +40,7 @@ def test_a_study_is_audited_once_and_stays_the_same_study(lesions, capsys):
     assert "<b>" not in Path("out/report.html").read_text() and "$\\x" not in Path("out/tables.tex").read_text()
     assert not any(b"hush" in file.read_bytes() for file in Path("out").rglob("*.*") if file.is_file())
     code = "import sys, kacim.cli.main as m; sys.exit(m.main(['report', 'out']) or 'torch' in sys.modules)"
-    assert "remain within" in subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "The AUROC is" in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
 def test_a_folder_of_format_1_is_audited_with_a_second_table():
@@ -105,7 +105,7 @@ def test_any_frameworks_predictions_in_any_form_give_one_audit(capsys):
         found.append([list(row.values())[3:] for row in read_rows("results/a-audit/subgroups.csv")])
     assert found[0] == found[1] == found[2] and found[0][0][0] == "'" + NASTY
     assert float(found[0][0][5]) == pytest.approx(roc_auc_score(y[scanner == 1], logit[scanner == 1]))
-    assert "the score depends on it" in Path("results/a-audit/report.html").read_text()
+    assert "the score depends on scanner" in Path("results/a-audit/report.html").read_text()
     for score, remedy in ((["z"], "--positive"), (["z", "--positive", "tumour"], "--threshold")):
         assert main([*command, *score]) == 2 and remedy in capsys.readouterr().err
 
@@ -118,7 +118,7 @@ def test_the_verdict_names_a_pair_of_values_that_is_ranked_backwards(shift, caps
     pd.DataFrame({"y": y, "scanner": scanner, "p": p}).to_csv("a.csv", index=False)
     assert main(["audit", "a.csv", "--truth", "y", "--score", "p", "--attributes", "scanner"]) == 0
     shown, worst = " ".join(capsys.readouterr().out.split()), roc_auc_score(y[y != scanner], p[y != scanner])
-    assert "the score depends on it" in shown
+    assert "the score depends on scanner" in shown
     assert (f"worst pair of values scores {100 * worst:.0f}, below chance" in shown) == (shift > 1)
 
 

@@ -1,104 +1,89 @@
-"""Reading a table of any model's predictions."""
+"""Reading a table of any model's predictions, and saying how it was read. docs/audit-tables.md has the rules."""
 
-import re
-from collections.abc import Sequence
+import math
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from kacim.audit.table import PredictionTable
-from kacim.data.classes import Classes, choose_classes
+from kacim.audit.columns import AuditColumns, read_columns
+from kacim.audit.groups import read_groups
+from kacim.audit.rows import score_numbers, usable_rows
+from kacim.audit.scores.models import SCORE_KINDS, read_models
+from kacim.audit.scores.names import score_names
+from kacim.audit.table import AuditRequest, Notes, PredictionTable
+from kacim.audit.truth import Truth, read_truth
 from kacim.plumbing.errors import UserError, short_list
-from kacim.tables.attributes import Attribute
-from kacim.tables.frames import TableColumns
-from kacim.tables.groups import linked_groups
-from kacim.tables.metadata import GROUP_COLUMNS
-from kacim.tables.reading import read_table
-from kacim.tables.spelling import is_missing, label_key, spellings
+from kacim.tables.attributes import MISSING, Attribute
+from kacim.tables.frames import refuse_totals
+from kacim.tables.spelling import label_key, spellings
 
 
-def read_predictions(
-    path: Path,
-    truth_column: str,
-    score: Sequence[str],
-    attribute_columns: Sequence[str],
-    group_column: str | None,
-    positive: Sequence[str],
-    threshold: float | None,
-    decimal: str | None,
-) -> PredictionTable:
-    asked = [truth_column, *score, *attribute_columns]
-    columns, table = TableColumns(path, asked, decimal), read_table(path, asked)
-    scores = columns.read(columns.select(score))
-    labels = table.column(truth_column)
-    for label, row in zip(labels, table.row_numbers, strict=True):
-        if is_missing(label):
-            raise UserError(f"{path}, row {row} has no {truth_column}. Delete the row or fill it in.")
-    classes = _classes(labels, positive, list(scores))
-    truth = np.array([classes.index[label_key(label)] for label in labels])
-    attributes = {
-        name: Attribute.checked(name, table.column(name), truth) for name in columns.select(attribute_columns)
-    }
-    group_column = group_column or next(filter(table.find, GROUP_COLUMNS), None)
-    groups = linked_groups([table.column(group_column)] if group_column else [], len(truth))
-    models = _models(scores, classes, threshold)
-    notes = [] if group_column else ["Each row is taken as independent. If rows repeat a patient, give --groups."]
-    about = f"{len(truth)} rows" + f" in {len(set(groups))} groups of {group_column}" * bool(group_column)
-    about += f"; {classes.positive} is positive." if classes.positive else "."
-    return PredictionTable(path.name, classes.names, truth, models, np.array(groups), attributes, [about], notes)
+def read_predictions(source: Path | pd.DataFrame, request: AuditRequest) -> PredictionTable:
+    """Return the predictions in a file or a DataFrame, with the sentences that say how they were read."""
+    _check_request(request)
+    notes = Notes()
+    columns = usable_rows(read_columns(source, request, notes), request, notes)
+
+    labels = {*spellings(columns.truth), *map(label_key, request.positive)}
+    names = score_names(columns.scores, sorted(labels))
+    truth = read_truth(columns.truth_column, columns.truth, request.positive, names, notes)
+    scores = score_numbers(columns, truth, request.decimal)
+    refuse_totals(columns.table, list(scores.values()))
+    models = read_models(scores, names, truth, request, notes)
+    groups = read_groups(columns, request, notes)
+    attributes = _read_attributes(columns, truth, notes)
+
+    return PredictionTable(
+        name=columns.table.path.name,
+        classes=truth.classes.names,
+        truth=truth.indices,
+        models=models,
+        groups=groups,
+        attributes=attributes,
+        reading=notes.reading,
+        warnings=notes.warnings,
+        images=columns.table.column(columns.image_column) if columns.image_column else None,
+    )
 
 
-def _class_in(column: str, keys: Sequence[str]) -> str | None:
-    """The class that a column's name ends in, as in `p_benign` or `prob1`."""
-    named = [key for key in keys if re.search(rf"(^|[\W_]|\D(?=\d)){re.escape(key)}\W*$", label_key(column))]
-    return max(named, key=len, default=None)
+def _check_request(request: AuditRequest) -> None:
+    """Refuse flags that are wrong whatever the table holds."""
+    if request.threshold is not None and not math.isfinite(request.threshold):
+        raise UserError(f"--threshold must be a finite number, not {request.threshold}.")
+    if request.score_kind not in (None, *SCORE_KINDS):
+        raise UserError(f"--score-kind must be one of {short_list(SCORE_KINDS)}, not {request.score_kind!r}.")
+    if request.decimal not in (None, ".", ","):
+        raise UserError(f"--decimal must be a point or a comma, not {request.decimal!r}.")
+    if not request.score or not request.attributes:
+        raise UserError("An audit needs at least one column for --score and one for --attributes.")
 
 
-def _classes(labels: list[str], positive: Sequence[str], columns: list[str]) -> Classes:
-    spelt = spellings(labels)
-    named = [_class_in(column, list(spelt)) for column in columns]
-    if len(columns) == 1 and named[0] and not named[0].isdigit() and not positive:
-        positive = [spelt[named[0]]]
-    classes = choose_classes(spelt, None, positive, is_ham10000=False)
-    if classes.positive is None and not set(spelt) <= set(named):
-        raise UserError(
-            f"The truth has the classes {short_list(map(repr, spelt.values()))}. "
-            "Say with --positive which of them a high "
-            f"score stands for, or give a score for each, in columns called like p_{next(iter(spelt.values()))}."
+def _read_attributes(columns: AuditColumns, truth: Truth, notes: Notes) -> dict[str, Attribute]:
+    """Return the attributes, and note whether each is classes or numbers."""
+    attributes = {}
+    for name, cells in columns.attributes.items():
+        attributes[name] = Attribute.checked(name, cells, truth.indices, as_labels=name in columns.label_attributes)
+        notes.reading.append(_describe_attribute(name, attributes[name]))
+    return attributes
+
+
+def _describe_attribute(name: str, attribute: Attribute) -> str:
+    """Return the sentences that say how an attribute was read."""
+    if attribute.names is not None:
+        return f"The attribute {name} has {len(attribute.names)} classes: {short_list(attribute.names, 6)}."
+
+    numbers = attribute.values[~np.isnan(attribute.values)]
+    description = (
+        f"The attribute {name} has {len(np.unique(numbers))} different numbers, from {numbers.min():g} to "
+        f"{numbers.max():g}. They are cut at their quartiles for the AUROCs, and stay numbers for the test."
+    )
+    missing_count = len(attribute.values) - len(numbers)
+    if missing_count:
+        description += (
+            f" The {missing_count} rows with no number are the subgroup {MISSING}, which the test leaves out."
         )
-    return classes
-
-
-def _models(scores: pd.DataFrame, classes: Classes, threshold: float | None) -> dict[str, np.ndarray]:
-    """Each model's scores, (n, classes), whose largest is its prediction."""
-    for name, column in scores.items():
-        if column.dtype.kind not in "iuf" or not np.isfinite(column).all():
-            raise UserError(f"--score {name} must hold numbers, such as probabilities.")
-    by_class = {_class_in(name, list(classes.index)): name for name in scores}
-    if len(scores.columns) > 1 and set(classes.index) <= set(by_class):
-        if len(scores.columns) > len(classes.index):
-            raise UserError(
-                f"--score has {len(scores.columns)} columns for {len(classes.index)} classes. Give one for each."
-            )
-        table = np.zeros((len(scores), len(classes.names)))
-        for key, index in classes.index.items():
-            table[:, index] += scores[by_class[key]]
-        if len(classes.names) > 2:
-            if threshold is not None:
-                raise UserError("--threshold is for two classes. With more, the largest score is the prediction.")
-            return {"model": table}
-        as_given = np.allclose(table.sum(1), 1, atol=0.02)  # else they are logits
-        scores = pd.DataFrame(
-            {"model": table[:, 1] if as_given else (1 + np.tanh((table[:, 1] - table[:, 0]) / 2)) / 2}
-        )
-    elif len(scores.columns) > 1 and np.allclose(scores.sum(axis=1), 1, atol=0.02):
-        raise UserError(
-            f"The columns of --score sum to 1, but do not name the classes. Give only that of {classes.positive!r}."
-        )
-    if threshold is None and not ((scores >= 0) & (scores <= 1)).all(axis=None):
-        raise UserError(
-            "The scores are not probabilities. Give --threshold, above which one is positive: 0 for logits."
-        )
-    cut = 0.5 if threshold is None else threshold
-    return {str(name): np.column_stack([np.full(len(own), cut), own]) for name, own in scores.items()}
+    if (numbers == numbers.round()).all():
+        description += f" If they are codes, give --labels {shlex.quote(name)}."
+    return description

@@ -1,10 +1,39 @@
-"""A table of predictions once it has been read: all that the audit needs to know of it."""
+"""What an audit of a table is asked to do, and the table once it has been read."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from kacim.tables.attributes import Attribute
+
+
+@dataclass(frozen=True)
+class AuditRequest:
+    """The flags of `kacim audit` that say how a table is read. `kacim.run_audit` describes each."""
+
+    truth: str
+    score: Sequence[str]
+    attributes: Sequence[str]
+    groups: Sequence[str] = ()
+    positive: Sequence[str] = ()
+    threshold: float | None = None
+    score_kind: str | None = None
+    labels: Sequence[str] = ()
+    metadata: Path | pd.DataFrame | None = None
+    path_column: str | None = None
+    skip_bad: bool = False
+    decimal: str | None = None
+
+
+@dataclass
+class Notes:
+    """What the user is told about a table. Each step of the reading adds its sentences."""
+
+    reading: list[str] = field(default_factory=list)  # how the table was read
+    warnings: list[str] = field(default_factory=list)  # where that reading may not be the intended one
 
 
 @dataclass(frozen=True)
@@ -21,3 +50,4 @@ class PredictionTable:
     attributes: dict[str, Attribute]
     reading: list[str]  # sentences that say how the table was read
     warnings: list[str]
+    images: list[str] | None = None  # each row's image, if a column names them

@@ -1,12 +1,11 @@
 """`kacim audit`: audit any model's table of predictions."""
 
+import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from kacim.cli.arguments import COLUMNS, add_decimal_flag
+from kacim.cli.arguments import COLUMNS, add_table_flags
 from kacim.config.fields import with_home
-from kacim.plumbing.errors import UserError
-from kacim.plumbing.own_files import OwnFiles
 from kacim.plumbing.progress import printable
 
 SUMMARY = "ask whether any model's scores lean on attributes such as the site"
@@ -14,39 +13,66 @@ SUMMARY = "ask whether any model's scores lean on attributes such as the site"
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's arguments."""
-    parser.add_argument("table", metavar="TABLE", help="CSV, TSV or xlsx, with a row a prediction")
+    parser.add_argument("table", metavar="TABLE", help="CSV, TSV, xlsx or Parquet, with a row for each prediction")
     parser.add_argument("--truth", required=True, metavar="COL", help="the true class")
     parser.add_argument(
         "--score",
         required=True,
-        help="the positive class's score, a column a model; or one a class, as 'p_*'",
+        help="the positive class's score, with a column for each model; or a column for each class, as 'p_*'",
         **COLUMNS,
     )
     parser.add_argument("--attributes", required=True, help="classes or numbers", **COLUMNS)
-    parser.add_argument("--groups", metavar="COL", help="lesions or patients (default: a column known by its name)")
-    parser.add_argument("--positive", nargs="+", default=[], metavar="CLASS", help="where the names do not tell")
     parser.add_argument(
-        "--threshold", type=float, help="above it a score is positive (default: 0.5, for probabilities)"
+        "--groups",
+        action="append",
+        metavar="COL",
+        help="ids of lesions or patients; repeat it for several, or give none (default: columns known by their names)",
     )
+    parser.add_argument("--positive", nargs="+", action="extend", metavar="CLASS", help="where the names do not tell")
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        help="above it a score is positive: on a single column's scale, and else a probability (default: 0.5)",
+    )
+    parser.add_argument(
+        "--score-kind",
+        metavar="KIND",
+        help="where the columns do not tell: models, or one model's probabilities, percentages or logits",
+    )
+    parser.add_argument(
+        "--metadata", type=with_home, metavar="FILE", help="a second table, with each image's truth, attributes or ids"
+    )
+    parser.add_argument(
+        "--path-column", metavar="COL", help="the column that names the images (default: one known by its name)"
+    )
+    parser.add_argument("--skip-bad", action="store_true", help="leave out rows that lack a truth or a score")
+    add_table_flags(parser)
     parser.add_argument("--out", type=with_home, metavar="DIR", help="default: results/TABLE-audit")
-    add_decimal_flag(parser)
 
 
 def run(args: Namespace) -> int:
     """Write the audit's page and print its findings."""
-    from kacim.audit.reading import read_predictions
-    from kacim.report.audit_page import AuditPage
+    from kacim.api.audit import ReadingWarning, run_audit
+    from kacim.audit.folder import default_folder
 
-    path = Path(args.table)
-    out = Path(args.out or f"results/{path.stem}-audit")
-    if (out / "study.json").exists():
-        raise UserError(f"{out} holds a study, whose report would be lost. Give another --out.")
-    table = read_predictions(
-        path, args.truth, args.score, args.attributes, args.groups, args.positive, args.threshold, args.decimal
-    )
-    own_files = OwnFiles(out, AuditPage.FILES, is_ours=False)
-    page = AuditPage(table)
-    page.write(own_files)
-    page.print()
+    out = Path(args.out) if args.out else default_folder(Path(args.table))
+    with warnings.catch_warnings(action="ignore", category=ReadingWarning):  # they are printed with the findings
+        results = run_audit(
+            args.table,
+            truth=args.truth,
+            score=args.score,
+            attributes=args.attributes,
+            groups=args.groups,
+            positive=args.positive,
+            threshold=args.threshold,
+            score_kind=args.score_kind,
+            labels=args.labels,
+            metadata=args.metadata,
+            path_column=args.path_column,
+            skip_bad=args.skip_bad,
+            decimal=args.decimal,
+            out=out,
+        )
+    results.page.print()
     print(printable(f"Report: {out / 'report.html'}"))
     return 0

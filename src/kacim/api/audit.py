@@ -1,0 +1,168 @@
+"""The audit of any model's predictions from Python."""
+
+import html
+import os
+import warnings
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from kacim.audit.folder import open_folder, record_source
+from kacim.audit.reading import read_predictions
+from kacim.audit.table import AuditRequest
+from kacim.config.fields import with_home
+from kacim.plumbing.errors import UserError
+from kacim.report.audit_page import AuditPage
+
+TableSource = pd.DataFrame | str | os.PathLike[str]
+Names = Hashable | Iterable[Hashable]  # one name or several
+
+
+class ReadingWarning(UserWarning):
+    """A table may not have been read as it was meant."""
+
+
+@dataclass(frozen=True, repr=False)
+class AuditResults:
+    """An audit's figures and its page, which a notebook shows."""
+
+    page: AuditPage
+    path: Path | None  # the folder that it was written to, if any
+
+    @property
+    def summary(self) -> pd.DataFrame:
+        """audit.csv: a row for each model and attribute."""
+        return self.page.summary
+
+    @property
+    def subgroups(self) -> pd.DataFrame:
+        """subgroups.csv: a row for each model and each value of an attribute."""
+        return self.page.subgroups
+
+    @property
+    def comparisons(self) -> pd.DataFrame:
+        """comparisons.csv: each later model against the first. With one model it has no rows."""
+        return self.page.comparisons
+
+    @property
+    def reading(self) -> list[str]:
+        """The sentences that say how the table was read."""
+        return list(self.page.table.reading)
+
+    @property
+    def warnings(self) -> list[str]:
+        """The doubts about that reading."""
+        return list(self.page.table.warnings)
+
+    def __repr__(self) -> str:
+        return "\n".join([*self.reading, *self.warnings, *self.page.report.verdicts()])
+
+    def _repr_html_(self) -> str:
+        """Return the page in a frame of its own, so that its styles do not reach the notebook."""
+        style = "width: 100%; height: 900px; border: 0; resize: vertical"
+        page = html.escape(self.page.html())
+        return f'<iframe title="Audit" sandbox style="{style}" srcdoc="{page}"></iframe>'
+
+
+def run_audit(
+    table: TableSource,
+    *,
+    truth: Hashable,
+    score: Names,
+    attributes: Names,
+    groups: Names = None,
+    positive: Names = None,
+    threshold: float | None = None,
+    score_kind: str | None = None,
+    labels: Names = None,
+    metadata: TableSource | None = None,
+    path_column: str | None = None,
+    skip_bad: bool = False,
+    decimal: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+) -> AuditResults:
+    """`kacim audit`: ask whether a model's scores lean on attributes such as the site.
+
+    Wherever several columns are taken, so is one name, or a pattern such as "p_*". The result says how the table was
+    read, and each doubt about that is also issued as a warning.
+
+    Args:
+        table: A DataFrame or a table's file, with a row for each prediction.
+        truth: The column of true classes.
+        score: The positive class's score, with a column for each model, or a model's columns for all its classes.
+        attributes: The columns to audit, of classes or numbers.
+        groups: Columns of ids, such as patients and lesions. Rows that share any id are one group. By default they
+            are known by their names, and "none" takes each row as independent.
+        positive: The positive classes, where the names do not tell.
+        threshold: A score above it is positive. It is on the scale of a single column, and a probability for a model
+            with several. The default is 0.5, for probabilities.
+        score_kind: "models", or one model's "probabilities", "percentages" or "logits", where the table does not tell.
+        labels: The attributes whose numbers are the names of classes.
+        metadata: A second DataFrame or file, with the truth, attributes or ids of each image.
+        path_column: The column that names the images, by which `metadata` is joined.
+        skip_bad: Whether to leave out rows that lack a truth or a score, in place of refusing the table.
+        decimal: The decimal mark of the scores, "." or ",", where the numbers do not tell.
+        out: A folder for the page and the CSV files. Without it nothing is written.
+
+    Raises:
+        ValueError: The table can't be read, or can be read in two ways. The message has the remedy, and names a
+            keyword by its flag: `--skip-bad` is `skip_bad=True`.
+    """
+    source = _frame_or_path(table, "table")
+    request = AuditRequest(
+        truth=_one_name(truth, "truth"),
+        score=_names(score, "score"),
+        attributes=_names(attributes, "attributes"),
+        groups=_names(groups, "groups"),
+        positive=_names(positive, "positive"),
+        threshold=None if threshold is None else float(threshold),
+        score_kind=score_kind,
+        labels=_names(labels, "labels"),
+        metadata=None if metadata is None else _frame_or_path(metadata, "metadata"),
+        path_column=path_column,
+        skip_bad=skip_bad,
+        decimal=decimal,
+    )
+    predictions = read_predictions(source, request)
+    for warning in predictions.warnings:
+        warnings.warn(warning, ReadingWarning, stacklevel=2)
+    if out is None:
+        return AuditResults(AuditPage(predictions), path=None)
+
+    folder = Path(with_home(os.fspath(out)))
+    own_files = open_folder(folder, AuditPage.FILES)  # an unfit folder is refused before the long part
+    page = AuditPage(predictions)
+    record_source(folder, source if isinstance(source, Path) else None)
+    page.write(own_files)
+    return AuditResults(page, folder)
+
+
+def _frame_or_path(table: Any, keyword: str) -> pd.DataFrame | Path:
+    """Return an argument that must be a DataFrame or a path."""
+    if isinstance(table, pd.DataFrame):
+        return table
+    if isinstance(table, str | os.PathLike):
+        return Path(with_home(os.fspath(table)))
+    raise UserError(f"`{keyword}` must be a pandas DataFrame or the path of a table, not a {type(table).__name__}.")
+
+
+def _names(names: Any, keyword: str) -> list[str]:
+    """Return an argument that is None, one name or several as a list of texts, as the flags give them."""
+    if names is None:
+        return []
+    if isinstance(names, pd.Series | pd.DataFrame):
+        raise UserError(f"`{keyword}` takes names, and not a column's values. Put those in the table, and name them.")
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        return [str(names)]
+    return [str(name) for name in names]
+
+
+def _one_name(name: Any, keyword: str) -> str:
+    """Return an argument that must be the name of one column."""
+    names = _names(name, keyword)
+    if len(names) != 1:
+        raise UserError(f"`{keyword}` must be the name of one column of the table.")
+    return names[0]
