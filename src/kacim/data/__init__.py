@@ -1,1 +1,1 @@
-"""From a source of images to batches: source → catalog → decoded cache → split → batches."""
+"""From a source of images to batches: source → inventory → decoded cache → catalog → split → batches."""

@@ -1,6 +1,11 @@
-"""A source's catalog and pixels: the costly part of the data, which all runs share."""
+"""From a catalog's rows to batches on the device.
+
+`ImageStore` holds what all runs share. `Steps` says which rows each step takes, `Batches` reads and finishes their
+images, and `Loader` joins the two.
+"""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -20,52 +25,70 @@ from kacim.tables.writing import spreadsheet_text
 
 log = logging.getLogger(__name__)
 
-NUISANCE = "--nuisance"  # among a batch's columns: each image's subgroup
+NUISANCE = "--nuisance"  # the name, among a batch's columns, of each image's subgroup
 _RESIDENT_SHARE = 0.4  # of a GPU's free memory; the rest is for the model and its activations
+_IMAGES_COPIED_AT_ONCE = 512
+_LARGEST_THUMBNAIL = 224  # pixels a side
+_MOST_WORKERS = 8
 
 
 class ImageStore:
+    """A source's catalog and pixels: the costly part of the data, which all runs share."""
+
     def __init__(self, settings: DataSettings, attributes: Sequence[str] = ()) -> None:
         self.catalog, self.cache = load_data(settings, attributes)
         description = self.catalog.description
         if len(description.classes) == 2 and description.positive is None and settings.task != "multiclass":
             raise ambiguous_positive(description.classes)
-        self.slots = np.array([self.cache.slots[digest] for digest in self.catalog.digests])  # by catalog row
+
+        # Each row's place in the cache, (n,).
+        self.slots = np.array([self.cache.slots[digest] for digest in self.catalog.digests])
+        # What batches carry beside the images and labels, (n,) each.
         self.columns = {name: self.catalog.values_of(name) for name in (*settings.columns().values(), *attributes)}
         if settings.nuisance:
             self.columns[NUISANCE] = self.catalog.nuisance(settings.nuisance).indices
         self._resident: dict[torch.device, Tensor | None] = {}
 
     def resident(self, device: torch.device) -> Tensor | None:
-        """The pixels on `device`, if it is a GPU with room for them."""
-        if device.type == "cuda" and device not in self._resident:
-            fits = self.cache.bytes <= _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]
-            self._resident[device] = self._copied_to(device) if fits else None
-            if not fits:
+        """Return the pixels on `device`, (slots, size, size, 3), if it is a GPU with room for them."""
+        if device.type != "cuda":
+            return None
+        if device not in self._resident:
+            free_bytes, _ = torch.cuda.mem_get_info(device)
+            if self.cache.bytes <= _RESIDENT_SHARE * free_bytes:
+                self._resident[device] = self._copied_to(device)
+            else:
+                self._resident[device] = None
                 log.info("The images take %.1f GB, too much for the GPU: streaming them.", self.cache.bytes / 1e9)
-        return self._resident.get(device)
+        return self._resident[device]
 
     def _copied_to(self, device: torch.device) -> Tensor:
-        """A little at a time, so that the host's memory stays flat."""
+        """Return a copy of the pixels on `device`. It is made in parts, so that the host's memory stays flat."""
         pixels = torch.empty(self.cache.shape, dtype=torch.uint8, device=device)
-        for start in range(0, len(pixels), 512):
-            pixels[start : start + 512] = torch.from_numpy(np.array(self.cache.pixels[start : start + 512]))
+        for start in range(0, len(pixels), _IMAGES_COPIED_AT_ONCE):
+            part = slice(start, start + _IMAGES_COPIED_AT_ONCE)
+            pixels[part] = torch.from_numpy(np.array(self.cache.pixels[part]))
         return pixels
 
     def __getstate__(self) -> dict[str, Any]:
+        """Leave what is on a device out of a pickle. Another process has a device of its own."""
         return vars(self) | {"_resident": {}}
 
     def thumbnail(self, path: str) -> Image.Image | None:
-        """The image that predictions.csv calls `path`, as the model gets it or smaller."""
-        rows = (row for row, own in enumerate(self.catalog.paths) if own in path and spreadsheet_text(own) == path)
-        if (row := next(rows, None)) is None:  # it was renamed since the run
-            return None
-        return Image.fromarray(self.cache.pixels[self.slots[row]]).resize((min(224, self.cache.shape[1]),) * 2)
+        """Return the image that predictions.csv calls `path`, as the model gets it or smaller.
+
+        Return None if the image has been renamed since the run.
+        """
+        side = min(_LARGEST_THUMBNAIL, self.cache.shape[1])
+        for name, slot in zip(self.catalog.paths, self.slots, strict=True):
+            if name in path and spreadsheet_text(name) == path:  # the first test is only there for speed
+                return Image.fromarray(self.cache.pixels[slot]).resize((side, side))
+        return None
 
 
 @dataclass
 class Batch:
-    """Unpacks and indexes as (images, labels)."""
+    """The images of one step on one rank. It unpacks and indexes as (images, labels)."""
 
     images: Tensor  # (n, 3, size, size), normalised
     labels: Tensor  # (n,) class indices
@@ -80,47 +103,59 @@ class Batch:
 
 
 class Step(NamedTuple):
+    """What one rank reads for one step."""
+
     rows: np.ndarray  # of the catalog
     epoch: int | None = None  # None outside training
-    weight: float = 1.0
+    weight: float = 1.0  # as in `Batch`
 
 
 def steps_per_epoch(images: int, batch_size: int) -> int:
-    """An incomplete batch is dropped, unless it is the only one."""
+    """Return the number of training steps in an epoch. An incomplete batch is dropped, unless it is the only one."""
     return max(1, images // batch_size)
 
 
 def loader_workers(cores: int) -> int:
-    """For a process with `cores` that streams images to a GPU."""
-    return max(0, min(8, cores - 1))
+    """Return the number of workers for a process that has `cores` and streams images to a GPU."""
+    spare_cores = max(0, cores - 1)
+    return min(_MOST_WORKERS, spare_cores)
 
 
 @dataclass
 class Steps(DistributedSampler[Step]):
-    """Each rank takes every `ranks`-th image of the global batch. None is padded in, so each counts once."""
+    """The steps of one pass over `rows`.
+
+    Each rank takes every `ranks`-th image of the global batch. None is padded in, so each image counts once.
+    """
 
     rows: np.ndarray
-    batch_size: int
+    batch_size: int  # over all ranks
     seed: int
-    next_epoch: Callable[[], int] | None  # None outside training
+    next_epoch: Callable[[], int] | None  # None outside training, where rows keep their order
     rank: int = 0
     ranks: int = 1
 
     def __len__(self) -> int:
-        images = len(self.rows)
-        return steps_per_epoch(images, self.batch_size) if self.next_epoch else -(-images // self.batch_size)
+        if self.next_epoch:
+            return steps_per_epoch(len(self.rows), self.batch_size)
+        return math.ceil(len(self.rows) / self.batch_size)
 
     def __iter__(self) -> Iterator[Step]:
         epoch = self.next_epoch() if self.next_epoch else None
         order = self.rows if epoch is None else shuffled("order", self.seed, self.rows, epoch)
-        for start in range(0, len(self) * self.batch_size, self.batch_size):
-            whole = order[start : start + self.batch_size]
-            own = whole[(self.rank - start * (epoch is None)) % self.ranks :: self.ranks]
-            yield Step(own, epoch, len(own) * self.ranks / len(whole))
+        for step in range(len(self)):
+            start = step * self.batch_size
+            global_rows = order[start : start + self.batch_size]
+            # Outside training the turns go on from batch to batch, so a rank gets every `ranks`-th row of the pass.
+            first = (self.rank - start) % self.ranks if epoch is None else self.rank
+            rank_rows = global_rows[first :: self.ranks]
+            yield Step(rank_rows, epoch, weight=len(rank_rows) * self.ranks / len(global_rows))
 
 
 class _Unfinished(NamedTuple):
-    pixels: Tensor  # (n, size, size, 3) uint8, or their slots where they are on the device already
+    """A batch as it is read on the host."""
+
+    pixels: Tensor  # (n, size, size, 3) uint8, or their slots (n,) where they are on the device already
     labels: Tensor
     columns: dict[str, Tensor]
     random_bytes: Tensor | None  # (n, 8), for the augmentation that is still to be done
@@ -133,53 +168,71 @@ class Batches(Dataset[_Unfinished]):
 
     store: ImageStore
     rows: np.ndarray
-    labels: np.ndarray  # by catalog row
+    labels: np.ndarray  # for every row of the catalog
     seed: int
     settings: BatchSettings
-    augment: Callable[[np.ndarray, int], np.ndarray] | None
+    augment: Callable[[np.ndarray, int], np.ndarray] | None  # on the host, in place of the flips and crops
     normalize: Normalize
     device: torch.device
     features: Tensor | None = None  # by slot, in place of the pixels
 
     def __post_init__(self) -> None:
-        self.is_resident = self.features is not None or (
-            not self.augment and self.store.resident(self.device) is not None
-        )
-        self.features = None if self.features is None else self.features.to(self.device)
+        # Resident images are on the device already, so a step has only their slots to read.
+        if self.features is not None:
+            self.features = self.features.to(self.device)
+            self.is_resident = True
+        elif self.augment:
+            self.is_resident = False
+        else:
+            self.is_resident = self.store.resident(self.device) is not None
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, step: Step) -> _Unfinished:
-        slots, random_bytes = self.store.slots[step.rows], None
+        slots = self.store.slots[step.rows]
         pixels = slots if self.is_resident else self.store.cache.pixels[slots]
+
+        random_bytes = None
         if step.epoch is not None and self.features is None:
             seeds = draws("augment", self.seed, step.rows, step.epoch)
             if self.augment:
-                pixels = np.stack(list(map(self.augment, pixels, seeds.tolist())))
+                seeded_images = zip(pixels, seeds.tolist(), strict=True)
+                pixels = np.stack([self.augment(image, seed) for image, seed in seeded_images])
             else:
-                random_bytes = torch.from_numpy(seeds.astype(">u8").view(np.uint8).reshape(-1, 8))
+                big_endian = seeds.astype(">u8")  # so that every machine gets the bytes in one order
+                random_bytes = torch.from_numpy(big_endian.view(np.uint8).reshape(-1, 8))
+
         labels = torch.from_numpy(self.labels[step.rows])
         columns = {name: torch.from_numpy(values[step.rows]) for name, values in self.store.columns.items()}
         return _Unfinished(torch.from_numpy(pixels), labels, columns, random_bytes, step.weight)
 
     def finish(self, read: _Unfinished) -> Batch:
-        def moved(values: Tensor) -> Tensor:
-            return values.to(self.device, non_blocking=self.device.type == "cuda")
+        """Return the batch on the device, augmented and normalised."""
+        columns = {name: self._on_device(values) for name, values in read.columns.items()}
+        return Batch(self._images(read), self._on_device(read.labels), columns, read.weight)
 
-        pixels, columns = moved(read.pixels), {name: moved(values) for name, values in read.columns.items()}
+    def _images(self, read: _Unfinished) -> Tensor:
+        """Return the network's input: images (n, 3, size, size), or a frozen encoder's features (n, width)."""
+        pixels_or_slots = self._on_device(read.pixels)
         if self.features is not None:
-            return Batch(self.features[pixels], moved(read.labels), columns, read.weight)
-        if self.is_resident and (resident := self.store.resident(self.device)) is not None:
-            pixels = resident[pixels]
+            return self.features[pixels_or_slots]
+        resident = self.store.resident(self.device) if self.is_resident else None
+        pixels = pixels_or_slots if resident is None else resident[pixels_or_slots]
         if read.random_bytes is not None:
-            pixels = augmented(pixels, moved(read.random_bytes), self.settings.flips, self.settings.crop)
-        return Batch(self.normalize(pixels), moved(read.labels), columns, read.weight)
+            pixels = augmented(pixels, self._on_device(read.random_bytes), self.settings.flips, self.settings.crop)
+        return self.normalize(pixels)
+
+    def _on_device(self, values: Tensor) -> Tensor:
+        return values.to(self.device, non_blocking=self.device.type == "cuda")
 
 
 class Loader(DataLoader[Any]):
+    """A DataLoader over `Batches` that yields each `Batch` finished."""
+
     dataset: Batches
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
-        # A generator, so that workers start only once a resumed Trainer knows its epoch.
-        yield from map(self.dataset.finish, super().__iter__())
+        # This is a generator, so that workers start only once a resumed Trainer knows its epoch.
+        for read in super().__iter__():
+            yield self.dataset.finish(read)

@@ -1,43 +1,154 @@
-"""From a source's labels to the classes of the task."""
+"""From a source's labels to the classes of the task.
+
+A label is what the source says of an image, such as `mel`. A class is what the model predicts, such as `malignant`,
+and may hold several labels. A label such as `Edema|Effusion` joins several findings. Labels and findings are
+compared by their `label_key`, so that spelling does not matter.
+"""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 from kacim.data.sources import ham10000
 from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.tables.spelling import is_missing, label_key
 
 MAX_CLASSES = 1000
-_POSITIVE = {"1", "true", "yes", "positive", "pos", "malignant", "abnormal"}
-_NEGATIVE = {"0", "-1", "false", "no", "negative", "neg", "benign", "normal", "healthy"}
+_POSITIVE_WORDS = {"1", "true", "yes", "positive", "pos", "malignant", "abnormal"}
+_NEGATIVE_WORDS = {"0", "-1", "false", "no", "negative", "neg", "benign", "normal", "healthy"}
+_HAM10000_CLASSES = ["benign", "malignant"]
+_JOINING_MARKS = "|;"
+_DOUBTFUL_MARKS = ",+&/"  # these join findings in some tables, and are part of a name in others
 
 
 @dataclass(frozen=True)
 class Classes:
+    """The classes of a task, and which labels belong to each."""
+
     names: list[str]  # the positive class, if there is one, comes last
     positive: str | None
-    index: dict[str, int]  # by `label_key`
+    index: dict[str, int]  # the key of each of the source's labels → its class
+    # These two place a label that the source lacks. They are for tasks with two classes.
+    positive_findings: frozenset[str] = frozenset()  # a label that has one of them is in the second class
+    rest_is_negative: bool = False  # any other label is in the first class
+
+    @classmethod
+    def from_stored_names(cls, names: Sequence[str]) -> Self:
+        """Return what the names alone say of the classes, since results folders and model files store no more.
+
+        This is the only place that reads back the names which `choose_classes` makes, such as `a+b` and `not a+b`.
+        """
+        if len(names) != 2:
+            return cls(list(names), None, {})
+        first, second = names
+        first_key, second_key = map(label_key, names)
+        second_is_positive = (
+            second_key in _POSITIVE_WORDS or first_key in _NEGATIVE_WORDS or first_key == f"not {second_key}"
+        )
+        return cls(
+            names=list(names),
+            positive=second if second_is_positive else None,
+            index={},
+            positive_findings=frozenset(map(label_key, second.split("+"))),
+            rest_is_negative=first == f"not {second}",
+        )
+
+    def index_of(self, label: str) -> int | None:
+        """Return the class of a label, which may come from another source, or None if it belongs to no class."""
+        key = label_key(label)
+        if key in self.index:
+            return self.index[key]
+        name_keys = [label_key(name) for name in self.names]
+        if key in name_keys:  # a test set may say `malignant` where HAM10000 says `mel`
+            return name_keys.index(key)
+        if is_missing(label):
+            return None
+        if name_keys == _HAM10000_CLASSES and key in ham10000.DIAGNOSES:
+            return 1 if key in ham10000.MALIGNANT else 0
+        if self.positive_findings.intersection([key, *findings(key)]):
+            return 1
+        return 0 if self.rest_is_negative else None
+
+
+def class_of(label: str, names: Sequence[str]) -> int | None:
+    """Return the class of a label among a saved model's classes, or None if it belongs to none."""
+    return Classes.from_stored_names(names).index_of(label)
+
+
+def has_positive(names: Sequence[str]) -> bool:
+    """Return whether the names alone show that the second of two classes is the positive one."""
+    return Classes.from_stored_names(names).positive is not None
 
 
 def names_an_outcome(name: str) -> bool:
-    return name.isalpha() and label_key(name) in _POSITIVE | _NEGATIVE
+    """Return whether `name` is a word such as `benign` or `positive`."""
+    return name.isalpha() and label_key(name) in _POSITIVE_WORDS | _NEGATIVE_WORDS
 
 
-def findings(label: str, marks: str = "|;") -> list[str]:
-    """The keys of what a label such as `Edema|Effusion` joins."""
-    return [label_key(part.strip(" []'\"")) for part in re.split(f"[{marks}]", label)]
+def findings(label: str, marks: str = _JOINING_MARKS) -> list[str]:
+    """Return the keys of the findings that a label such as `Edema|Effusion` joins."""
+    parts = re.split(f"[{marks}]", label)
+    return [label_key(part.strip(" []'\"")) for part in parts]
+
+
+def joins_findings(label: str) -> bool:
+    return len(findings(label)) > 1
 
 
 def choose_classes(
     labels: dict[str, str], task: str | None, positive: Sequence[str], is_ham10000: bool, whole: Sequence[str] = ()
 ) -> Classes:
-    """`labels` is from `spellings`, and those in `whole` join no findings.
+    """Return the classes that a source's labels make.
 
-    With two classes and no way to tell, `positive` is left None.
+    If there are two classes and nothing tells which is the positive one, the result's `positive` is None.
+
+    Args:
+        labels: Each label's key → its spelling, as `spellings` returns them.
+        task: "binary", "multiclass", or None to go by the labels.
+        positive: The labels or findings that the user named as positive.
+        is_ham10000: Whether the source is HAM10000, which is benign against malignant unless told otherwise.
+        whole: Labels that join no findings, whatever marks they hold.
     """
-    joined = {key: findings(key) for key in labels.keys() - map(label_key, whole) if len(findings(key)) > 1}
-    if len(labels) > MAX_CLASSES and not (positive and joined):
+    splittable = labels.keys() - {label_key(name) for name in whole}
+    joined = {key: findings(key) for key in splittable if joins_findings(key)}
+    _check_labels(labels, task, positive, whole, has_joined_labels=bool(joined))
+
+    known_keys = set(labels).union(*joined.values())
+    unknown = [name for name in positive if label_key(name) not in known_keys]
+    if unknown:
+        if is_ham10000 and [label_key(name) for name in positive] == ["malignant"]:
+            return choose_classes(labels, "binary", (), is_ham10000)
+        raise UserError(f"--positive {unknown[0]!r} is not a class. {suggestion(unknown[0], labels.values())}")
+
+    if positive:
+        _refuse_doubtful_labels(labels, splittable - joined.keys(), positive)
+        return _classes_as_named(labels, joined, positive)
+    if task == "binary" or (task is None and is_ham10000):
+        if labels.keys() <= ham10000.DIAGNOSES:
+            return _benign_and_malignant(labels)
+        if is_ham10000:
+            strangers = short_list(repr(labels[key]) for key in labels.keys() - ham10000.DIAGNOSES)
+            raise UserError(f"HAM10000 has no diagnosis {strangers}. Mend the table, or give --positive.")
+        if len(labels) > 2:
+            raise ambiguous_positive(labels.values())
+    return _a_class_for_each_label(labels)
+
+
+def ambiguous_positive(names: Iterable[str]) -> UserError:
+    """Return the error for classes of which any could be the positive one."""
+    return UserError(
+        f"The positive class is ambiguous among {short_list(map(repr, names))}. Name it with --positive, "
+        "or give --task multiclass to do without sensitivity and specificity."
+    )
+
+
+def _check_labels(
+    labels: Mapping[str, str], task: str | None, positive: Sequence[str], whole: Sequence[str], has_joined_labels: bool
+) -> None:
+    """Refuse too many or too few labels, and flags that don't fit them."""
+    # A few findings make thousands of mixes, which --positive brings down to two classes.
+    if len(labels) > MAX_CLASSES and not (positive and has_joined_labels):
         raise UserError(f"The data has {len(labels)} classes, past the limit of {MAX_CLASSES}. Check --label-column.")
     if len(labels) < 2:
         raise UserError(f"The data has a single class, {short_list(map(repr, labels.values()))}. It needs two or more.")
@@ -46,67 +157,73 @@ def choose_classes(
     for name in whole:
         if label_key(name) not in labels:
             raise UserError(f"--keep-labels {name!r} is not a label. {suggestion(name, labels.values())}")
-    for name in positive:
-        if label_key(name) not in {*labels, *(part for parts in joined.values() for part in parts)}:
-            if is_ham10000 and tuple(map(label_key, positive)) == ("malignant",):
-                return choose_classes(labels, "binary", (), is_ham10000)
-            raise UserError(f"--positive {name!r} is not a class. {suggestion(name, labels.values())}")
 
-    chosen = {label_key(name) for name in positive}
-    for key in sorted(labels.keys() - chosen - joined.keys() - set(map(label_key, whole))):
-        if re.search(r"[^\W\d]", key) and (named := chosen.intersection(findings(key, ",+&/"))):
+
+def _refuse_doubtful_labels(labels: Mapping[str, str], plain_keys: set[str], positive: Sequence[str]) -> None:
+    """Refuse a label such as `Edema, Effusion`, which would count as negative though it may hold a positive finding."""
+    positive_keys = {label_key(name) for name in positive}
+    for key in sorted(plain_keys - positive_keys):
+        has_letters = re.search(r"[^\W\d]", key)  # without any, a comma or a slash is part of a number
+        included = positive_keys.intersection(findings(key, _DOUBTFUL_MARKS))
+        if has_letters and included:
             raise UserError(
-                f"The label {labels[key]!r} may include the finding {min(named)!r}. If so, join findings with | "
+                f"The label {labels[key]!r} may include the finding {min(included)!r}. If so, join findings with | "
                 "or name it in --positive too. If not, name it in --keep-labels."
             )
-    if not chosen and (task == "binary" or (task is None and is_ham10000)):
-        if labels.keys() <= ham10000.DIAGNOSES:
-            return _two_classes(labels, labels.keys() & ham10000.MALIGNANT, ["benign", "malignant"])
-        if is_ham10000:
-            strangers = short_list(repr(labels[key]) for key in labels.keys() - ham10000.DIAGNOSES)
-            raise UserError(f"HAM10000 has no diagnosis {strangers}. Mend the table, or give --positive.")
-        if len(labels) > 2:
-            raise ambiguous_positive(labels.values())
-    if not chosen and len(labels) == 2:
-        by_name, by_exclusion = labels.keys() & _POSITIVE, labels.keys() - _NEGATIVE
-        chosen = next((keys for keys in (by_name, by_exclusion) if len(keys) == 1), set())
-    if not chosen:
-        return Classes(list(labels.values()), None, {key: index for index, key in enumerate(labels)})
-    spelt = {label_key(name): name for name in positive} | labels
-    positive_name = "+".join(spelt[key] for key in sorted(chosen))
-    chosen = chosen & labels.keys() | {key for key, parts in joined.items() if positive and chosen.intersection(parts)}
-    others = [name for key, name in labels.items() if key not in chosen]
-    return _two_classes(labels, chosen, [others[0] if len(others) == 1 else f"not {positive_name}", positive_name])
 
 
-def class_of(label: str, names: Sequence[str]) -> int | None:
-    """Which of the classes that `choose_classes` named a source's label belongs to, if any."""
-    key, keys = label_key(label), list(map(label_key, names))
-    if key in keys:
-        return keys.index(key)
-    if len(names) != 2 or is_missing(label):
-        return None
-    if keys == ["benign", "malignant"] and key in ham10000.DIAGNOSES:
-        return int(key in ham10000.MALIGNANT)
-    if {key, *findings(key)}.intersection(map(label_key, names[1].split("+"))):
-        return 1
-    return 0 if names[0] == f"not {names[1]}" else None
+def _classes_as_named(labels: Mapping[str, str], joined: Mapping[str, list[str]], positive: Sequence[str]) -> Classes:
+    """Return two classes. The labels that are in `positive`, or that join one of its findings, are the second."""
+    positive_findings = frozenset(map(label_key, positive))
+    positive_labels = labels.keys() & positive_findings
+    positive_labels |= {key for key, parts in joined.items() if positive_findings.intersection(parts)}
+
+    spelling = {label_key(name): name for name in positive} | dict(labels)  # the source's own, where it has one
+    positive_name = "+".join(spelling[key] for key in sorted(positive_findings))
+    negative_labels = [name for key, name in labels.items() if key not in positive_labels]
+    rest_is_negative = len(negative_labels) != 1
+    negative_name = f"not {positive_name}" if rest_is_negative else negative_labels[0]
+
+    names = [negative_name, positive_name]
+    index = _binary_index(labels, positive_labels, names)
+    return Classes(names, positive_name, index, positive_findings, rest_is_negative)
 
 
-def has_positive(names: Sequence[str]) -> bool:
-    """Whether the names alone show that the second of two classes is the positive one."""
-    keys = list(map(label_key, names))
-    return len(keys) == 2 and (keys[1] in _POSITIVE or keys[0] in {*_NEGATIVE, f"not {keys[1]}"})
+def _benign_and_malignant(labels: Mapping[str, str]) -> Classes:
+    """Return the two classes of HAM10000's diagnoses."""
+    names = list(_HAM10000_CLASSES)
+    index = _binary_index(labels, labels.keys() & ham10000.MALIGNANT, names)
+    return Classes(names, "malignant", index, frozenset({"malignant"}))
 
 
-def ambiguous_positive(names: Iterable[str]) -> UserError:
-    return UserError(
-        f"The positive class is ambiguous among {short_list(map(repr, names))}. Name it with --positive, "
-        "or give --task multiclass to do without sensitivity and specificity."
+def _binary_index(labels: Mapping[str, str], positive_labels: set[str], names: Sequence[str]) -> dict[str, int]:
+    """Return each label's class, 0 or 1. Refuse labels that all fall in one class."""
+    index = {key: 1 if key in positive_labels else 0 for key in labels}
+    used_classes = set(index.values())
+    if len(used_classes) == 1:
+        raise UserError(f"That leaves a single class, {names[used_classes.pop()]!r}. Name other --positive classes.")
+    return index
+
+
+def _a_class_for_each_label(labels: Mapping[str, str]) -> Classes:
+    """Return the labels as classes. Of two, one is positive if their words tell which."""
+    if len(labels) > 2:
+        return Classes(list(labels.values()), None, {key: position for position, key in enumerate(labels)})
+    positive_key = _positive_by_its_word(labels)
+    first, second = labels
+    if first == positive_key:
+        first, second = second, first
+    return Classes(
+        names=[labels[first], labels[second]],
+        positive=None if positive_key is None else labels[positive_key],
+        index={key: 1 if key == second else 0 for key in labels},
+        positive_findings=frozenset({second}),
     )
 
 
-def _two_classes(labels: dict[str, str], chosen: set[str], names: list[str]) -> Classes:
-    if not chosen or chosen == labels.keys():
-        raise UserError(f"That leaves a single class, {names[bool(chosen)]!r}. Name other --positive classes.")
-    return Classes(names, names[1], {key: int(key in chosen) for key in labels})
+def _positive_by_its_word(labels: Mapping[str, str]) -> str | None:
+    """Return the key of the one label that is a word for positive, or else of the one that is no word for negative."""
+    for candidates in (labels.keys() & _POSITIVE_WORDS, labels.keys() - _NEGATIVE_WORDS):
+        if len(candidates) == 1:
+            return candidates.pop()
+    return None

@@ -1,4 +1,4 @@
-"""One image file → RGB pixels."""
+"""From image files to RGB pixels, and the cache that holds a source's decoded images."""
 
 import hashlib
 import json
@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -21,12 +21,12 @@ from kacim.plumbing.process import in_parallel
 
 MAX_PIXELS = 64_000_000
 FORMATS = "JPEG, PNG, WebP, TIFF or BMP"
-# The last row can't be read. Such files count as images so that they are reported, not passed over.
-IMAGE_SUFFIXES = {
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
-    *(".dcm", ".dicom", ".heic", ".heif"),
-}
 _TOO_LARGE = f"past the limit of {MAX_PIXELS:,} pixels; scale it down"
+_DICOM_PREAMBLE = 128  # bytes, which the mark follows
+_DICOM_MARK = b"DICM"
+_WHITE_IN_16_BITS = 65535
+_STEP_IN_16_BITS = _WHITE_IN_16_BITS // 255  # between two grey levels of 8 bits
+_DECODER = 1  # part of the cache's name: raise it when `read_image` gives other pixels
 
 # Pillow's warning starts above our own limit, which is reported by name.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -37,20 +37,17 @@ class BadImage(Exception):
 
 
 def read_image(path: Path, size: int) -> np.ndarray:
-    """The image upright, as (size, size, 3) uint8. Raises `BadImage`."""
+    """Return the image upright, as (size, size, 3) uint8. Raise `BadImage` if the file is not a usable image."""
+    return np.asarray(open_image(path).resize((size, size), Image.Resampling.BILINEAR))
+
+
+def open_image(path: Path) -> Image.Image:
+    """Return the image upright and in RGB, at its full size. Its `format` is the file's. Raise `BadImage`."""
     try:
         with path.open("rb") as file:
-            if not (start := file.read(132)):
-                raise BadImage("empty, or in an archive a link to nothing")
-            if start[128:] == b"DICM" or path.suffix.lower() in (".dcm", ".dicom"):
-                raise BadImage("DICOM is not read; export it as PNG with the window that you want")
+            _refuse_empty_or_dicom(file, path.suffix)
             with Image.open(file) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise BadImage(f"{image.width} × {image.height} is {_TOO_LARGE}")
-                image.load()
-                with suppress(Exception):  # it turns the image, and may then fail to write odd tags back
-                    ImageOps.exif_transpose(image, in_place=True)
-                return np.asarray(_as_rgb(image).resize((size, size), Image.Resampling.BILINEAR))
+                return _decoded(image)
     except BadImage:
         raise
     except Image.DecompressionBombError:
@@ -63,25 +60,48 @@ def read_image(path: Path, size: int) -> np.ndarray:
         raise BadImage(f"broken ({error})") from None
 
 
+def _refuse_empty_or_dicom(file: BinaryIO, suffix: str) -> None:
+    start = file.read(_DICOM_PREAMBLE + len(_DICOM_MARK))
+    if not start:
+        raise BadImage("empty, or in an archive a link to nothing")
+    if start[_DICOM_PREAMBLE:] == _DICOM_MARK or suffix.lower() in (".dcm", ".dicom"):
+        raise BadImage("DICOM is not read; export it as PNG with the window that you want")
+
+
+def _decoded(image: Image.Image) -> Image.Image:
+    if image.width * image.height > MAX_PIXELS:
+        raise BadImage(f"{image.width} × {image.height} is {_TOO_LARGE}")
+    image.load()
+    with suppress(Exception):  # it turns the image, and may then fail to write odd tags back
+        ImageOps.exif_transpose(image, in_place=True)
+    rgb = _as_rgb(image)
+    rgb.format = image.format
+    return rgb
+
+
 def _as_rgb(image: Image.Image) -> Image.Image:
+    """Return the image with three channels of 8 bits. What is transparent becomes white."""
     if image.mode == "F":
         raise BadImage("floating-point pixels have no fixed range; save it with 8 or 16 bits")
-    if image.mode.startswith("I"):
-        grey = np.asarray(image).astype(np.int32)
-        if grey.min() < 0 or grey.max() > 65535:
-            raise BadImage("pixels outside 0 to 65535; save it with 8 or 16 bits")
-        image = Image.fromarray(((grey + 128) // 257).astype(np.uint8))  # Pillow itself would clip at 255
+    if image.mode.startswith("I"):  # grey, in integers of 16 or 32 bits
+        image = _scaled_to_8_bits(image)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
     return image.convert("RGB")
 
 
-# Part of the cache's name: raise it when `read_image` gives other pixels.
-_DECODER = 1
+def _scaled_to_8_bits(image: Image.Image) -> Image.Image:
+    """Return a 16-bit grey image rounded to 8 bits. Pillow's own conversion would clip it at 255."""
+    grey = np.asarray(image).astype(np.int32)
+    if grey.min() < 0 or grey.max() > _WHITE_IN_16_BITS:
+        raise BadImage(f"pixels outside 0 to {_WHITE_IN_16_BITS}; save it with 8 or 16 bits")
+    rounded = (grey + _STEP_IN_16_BITS // 2) // _STEP_IN_16_BITS
+    return Image.fromarray(rounded.astype(np.uint8))
 
 
 def decode_all(files: Sequence[Path], size: int, title: str | None = "Decoding images") -> Iterator[np.ndarray | str]:
-    """For each file, its pixels or why it has none."""
+    """Yield each file's pixels, (size, size, 3), or the reason why it has none. `title` is the progress bar's."""
 
     def decode(file: Path) -> np.ndarray | str:
         try:
@@ -93,7 +113,10 @@ def decode_all(files: Sequence[Path], size: int, title: str | None = "Decoding i
 
 
 class PixelCache:
-    """Pixels as (distinct images, size, size, 3), in the order of the images' digests."""
+    """A source's decoded images, in one file that is mapped into memory.
+
+    Each distinct image has a slot, which is its place in the order of the images' digests.
+    """
 
     def __init__(self, files: Mapping[str, Path], size: int, cache_dir: Path) -> None:
         """Open the cache of `files` (digest → file), building it if need be."""
@@ -101,11 +124,15 @@ class PixelCache:
         self.slots = {digest: slot for slot, digest in enumerate(digests)}
         self.shape = (len(digests), size, size, 3)
         self.bytes = int(np.prod(self.shape))
-        name = hashlib.sha256(f"{_DECODER} {''.join(digests)}".encode()).hexdigest()[:16]
-        self.folder = cache_dir / f"pixels-{size}-{name}"
+
+        content_hash = hashlib.sha256(f"{_DECODER} {''.join(digests)}".encode()).hexdigest()[:16]
+        self.folder = cache_dir / f"pixels-{size}-{content_hash}"
         self.file = self.folder / "pixels.uint8"
-        cached_folder(self.folder, partial(self._build, {digest: files[digest] for digest in digests}))
-        try:  # format 1 has no checksums
+        files_by_slot = {digest: files[digest] for digest in digests}
+        cached_folder(self.folder, partial(self._build, files_by_slot))
+
+        try:  # a cache of format 1 has no checksums, so damage may show only now
+            # By digest, why an image could not be decoded. Its slot is black.
             self.problems: dict[str, str] = json.loads((self.folder / "problems.json").read_bytes())
             is_whole = self.file.stat().st_size == self.bytes
         except (FileNotFoundError, ValueError):
@@ -114,25 +141,31 @@ class PixelCache:
             raise UserError(f"The cache {self.folder} is damaged. Delete that folder, and it is built again.")
 
     def _build(self, files: dict[str, Path], draft: Path) -> None:
+        """Decode the files, in their order, into the folder `draft`."""
         if self.bytes > shutil.disk_usage(draft).free:
             raise UserError(
                 f"The cache needs {self.bytes / 1e9:.1f} GB, more than {draft.parent} has free. "
                 "Give a --cache-dir on a larger disk, or a smaller --image-size."
             )
+        black = np.zeros(self.shape[1:], np.uint8)
+        decoded = decode_all(list(files.values()), size=self.shape[1])
         problems = {}
-        with (draft / self.file.name).open("wb") as out:
-            for digest, pixels in zip(files, decode_all(list(files.values()), self.shape[1]), strict=True):
+        with (draft / self.file.name).open("wb") as pixel_file:
+            for digest, pixels in zip(files, decoded, strict=True):
                 if isinstance(pixels, str):
-                    problems[digest], pixels = pixels, np.zeros(self.shape[1:], np.uint8)
-                out.write(pixels.tobytes())
-            out.flush()
-            os.fsync(out.fileno())
+                    problems[digest] = pixels
+                    pixel_file.write(black.tobytes())
+                else:
+                    pixel_file.write(pixels.tobytes())
+            pixel_file.flush()
+            os.fsync(pixel_file.fileno())
         atomic.write_json(draft / "problems.json", problems)
 
     @cached_property
     def pixels(self) -> np.ndarray:
+        """All images by slot, (slots, size, size, 3) uint8."""
         return np.memmap(self.file, np.uint8, "r", shape=self.shape)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Another process maps the file itself: pickling the map would copy every image."""
-        return {key: value for key, value in self.__dict__.items() if key != "pixels"}
+        """Leave the map out of a pickle, which would copy every image. Another process maps the file itself."""
+        return {name: value for name, value in vars(self).items() if name != "pixels"}

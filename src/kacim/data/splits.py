@@ -1,8 +1,12 @@
-"""Splits that keep each group on one side: stratified at random, in folds, or as the user's columns say."""
+"""Splits that keep each group on one side: stratified at random, in folds, or as the user's columns say.
+
+Every random choice comes from `draws`, so a seed gives the same split with any version of any library.
+"""
 
 import hashlib
 import heapq
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +16,19 @@ from kacim.plumbing.errors import UserError
 from kacim.tables.spelling import side_of
 
 _NO_ROWS = np.zeros(0, np.int64)
+_NO_FOLD = -1
+
+# The constants of the SplitMix64 generator (Steele, Lea and Flood, 2014).
+_SPLITMIX_STEP = 0x9E3779B97F4A7C15
+_SPLITMIX_ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB))  # a shift and a factor each
+_SPLITMIX_LAST_SHIFT = 31
 
 
 @dataclass(frozen=True)
 class Split:
-    train: np.ndarray  # rows of the catalog
+    """One seed's three sides, as rows of the catalog."""
+
+    train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
     labels: np.ndarray  # for every row of the catalog; --label-noise leaves the test side alone
@@ -24,92 +36,46 @@ class Split:
     left_out: str | None = None  # the value of --leave-out that is tested
 
 
+class _HeldOut(NamedTuple):
+    """The images that are kept from training."""
+
+    is_test: np.ndarray  # (n,)
+    is_validation: np.ndarray  # (n,) true only where --split-column says so
+    left_out: str | None = None
+
+
 def make_split(catalog: Catalog, settings: SplitSettings, seed: int) -> Split:
+    """Return the split of one seed."""
     labels = catalog.labels
     groups = catalog.groups if settings.split == "group" else np.arange(len(labels))
-    is_test, is_validation, left_out = _sides(catalog, groups, settings, seed)
-    untested = ~np.isin(groups, groups[is_test])
-    train, test = np.flatnonzero(untested & ~is_validation), np.flatnonzero(is_test)
-    validation = np.flatnonzero(untested & is_validation & ~np.isin(groups, groups[train]))
-    dropped = len(labels) - len(train) - len(validation) - len(test)
-    if settings.explore and len(validation):
-        test, validation = validation, _NO_ROWS
-    elif settings.explore:
-        held = stratified_sample(labels[train], catalog.groups[train], settings.validation_fraction, "explore", seed)
-        train, test = train[~held], train[held]
+    split = _disjoint_sides(_held_out(catalog, groups, settings, seed), labels, groups)
+
+    if settings.explore:
+        split = _testing_on_validation(split, catalog.groups, settings.validation_fraction, seed)
     if settings.trap is not None and settings.nuisance:
-        train = _trapped(catalog, settings.nuisance, train, settings.trap, seed)
+        split = replace(split, train=_trapped(catalog, settings.nuisance, split.train, settings.trap, seed))
     if settings.train_fraction < 1:
-        train = train[~stratified_sample(labels[train], groups[train], 1 - settings.train_fraction, "thin", seed)]
-    if len(np.unique(labels[train])) < 2 or (not len(test) and (settings.test_fraction or settings.explore)):
-        raise UserError(
-            f"{len(labels)} images in {len(np.unique(groups))} groups leave no test image, or fewer than two classes "
-            f"to train on{f' without {left_out!r}' if left_out else ''}. Add images, or check --group-column."
-            + f" {dropped} share a group with the test side: if not truly, give --separate-groups."
-            * bool(dropped)
-        )
+        train = split.train
+        is_unused = stratified_sample(labels[train], groups[train], 1 - settings.train_fraction, "thin", seed)
+        split = replace(split, train=train[~is_unused])
+    _check_sides(split, groups, settings)
 
-    noisy, known = labels.copy(), np.concatenate([train, validation])
-    wrong = shuffled("noise", seed, known)[: round(settings.label_noise * len(known))]
-    classes = len(catalog.description.classes)
-    shift = 1 + draws("wrong class", seed, wrong) % np.uint64(classes - 1)
-    noisy[wrong] = (labels[wrong] + shift.astype(np.int64)) % classes
-    split = Split(train, validation, test, noisy, dropped, left_out)
-    return with_validation(split, catalog.groups, settings.validation_fraction, seed) if settings.validate else split
-
-
-def counts_by_nuisance(catalog: Catalog, nuisance: str, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """(values, classes), of those rows."""
-    names, values = catalog.nuisance(nuisance)
-    shape = len(names), len(catalog.description.classes)
-    return np.bincount(values[rows] * shape[1] + labels[rows], minlength=shape[0] * shape[1]).reshape(shape)
-
-
-def _trapped(catalog: Catalog, nuisance: str, rows: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """Keep `share` of each pair of value and label that is rarer than independence predicts."""
-    counts, values = counts_by_nuisance(catalog, nuisance, rows, catalog.labels), catalog.nuisance(nuisance).indices
-    kept = np.ones(len(values), bool)
-    for value, label in np.argwhere(counts * len(rows) < np.outer(counts.sum(1), counts.sum(0))):
-        own = shuffled("trap", seed, rows[(values[rows] == value) & (catalog.labels[rows] == label)])
-        kept[own[round(share * len(own)) :]] = False
-    return rows[kept[rows]]
-
-
-def _sides(
-    catalog: Catalog, groups: np.ndarray, settings: SplitSettings, seed: int
-) -> tuple[np.ndarray, np.ndarray, str | None]:
-    """Masks of the test side and of a validation part that the user gave, and the value that is left out."""
-    labels, nothing = catalog.labels, np.zeros(len(catalog.labels), bool)
-    if column := settings.split_column:
-        sides = np.array([side_of(cell) for cell in catalog.columns[column]])
-        if (sides == "test").any() == catalog.fixed_test.any():
-            raise UserError(f"Exactly one of --split-column {column} and --test-data must have test images.")
-        if (sides == "val").any() and settings.changed("validation_fraction"):
-            raise UserError(f"--split-column {column} has the validation images. Leave out --validation-fraction.")
-        return (sides == "test") | catalog.fixed_test, sides == "val", None
-    if settings.leave_out:
-        names, values = catalog.classes_of(settings.leave_out)
-        if len(names) < 2:
-            raise UserError(f"--leave-out {settings.leave_out} has the single value {names[0]!r}. It needs two.")
-        return values == seed % len(names), nothing, names[seed % len(names)]
-    if settings.folds:
-        repeat, fold = divmod(seed, settings.folds)
-        for label, name in enumerate(catalog.description.classes):
-            if (count := len(np.unique(groups[labels == label]))) < settings.folds:
-                remedy = f"Give --folds {count}" if count > 1 else "Add images, or leave that class out"
-                raise UserError(f"--folds {settings.folds} is more than the {count} groups of {name!r}. {remedy}.")
-        return stratified_folds(labels, groups, settings.folds, repeat) == fold, nothing, None
-    if catalog.fixed_test.any() or not settings.test_fraction:
-        return catalog.fixed_test, nothing, None
-    return stratified_sample(labels, groups, settings.test_fraction, "test", seed), nothing, None
+    split = _with_wrong_labels(split, settings.label_noise, len(catalog.description.classes), seed)
+    if settings.validate:
+        split = with_validation(split, catalog.groups, settings.validation_fraction, seed)
+    return split
 
 
 def with_validation(split: Split, groups: np.ndarray, share: float, seed: int) -> Split:
-    """A part of the training side validates, unless one does already. Its labels may be wrong ones too."""
-    if not len(split.validation):
-        held = stratified_sample(split.labels[split.train], groups[split.train], share, "validation", seed)
-        split = replace(split, train=split.train[~held], validation=split.train[held])
-    if min(len(np.unique(split.labels[rows])) for rows in (split.train, split.validation)) < 2:
+    """Return the split with a part of its training side held out to validate, unless it has such a part already.
+
+    The labels of that part may be wrong ones too.
+    """
+    if len(split.validation) == 0:
+        train = split.train
+        is_held_out = stratified_sample(split.labels[train], groups[train], share, "validation", seed)
+        split = replace(split, train=train[~is_held_out], validation=train[is_held_out])
+    if _count_distinct(split.labels[split.train]) < 2 or _count_distinct(split.labels[split.validation]) < 2:
         raise UserError(
             f"{len(split.train)} training and {len(split.validation)} validation images leave fewer than two classes "
             "on one side. Add images, or do without validation and --tune."
@@ -117,52 +83,209 @@ def with_validation(split: Split, groups: np.ndarray, share: float, seed: int) -
     return split
 
 
-def stratified_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Each row's fold. Rare classes first, each group in a random order joins the fold with the least of its class.
+def counts_by_nuisance(catalog: Catalog, nuisance: str, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Return how many of `rows` have each value of the nuisance and each class, (values, classes)."""
+    subgroups = catalog.nuisance(nuisance)
+    counts = np.zeros((len(subgroups.names), len(catalog.description.classes)), np.int64)
+    np.add.at(counts, (subgroups.indices[rows], labels[rows]), 1)
+    return counts
 
-    scikit-learn's StratifiedGroupKFold gives other folds from version to version, and a results folder must not.
+
+def _count_distinct(values: np.ndarray) -> int:
+    return len(np.unique(values))
+
+
+def _held_out(catalog: Catalog, groups: np.ndarray, settings: SplitSettings, seed: int) -> _HeldOut:
+    """Return the test side, and any validation part that the user gave."""
+    if settings.split_column:
+        return _held_out_by_column(catalog, settings.split_column, settings)
+
+    left_out = None
+    if settings.leave_out:
+        is_test, left_out = _left_out_value(catalog, settings.leave_out, seed)
+    elif settings.folds:
+        is_test = _tested_fold(catalog, groups, settings.folds, seed)
+    elif catalog.fixed_test.any() or settings.test_fraction == 0:
+        is_test = catalog.fixed_test
+    else:
+        is_test = stratified_sample(catalog.labels, groups, settings.test_fraction, "test", seed)
+    return _HeldOut(is_test, is_validation=np.zeros_like(is_test), left_out=left_out)
+
+
+def _held_out_by_column(catalog: Catalog, column: str, settings: SplitSettings) -> _HeldOut:
+    sides = np.array([side_of(cell) for cell in catalog.columns[column]])
+    is_test = sides == "test"
+    is_validation = sides == "val"
+    if is_test.any() == catalog.fixed_test.any():
+        raise UserError(f"Exactly one of --split-column {column} and --test-data must have test images.")
+    if is_validation.any() and settings.changed("validation_fraction"):
+        raise UserError(f"--split-column {column} has the validation images. Leave out --validation-fraction.")
+    return _HeldOut(is_test | catalog.fixed_test, is_validation)
+
+
+def _left_out_value(catalog: Catalog, column: str, seed: int) -> tuple[np.ndarray, str]:
+    """Return a mask (n,) of the value that this seed tests, and that value. Seeds take the values in turn."""
+    names, values = catalog.classes_of(column)
+    if len(names) < 2:
+        raise UserError(f"--leave-out {column} has the single value {names[0]!r}. It needs two.")
+    tested = seed % len(names)
+    return values == tested, names[tested]
+
+
+def _tested_fold(catalog: Catalog, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """Return a mask (n,) of the fold that this seed tests. After every `folds` seeds, the folds are drawn anew."""
+    for label, name in enumerate(catalog.description.classes):
+        group_count = _count_distinct(groups[catalog.labels == label])
+        if group_count < folds:
+            remedy = f"Give --folds {group_count}" if group_count > 1 else "Add images, or leave that class out"
+            raise UserError(f"--folds {folds} is more than the {group_count} groups of {name!r}. {remedy}.")
+    repeat, fold = divmod(seed, folds)
+    return stratified_folds(catalog.labels, groups, folds, repeat) == fold
+
+
+def _disjoint_sides(held_out: _HeldOut, labels: np.ndarray, groups: np.ndarray) -> Split:
+    """Return sides that share no group. The test side has the first claim on a group, and training the second."""
+    in_untested_group = ~np.isin(groups, groups[held_out.is_test])
+    test = np.flatnonzero(held_out.is_test)
+    train = np.flatnonzero(in_untested_group & ~held_out.is_validation)
+    in_untrained_group = ~np.isin(groups, groups[train])
+    validation = np.flatnonzero(held_out.is_validation & in_untested_group & in_untrained_group)
+    dropped = len(labels) - len(train) - len(validation) - len(test)
+    return Split(train, validation, test, labels, dropped, held_out.left_out)
+
+
+def _testing_on_validation(split: Split, groups: np.ndarray, share: float, seed: int) -> Split:
+    """Return the split of `--explore`, in which validation images stand in for the test side."""
+    if len(split.validation) > 0:
+        return replace(split, test=split.validation, validation=_NO_ROWS)
+    train = split.train
+    is_held_out = stratified_sample(split.labels[train], groups[train], share, "explore", seed)
+    return replace(split, train=train[~is_held_out], test=train[is_held_out])
+
+
+def _trapped(catalog: Catalog, nuisance: str, rows: np.ndarray, share: float, seed: int) -> np.ndarray:
+    """Return `rows` with only `share` of each pair of value and label that is rarer than independence predicts."""
+    labels = catalog.labels
+    values = catalog.nuisance(nuisance).indices
+    counts = counts_by_nuisance(catalog, nuisance, rows, labels)
+    # Independence predicts (the value's count) × (the label's count) / n. Times n, the comparison is exact.
+    is_rare = counts * len(rows) < np.outer(counts.sum(axis=1), counts.sum(axis=0))
+
+    is_kept = np.ones(len(labels), bool)
+    for value, label in np.argwhere(is_rare):
+        pair_rows = rows[(values[rows] == value) & (labels[rows] == label)]
+        kept_count = round(share * len(pair_rows))
+        is_kept[shuffled("trap", seed, pair_rows)[kept_count:]] = False
+    return rows[is_kept[rows]]
+
+
+def _check_sides(split: Split, groups: np.ndarray, settings: SplitSettings) -> None:
+    """Refuse a split that can't be trained on, or that lacks the test images which were asked for."""
+    can_train = _count_distinct(split.labels[split.train]) >= 2
+    needs_test_images = settings.test_fraction > 0 or settings.explore
+    lacks_test_images = needs_test_images and len(split.test) == 0
+    if can_train and not lacks_test_images:
+        return
+    without = f" without {split.left_out!r}" if split.left_out else ""
+    message = (
+        f"{len(groups)} images in {_count_distinct(groups)} groups leave no test image, or fewer than two classes "
+        f"to train on{without}. Add images, or check --group-column."
+    )
+    if split.dropped:
+        message += f" {split.dropped} share a group with the test side: if not truly, give --separate-groups."
+    raise UserError(message)
+
+
+def _with_wrong_labels(split: Split, share: float, class_count: int, seed: int) -> Split:
+    """Return the split with `share` of its training and validation labels changed to another class at random."""
+    rows = np.concatenate([split.train, split.validation])
+    wrong_rows = shuffled("noise", seed, rows)[: round(share * len(rows))]
+    shifts = 1 + draws("wrong class", seed, wrong_rows) % np.uint64(class_count - 1)  # from 1 to class_count − 1
+    labels = split.labels.copy()
+    labels[wrong_rows] = (labels[wrong_rows] + shifts.astype(np.int64)) % class_count
+    return replace(split, labels=labels)
+
+
+def stratified_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """Return each row's fold, (n,).
+
+    Rare classes go first. Each of a class's groups, in a random order, joins the fold with the fewest images of that
+    class. scikit-learn's StratifiedGroupKFold gives other folds from version to version, and a results folder must not.
     """
-    ids, group_of = np.unique(groups, return_inverse=True)
-    fold_of, order = np.full(len(ids), -1), np.argsort(draws("folds", seed, ids), kind="stable")
-    for label in np.argsort(np.bincount(labels), kind="stable"):
-        sizes = np.bincount(group_of[labels == label], minlength=len(ids))
-        placed = fold_of[group_of]
-        heap = sorted((int(sizes[fold_of == fold].sum()), int((placed == fold).sum()), fold) for fold in range(folds))
-        for group in order[((fold_of < 0) & (sizes > 0))[order]]:
-            own, whole, fold_of[group] = heap[0]
-            heapq.heapreplace(heap, (own + sizes[group], whole + sizes[group], fold_of[group]))
-    return fold_of[group_of]
+    group_ids, group_of_row = np.unique(groups, return_inverse=True)
+    random_order = _random_order("folds", seed, group_ids)
+    fold_of_group = np.full(len(group_ids), _NO_FOLD)
+    for label in _rare_classes_first(labels):
+        sizes = np.bincount(group_of_row[labels == label], minlength=len(group_ids))  # in images of this class
+        fold_of_row = fold_of_group[group_of_row]
+
+        # The heap's top is the fold with the fewest images of this class, or in a tie the fewest of all classes.
+        heap = []
+        for fold in range(folds):
+            of_class = int(sizes[fold_of_group == fold].sum())
+            in_all = int((fold_of_row == fold).sum())
+            heapq.heappush(heap, (of_class, in_all, fold))
+
+        is_waiting = (fold_of_group == _NO_FOLD) & (sizes > 0)
+        for group in random_order[is_waiting[random_order]]:
+            of_class, in_all, fold = heap[0]
+            fold_of_group[group] = fold
+            heapq.heapreplace(heap, (of_class + sizes[group], in_all + sizes[group], fold))
+    return fold_of_group[group_of_row]
 
 
 def stratified_sample(labels: np.ndarray, groups: np.ndarray, share: float, purpose: str, seed: int) -> np.ndarray:
-    """A mask that takes whole groups at random, until it has about `share` of each class.
+    """Return a mask (n,) that takes whole groups at random, until it has about `share` of each class.
 
     Rare classes choose first. A class in two or more groups lands on both sides, as far as groups that it
     shares with rarer classes allow; a class in one group is not taken.
     """
-    ids, group_of = np.unique(groups, return_inverse=True)
-    taken = np.zeros(len(ids), bool)
-    undecided = np.ones(len(ids), bool)
-    order = np.argsort(draws(purpose, seed, ids), kind="stable")
-    for label in np.argsort(np.bincount(labels), kind="stable"):
-        sizes = np.bincount(group_of[labels == label], minlength=len(ids))
-        candidates = order[(undecided & (sizes > 0))[order]]
-        reached = sizes[taken].sum() + np.concatenate([[0], np.cumsum(sizes[candidates])])
-        whole = sizes.sum()
-        miss = np.abs(reached - share * whole) + whole * (reached == 0) + 3 * whole * (reached == whole)
-        taken[candidates[: np.argmin(miss)]] = True
-        undecided[candidates] = False
-    return taken[group_of]
+    group_ids, group_of_row = np.unique(groups, return_inverse=True)
+    random_order = _random_order(purpose, seed, group_ids)
+    is_taken = np.zeros(len(group_ids), bool)
+    is_undecided = np.ones(len(group_ids), bool)
+    for label in _rare_classes_first(labels):
+        sizes = np.bincount(group_of_row[labels == label], minlength=len(group_ids))  # in images of this class
+        is_candidate = is_undecided & (sizes > 0)
+        candidates = random_order[is_candidate[random_order]]
+        count = _how_many_to_take(sizes[candidates], sizes[is_taken].sum(), sizes.sum(), share)
+        is_taken[candidates[:count]] = True
+        is_undecided[candidates] = False
+    return is_taken[group_of_row]
+
+
+def _how_many_to_take(sizes: np.ndarray, taken_already: int, class_size: int, share: float) -> int:
+    """Return how many of the first groups, with these `sizes`, bring a sample closest to `share` of a class."""
+    reached = taken_already + np.concatenate([[0], np.cumsum(sizes)])  # with no group, with one, with two…
+    miss = np.abs(reached - share * class_size)
+    # No miss is as large as the class. So taking nothing of it loses to any other choice, except taking all of it.
+    miss[reached == 0] += class_size
+    miss[reached == class_size] += 3 * class_size
+    return int(np.argmin(miss))
+
+
+def _rare_classes_first(labels: np.ndarray) -> np.ndarray:
+    return np.argsort(np.bincount(labels), kind="stable")
 
 
 def draws(purpose: str, seed: int, items: np.ndarray, epoch: int = 0) -> np.ndarray:
-    """A uint64 for each whole number in `items`: SplitMix64's output at that position."""
-    start = int.from_bytes(hashlib.sha256(f"{purpose} {seed} {epoch}".encode()).digest()[:8], "big")
-    mixed = np.uint64(start) + items.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return mixed ^ (mixed >> np.uint64(31))
+    """Return a random uint64 for each whole number in `items`: SplitMix64's output at that position.
+
+    Each purpose, seed and epoch has a stream of its own, and an item's draw does not depend on the other items.
+    """
+    stream = hashlib.sha256(f"{purpose} {seed} {epoch}".encode()).digest()
+    start = np.uint64(int.from_bytes(stream[:8], "big"))
+    state = start + items.astype(np.uint64) * np.uint64(_SPLITMIX_STEP)
+    for shift, factor in _SPLITMIX_ROUNDS:
+        state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
+    return state ^ (state >> np.uint64(_SPLITMIX_LAST_SHIFT))
 
 
 def shuffled(purpose: str, seed: int, items: np.ndarray, epoch: int = 0) -> np.ndarray:
-    return items[np.argsort(draws(purpose, seed, items, epoch), kind="stable")]
+    """Return the whole numbers `items` in a random order."""
+    return items[_random_order(purpose, seed, items, epoch)]
+
+
+def _random_order(purpose: str, seed: int, items: np.ndarray, epoch: int = 0) -> np.ndarray:
+    """Return the positions of `items` in a random order."""
+    return np.argsort(draws(purpose, seed, items, epoch), kind="stable")

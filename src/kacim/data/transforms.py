@@ -10,12 +10,17 @@ from torch.nn import functional
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
+# These bits of an image's first random byte say how it is flipped. Together they give all eight symmetries.
+_LEFT_TO_RIGHT = 0b1000_0000
+_TOP_TO_BOTTOM = 0b0100_0000
+_ALONG_THE_DIAGONAL = 0b0010_0000
+
 
 @dataclass(frozen=True)
 class Normalize:
-    """(n, size, size, 3) from 0 to 255 → (n, 3, size, size). `mean` and `std` are on the scale from 0 to 1."""
+    """Turns pixels (n, size, size, 3) from 0 to 255 into an encoder's input, (n, 3, size, size)."""
 
-    mean: tuple[float, ...]
+    mean: tuple[float, ...]  # of each channel, on the scale from 0 to 1
     std: tuple[float, ...]
     channels_last: bool = True  # the layout that convolutions are fastest in, but that `view` refuses
 
@@ -27,31 +32,44 @@ class Normalize:
 
 @cache
 def _constants(normalize: Normalize, device: torch.device) -> tuple[Tensor, ...]:
+    """Return the mean and the deviation on the scale of the pixels, (3, 1, 1) each. They go to a device once."""
     constants = 255 * torch.tensor([normalize.mean, normalize.std]).view(2, 3, 1, 1)
     return constants.to(device, non_blocking=device.type == "cuda").unbind()
 
 
 def augmented(pixels: Tensor, random_bytes: Tensor, flips: str, crop: float) -> Tensor:
-    """`pixels` (n, size, size, 3), each changed by its row of `random_bytes` (n, 8)."""
+    """Return `pixels` (n, size, size, 3), each image flipped and cropped as its row of `random_bytes` (n, 8) says.
 
-    def where(bit: int, changed: Tensor) -> Tensor:
-        return torch.where((random_bytes[:, 0] & bit).bool().view(-1, 1, 1, 1), changed, pixels)
-
-    pixels = where(128, pixels.flip(2))
+    The first byte chooses the flips, the second the crop's side, and the next two its place.
+    """
+    pixels = _where_set(random_bytes, _LEFT_TO_RIGHT, pixels.flip(2), pixels)
     if flips == "dihedral":
-        pixels = where(64, pixels.flip(1))
-        pixels = where(32, pixels.transpose(1, 2)).contiguous()
+        pixels = _where_set(random_bytes, _TOP_TO_BOTTOM, pixels.flip(1), pixels)
+        pixels = _where_set(random_bytes, _ALONG_THE_DIAGONAL, pixels.transpose(1, 2), pixels).contiguous()
     if crop < 1:
-        shares = random_bytes[:, 1:].float() / 255
-        pixels = _cropped(pixels, 1 - (1 - crop) * shares[:, :1], 2 * shares[:, 1:3] - 1)
+        uniform = random_bytes[:, 1:].float() / 255
+        sides = 1 - (1 - crop) * uniform[:, :1]
+        places = 2 * uniform[:, 1:3] - 1
+        pixels = _cropped(pixels, sides, places)
     return pixels
 
 
+def _where_set(random_bytes: Tensor, bit: int, flipped: Tensor, pixels: Tensor) -> Tensor:
+    """Return `flipped` for the images whose first random byte has that bit set, and `pixels` for the others."""
+    is_set = (random_bytes[:, 0] & bit).bool()
+    return torch.where(is_set.view(-1, 1, 1, 1), flipped, pixels)
+
+
 def _cropped(pixels: Tensor, sides: Tensor, places: Tensor) -> Tensor:
-    """Squares with `sides` (n, 1) as shares of the image, at `places` (n, 2) from −1 to 1, at the image's size."""
+    """Return a square of each image, enlarged to the image's size.
+
+    `sides` (n, 1) are shares of the image's side. `places` (n, 2) run from −1 at one edge to 1 at the other.
+    """
     images = pixels.permute(0, 3, 1, 2).float()
-    maps = torch.cat([torch.diag_embed(sides.expand(-1, 2)), ((1 - sides) * places)[..., None]], dim=2)
-    grid = functional.affine_grid(maps, list(images.shape), align_corners=False)
-    last = 1 - 1 / images.shape[-1]  # the outermost pixel's centre: MPS has no padding_mode="border"
-    cropped = functional.grid_sample(images, grid.clamp(-last, last), align_corners=False)
+    scales = torch.diag_embed(sides.expand(-1, 2))  # (n, 2, 2)
+    shifts = ((1 - sides) * places)[..., None]  # (n, 2, 1)
+    grid = functional.affine_grid(torch.cat([scales, shifts], dim=2), list(images.shape), align_corners=False)
+    # MPS has no padding_mode="border", so the grid is kept within the centres of the outermost pixels.
+    outermost = 1 - 1 / images.shape[-1]
+    cropped = functional.grid_sample(images, grid.clamp(-outermost, outermost), align_corners=False)
     return cropped.permute(0, 2, 3, 1).contiguous()

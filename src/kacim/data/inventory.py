@@ -1,0 +1,112 @@
+"""The images that the settings name, from `--data` and `--test-data` together, before any is decoded."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kacim.config.settings import DataSettings
+from kacim.data.classes import Classes, choose_classes
+from kacim.data.sources.listing import Entry, Listing
+from kacim.data.sources.resolve import list_test_images, list_training_images
+from kacim.plumbing.errors import UserError
+from kacim.plumbing.process import in_parallel
+from kacim.tables.spelling import is_missing, side_of, spellings
+
+_DIGEST_DIGITS = 32
+
+
+@dataclass(frozen=True, slots=True)
+class ListedImage:
+    """An image whose file could be read."""
+
+    entry: Entry
+    digest: str  # a hash of the file's bytes
+    fixed_test: bool  # whether it comes from --test-data
+
+
+@dataclass(frozen=True)
+class Inventory:
+    # The listing of --data. Its `how`, `notes` and `problems` cover --test-data too, but its `entries` do not.
+    source: Listing
+    images: list[ListedImage]
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """Each distinct image's digest → its file."""
+        return {image.digest: image.entry.file for image in self.images}
+
+
+def take_inventory(settings: DataSettings, attributes: Sequence[str] = ()) -> Inventory:
+    """List the images and hash their files. Entries have the cells of `attributes` and of the settings' columns."""
+    attributes = _distinct([*attributes, *settings.audited])
+    columns = _distinct([*settings.columns().values(), *attributes])
+    source = list_training_images(settings, columns)
+    _set_aside_unplaced_images(source, settings)
+
+    test_entries = []
+    if settings.test_data:
+        test_source = list_test_images(settings, attributes, source)
+        test_entries = _join_test_source(source, test_source, prefix=str(settings.test_data).rstrip("/"))
+
+    if source.entries and not source.problems:
+        classes_for(source, source.entries, settings)  # a wrong flag is refused before the slow part
+    return Inventory(source, _hashed_images(source, test_entries))
+
+
+def classes_for(source: Listing, entries: Iterable[Entry], settings: DataSettings) -> Classes:
+    """Return the classes that the labels of these entries make."""
+    labels = spellings(entry.label for entry in entries)
+    return choose_classes(labels, settings.task, settings.positive, source.is_ham10000, settings.keep_labels)
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
+def _set_aside_unplaced_images(source: Listing, settings: DataSettings) -> None:
+    """Move each image with no side or site to the source's problems: it may be of the very one that is tested."""
+    for column in (settings.split_column, settings.leave_out):
+        if not column:
+            continue
+        for entry in source.entries:
+            cell = dict(entry.cells)[column]
+            if is_missing(cell):
+                source.problems[entry.name] = f"has no value in the column {column!r}"
+            elif column == settings.split_column and not side_of(cell):
+                raise UserError(
+                    f"--split-column {column} has the value {cell!r}, for {entry.name}. Write train, val or test, "
+                    "or test each value in turn with --leave-out."
+                )
+        source.entries = [entry for entry in source.entries if entry.name not in source.problems]
+
+
+def _join_test_source(source: Listing, test_source: Listing, prefix: str) -> list[Entry]:
+    """Add what is said of the test source to `source`, and return the test entries, named under `prefix`."""
+    source.how += f"; for testing, {test_source.how}"
+    source.notes += [f"--test-data: {note}" for note in test_source.notes if "left out" in note]
+    for name, reason in test_source.problems.items():
+        source.problems[f"{prefix}/{name}"] = reason
+    return [replace(entry, name=f"{prefix}/{entry.name}") for entry in test_source.entries]
+
+
+def _hashed_images(source: Listing, test_entries: list[Entry]) -> list[ListedImage]:
+    """Return the images whose files can be read, and add the others to the source's problems."""
+    entries = source.entries + test_entries
+    digests = in_parallel(_digest, [entry.file for entry in entries], "Reading images")
+    images = []
+    for position, (entry, digest) in enumerate(zip(entries, digests, strict=True)):
+        if isinstance(digest, OSError):
+            source.problems[entry.name] = f"can't be read ({digest.strerror})"
+        else:
+            images.append(ListedImage(entry, digest, fixed_test=position >= len(source.entries)))
+    return images
+
+
+def _digest(file: Path) -> str | OSError:
+    """Return a hash of the file's bytes, or the error that kept it from being read."""
+    try:
+        with file.open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()[:_DIGEST_DIGITS]
+    except OSError as error:
+        return error

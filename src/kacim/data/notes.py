@@ -1,0 +1,84 @@
+"""What a user should know about their images before trusting a score. The plan and the report show these notes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from kacim.data.classes import Classes, joins_findings
+from kacim.data.inventory import ListedImage
+from kacim.data.sources import ham10000
+from kacim.data.sources.listing import Listing
+from kacim.plumbing.errors import short_list
+from kacim.tables.spelling import spellings
+
+_DARK = 64  # of 255: the most that 14 bits in a 16-bit file come to
+
+
+def notes_on(
+    source: Listing, images: Sequence[ListedImage], labels: np.ndarray, classes: Classes, brightest: Mapping[str, int]
+) -> list[str]:
+    """Return the source's own notes, and those on its usable images.
+
+    `labels` (n,) has each image's class, and `brightest` has each image's brightest value, by digest.
+    """
+    return [
+        *source.notes,
+        *_on_missing_groups(images),
+        *_on_identical_files(images, labels),
+        *_on_spellings(images),
+        *_on_mixed_findings(classes),
+        *_on_dark_images(images, brightest),
+        *_on_a_partial_ham10000(source),
+    ]
+
+
+def _on_missing_groups(images: Sequence[ListedImage]) -> Iterator[str]:
+    ungrouped = [image for image in images if not image.entry.groups]
+    if not ungrouped:
+        return
+    subject = "The data has no groups" if len(ungrouped) == len(images) else f"{len(ungrouped)} images have no group"
+    yield (
+        f"{subject}, so each distinct image is its own group. If one lesion or patient has several images, "
+        "splits leak and scores are too high: give a table with --group-column."
+    )
+
+
+def _on_identical_files(images: Sequence[ListedImage], labels: np.ndarray) -> Iterator[str]:
+    digests = [image.digest for image in images]
+    distinct_files = len(set(digests))
+    copies = len(digests) - distinct_files
+    if copies:
+        yield f"Byte-identical copies of other images: {copies}. Each shares its original's group."
+    files_with_classes = set(zip(digests, labels.tolist(), strict=True))
+    conflicts = len(files_with_classes) - distinct_files
+    if conflicts:
+        yield f"Byte-identical images that have different classes: {conflicts}."
+
+
+def _on_spellings(images: Sequence[ListedImage]) -> Iterator[str]:
+    labels = [image.entry.label for image in images]
+    group_ids = [group_id for image in images for _, group_id in image.entry.groups]
+    for kind, texts in (("a label", labels), ("a group", group_ids)):
+        rarer_spellings = sorted(set(texts) - set(spellings(texts).values()))
+        if rarer_spellings:
+            yield f"Read as other spellings of {kind}: {short_list(map(repr, rarer_spellings))}."
+
+
+def _on_mixed_findings(classes: Classes) -> Iterator[str]:
+    mixes = [name for name in classes.names if joins_findings(name)]
+    if mixes and classes.positive is None:
+        yield f"Each mix of findings, such as {mixes[0]!r}, is a class of its own. For one finding, give --positive."
+
+
+def _on_dark_images(images: Sequence[ListedImage], brightest: Mapping[str, int]) -> Iterator[str]:
+    dark = sorted(image.entry.name for image in images if brightest[image.digest] <= _DARK)
+    if dark:
+        yield (
+            f"Images that are nearly black: {len(dark)} ({short_list(dark, 3)}). If they hold 10 to 14 bits in "
+            "16-bit files, few grey levels are left: scale them to the full range first."
+        )
+
+
+def _on_a_partial_ham10000(source: Listing) -> Iterator[str]:
+    if source.is_ham10000 and len(source.entries) != ham10000.IMAGES:
+        yield f"This copy of HAM10000 has {len(source.entries)} of its {ham10000.IMAGES} images."
