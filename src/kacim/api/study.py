@@ -23,13 +23,13 @@ class StudyResults:
 
     @property
     def runs(self) -> pd.DataFrame:
-        """runs.csv: a row a run, with `arm`, `seed`, `status` and the metrics."""
-        texts = dict.fromkeys(("arm", "left_out"), str)
-        return pd.read_csv(self.path / "runs.csv", dtype=texts, keep_default_na=False, na_values=[""])
+        """The content of runs.csv: a row for each run, with `arm`, `seed`, `status` and the metrics."""
+        text_columns = {"arm": str, "left_out": str}  # a site may well be called 1, or NA
+        return pd.read_csv(self.path / "runs.csv", dtype=text_columns, keep_default_na=False, na_values=[""])
 
     @property
     def summary(self) -> dict[str, Any]:
-        """summary.json: means, paired differences, verdicts and warnings."""
+        """The content of summary.json: means, paired differences, verdicts and warnings."""
         return dict(json.loads((self.path / "summary.json").read_bytes()))
 
 
@@ -40,7 +40,7 @@ def run_study(
     logger: str | Loggers = None,
     **settings: Any,
 ) -> StudyResults:
-    """`kacim train`: do the runs that the results folder lacks, and write its report.
+    """Do the runs that the results folder lacks and write its report, as `kacim train` does.
 
     Callbacks and loggers see each run's training and test, but not the trials of `tune`. With several `devices`
     they act in other processes, and the script needs an `if __name__ == "__main__":` guard.
@@ -56,10 +56,22 @@ def run_study(
         ValueError: A mistake in the settings or the data. The message has the remedy.
     """
     loggers: Any = logger
-    if isinstance(logger, str) or (isinstance(logger, list | tuple) and all(isinstance(each, str) for each in logger)):
-        settings["logger"], loggers = logger, None
-    loaded = replace(config, **checked(settings)) if isinstance(config, Settings) else load_settings(config, **settings)
-    results = runner.run_study(loaded, callbacks=callbacks, loggers=loggers)
-    if is_first_rank(loaded):
+    if _is_by_name(logger):
+        settings["logger"] = logger  # as --logger
+        loggers = None
+    if isinstance(config, Settings):
+        study_settings = replace(config, **checked(settings))
+    else:
+        study_settings = load_settings(config, **settings)
+
+    results = runner.run_study(study_settings, callbacks=callbacks, loggers=loggers)
+    if is_first_rank(study_settings):
         build_report(results)
     return StudyResults(results.path)
+
+
+def _is_by_name(logger: str | Loggers) -> bool:
+    """Return whether `logger` is a name such as "csv", or a list of names."""
+    if isinstance(logger, list | tuple):
+        return all(isinstance(name, str) for name in logger)
+    return isinstance(logger, str)

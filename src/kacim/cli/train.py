@@ -18,7 +18,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    """Return 1 if every run failed, and otherwise 0."""
+    """Run the study, and return the exit code: 1 if every run failed, and otherwise 0."""
     settings = settings_from(args)  # a wrong flag is refused before torch loads
     from kacim.study.runner import run_study
     from kacim.training.cluster import is_first_rank

@@ -22,7 +22,6 @@ from kacim.plumbing.errors import UserError, short_list
 from kacim.results.records import DataDescription
 from kacim.tables.attributes import Attribute, Subgroups
 from kacim.tables.groups import connected_rows
-from kacim.tables.groups import linked_groups as linked_groups
 from kacim.tables.spelling import column_key, group_key, is_missing, label_key, side_of, spellings
 
 _SAMPLED_SIDE = 16  # rows of an image that are enough to tell whether it is dark

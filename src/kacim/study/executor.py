@@ -2,11 +2,10 @@
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from kacim.regularizers.registry import find_regularizer
 from kacim.results.folder import CURVES, ResultsFolder
 from kacim.results.metrics import METRICS, scores
 from kacim.results.records import RunRecord, short_hash
+from kacim.study.arms import choices_of
 from kacim.study.watching import Watching
 from kacim.training.checkpoints import remove_checkpoints
 from kacim.training.classifier import KacIMClassifier
@@ -26,7 +26,34 @@ from kacim.training.fit import RunResult, RunSpec, fit
 from kacim.training.model_file import ModelCard, model_bytes
 from kacim.training.workspace import Workspace
 
-OnProgress = Callable[[float], None]
+OnProgress = Callable[[float], None]  # gets the share of the work that is done
+
+
+class _Trial(NamedTuple):
+    """The outcome of training with one of a tuned arm's values."""
+
+    score: float | None  # on validation images; None if the trial failed
+    seconds: float
+
+
+@dataclass(frozen=True)
+class _Fits:
+    """The fits that make up one run, numbered from 0: a trial for each value that it tunes among, then the run."""
+
+    stem: Path  # of the files that let a killed run go on
+    count: int
+    on_run_progress: OnProgress
+
+    @property
+    def trials_file(self) -> Path:
+        return self.stem.with_suffix(".json")
+
+    def checkpoint(self, number: int) -> Path:
+        return self.stem.with_name(f"{self.stem.name}-{number}.ckpt")
+
+    def on_progress(self, number: int) -> OnProgress:
+        """Return a function that reports one fit's progress as a share of the whole run."""
+        return lambda share: self.on_run_progress((number + share) / self.count)
 
 
 @dataclass(frozen=True)
@@ -40,43 +67,91 @@ class Executor:
     watching: Watching
 
     def spec(self, run: Run, choice: dict[str, Any]) -> RunSpec:
+        """Return how the run trains, with any tuned setting fixed as in `choice`."""
         arm = run.arm.choosing(choice)
-        entry = find_regularizer(arm.regularizer)
-        unused = {name: SPECS[name].default for name in entry.ignores(arm.options) if entry.is_kappa}
-        recipe = replace(replace(self.recipe, remedy="none"), **arm.overrides | unused)  # --remedy is an arm
+        changes = {"remedy": "none", **arm.overrides}  # --remedy adds an arm, and leaves the others alone
+        regularizer = find_regularizer(arm.regularizer)
+        if regularizer.is_kappa:
+            # The study has given notice of the settings that this term ignores, and the classifier would refuse them.
+            changes |= {name: SPECS[name].default for name in regularizer.ignores(arm.options)}
+        recipe = replace(self.recipe, **changes)
         return RunSpec(run.seed, self.workspace.split(run.seed), recipe, arm.regularizer, arm.weight, arm.options)
 
     def __call__(self, run: Run, on_progress: OnProgress) -> RunRecord:
-        hardware, study, folder = self.workspace.hardware, self.results.study, self.results.path / run.folder
-        # No other run may resume from its files.
-        stem = folder / f"checkpoint-{short_hash([study.settings, run.as_json(), hardware.precision, hardware.ranks])}"
-        choices = [{key: value} for key, values in run.arm.grid.items() for value in values]
+        """Do the run, save its files and return its record."""
+        choices = choices_of(run.arm)
+        fits = _Fits(self._checkpoint_stem(run), len(choices) + 1, on_progress)
+        trials = self._trials(run, choices, fits)
+        choice = _best_choice(choices, trials)
 
-        def fit_part(spec: RunSpec, part: int, *watch: Any) -> RunResult:
-            path = stem.with_name(f"{stem.name}-{part}.ckpt")
-            return fit(
-                spec, self.workspace, path, lambda share: on_progress((part + share) / (len(choices) + 1)), *watch
-            )
-
-        trials = self._trials([self.spec(run, choice) for choice in choices], fit_part, stem.with_suffix(".json"))
-        choice = choices[int(np.argmax([auroc or 0 for auroc, _ in trials]))] if choices else {}
         spec = self.spec(run, choice)
-        logged = study.settings | run.arm.choosing(choice).overrides | run.as_json() | {"lambda": spec.lam}
-        result = fit_part(spec, len(choices), partial(self.watching, run, self.results.path / "logs", logged))
-        model, tested = result.model, result.predictions
-        record = RunRecord(
+        watch = partial(self.watching, run, self.results.path / "logs", self._logged_settings(run, choice))
+        last = len(choices)
+        result = fit(spec, self.workspace, fits.checkpoint(last), fits.on_progress(last), watch)
+
+        record = self._record(run, spec, result, trials, choice)
+        if self.workspace.hardware.is_global_zero:
+            self._save(record, spec, result)
+            remove_checkpoints(self.results.path / run.folder)
+        return record
+
+    def _checkpoint_stem(self, run: Run) -> Path:
+        """Return a name that holds a hash of all that decides the run, so that no other run resumes from its files."""
+        hardware = self.workspace.hardware
+        identity = [self.results.study.settings, run.as_json(), hardware.precision, hardware.ranks]
+        return self.results.path / run.folder / f"checkpoint-{short_hash(identity)}"
+
+    def _trials(self, run: Run, choices: list[dict[str, Any]], fits: _Fits) -> list[_Trial]:
+        """Return a trial of each choice. Each is noted in a file as it ends, so that a killed run skips it."""
+        hardware = self.workspace.hardware
+        trials = from_first_rank(_noted_trials(fits.trials_file), hardware.cluster)
+        for number in range(len(trials), len(choices)):
+            trials.append(self._trial(self.spec(run, choices[number]), fits, number))
+            if hardware.is_global_zero:
+                checksums.write_checked_json(fits.trials_file, {"trials": trials})
+        return trials
+
+    def _trial(self, spec: RunSpec, fits: _Fits, number: int) -> _Trial:
+        """Train with a validation part of the training side in place of the test side, and return the score there."""
+        workspace = self.workspace
+        groups = workspace.store.catalog.groups
+        split = with_validation(spec.split, groups, workspace.data.validation_fraction, spec.seed)
+        # The trial is scored after each epoch only if the run itself is.
+        split = replace(split, test=split.validation, validation=spec.split.validation)
+        result = fit(replace(spec, split=split), workspace, fits.checkpoint(number), fits.on_progress(number))
+        if result.predictions is None:
+            return _Trial(None, result.seconds)
+        metric = METRICS[self.results.study.primary]
+        return _Trial(metric.compute(result.predictions), result.seconds)
+
+    def _logged_settings(self, run: Run, choice: dict[str, Any]) -> dict[str, Any]:
+        """Return the hyperparameters that loggers get: the study's settings, with the arm's in their place."""
+        arm = run.arm.choosing(choice)
+        return self.results.study.settings | arm.overrides | run.as_json() | {"lambda": arm.weight}
+
+    def _record(
+        self, run: Run, spec: RunSpec, result: RunResult, trials: list[_Trial], choice: dict[str, Any]
+    ) -> RunRecord:
+        study = self.results.study
+        metrics = {}
+        confusion = []
+        if result.predictions is not None:
+            metrics = scores(result.predictions, study.data.positive is not None, main_only=True)
+            confusion = result.predictions.confusion.tolist()
+        seconds = result.seconds + sum(trial.seconds for trial in trials)
+        return RunRecord(
             run,
             result.status,
             settings=study.settings,
             n_train=len(spec.split.train),
             n_test=len(spec.split.test),
-            steps=len(model.history),
-            seconds=round(result.seconds + sum(seconds for _, seconds in trials), 3),
-            metrics=scores(tested, study.data.positive is not None, main_only=True) if tested else {},
-            confusion=tested.confusion.tolist() if tested else [],
-            train_counts=model.hparams["class_counts"],
-            environment=hardware.environment(),
-            validation=[auroc for auroc, _ in trials],
+            steps=len(result.model.history),
+            seconds=round(seconds, 3),
+            metrics=metrics,
+            confusion=confusion,
+            train_counts=result.model.hparams["class_counts"],
+            environment=self.workspace.hardware.environment(),
+            validation=[trial.score for trial in trials],
             choice=choice,
             n_validation=len(spec.split.validation),
             n_dropped=spec.split.dropped,
@@ -84,37 +159,18 @@ class Executor:
             by_epoch=result.by_epoch,
             best_epoch=result.best_epoch,
         )
-        if hardware.is_global_zero:
-            saved = (
-                partial(self._model_file, model, spec.recipe, record) if self.save_models and record.finished else None
-            )
-            self.results.save(record, dict(zip(CURVES, model.history.T.tolist(), strict=True)), tested, saved)
-            remove_checkpoints(folder)
-        return record
 
-    def _trials(
-        self, specs: list[RunSpec], fit_part: Callable[[RunSpec, int], RunResult], notes: Path
-    ) -> list[tuple[float | None, float]]:
-        """Each spec's score on a validation part of the training side, and its seconds. `notes` outlives a kill."""
-        workspace, hardware = self.workspace, self.workspace.hardware
-        trials = from_first_rank(_noted_trials(notes), hardware.cluster)
-        for part, spec in list(enumerate(specs))[len(trials) :]:
-            groups, share = workspace.store.catalog.groups, workspace.data.validation_fraction
-            split = with_validation(spec.split, groups, share, spec.seed)
-            trial = replace(split, test=split.validation, validation=spec.split.validation)
-            result = fit_part(replace(spec, split=trial), part)
-            trials.append(
-                (
-                    METRICS[self.results.study.primary].compute(result.predictions) if result.predictions else None,
-                    result.seconds,
-                )
-            )
-            if hardware.is_global_zero:
-                checksums.write_checked_json(notes, {"trials": trials})
-        return trials
+    def _save(self, record: RunRecord, spec: RunSpec, result: RunResult) -> None:
+        curves = dict(zip(CURVES, result.model.history.T.tolist(), strict=True))
+        model_file = None
+        if self.save_models and record.finished:
+            model_file = partial(self._model_file, result.model, spec.recipe, record)
+        self.results.save(record, curves, result.predictions, model_file)
 
     def _model_file(self, model: KacIMClassifier, recipe: Recipe, record: RunRecord) -> bytes:
-        encoder, hardware = self.workspace.encoder, self.workspace.hardware
+        """Return the content of the run's model file."""
+        encoder = self.workspace.encoder
+        hardware = self.workspace.hardware
         card = ModelCard(
             encoder=encoder.name,
             encoder_options=encoder.options,
@@ -131,15 +187,25 @@ class Executor:
             frozen_width=self.workspace.features.shape[1] if recipe.freeze else None,
         )
         if recipe.freeze:
-            return model_bytes(encoder.load(0), model.encoder, model.head, card)
+            adapter = model.encoder  # the run trained on the features, and never held the encoder itself
+            return model_bytes(encoder.load(0), adapter, model.head, card)
         return model_bytes(model.encoder, None, model.head, card)
 
 
-def _noted_trials(notes: Path) -> list[Any]:
-    """None if the file is damaged, so that they are done again."""
-    with suppress(FileNotFoundError, ValueError):
-        noted = json.loads(notes.read_bytes())
-        return (
-            noted if isinstance(noted, list) else list(checksums.read_checked_json(notes)["trials"])
-        )  # format 1 is a list
-    return []
+def _best_choice(choices: list[dict[str, Any]], trials: list[_Trial]) -> dict[str, Any]:
+    """Return the choice with the best score, the first of them in a tie. With no choices it is empty."""
+    if not choices:
+        return {}
+    trial_scores = [trial.score or 0 for trial in trials]  # a failed trial loses
+    return choices[int(np.argmax(trial_scores))]
+
+
+def _noted_trials(file: Path) -> list[_Trial]:
+    """Return the trials that an earlier attempt finished. If their file is damaged there are none, so all are done."""
+    try:
+        content = json.loads(file.read_bytes())
+        is_format_1 = isinstance(content, list)
+        noted = content if is_format_1 else checksums.read_checked_json(file)["trials"]
+    except (FileNotFoundError, ValueError):
+        return []
+    return [_Trial(score, seconds) for score, seconds in noted]

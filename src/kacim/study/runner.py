@@ -1,119 +1,158 @@
-"""Running a study: every pending run, on the devices that it was given."""
+"""Running a study: check it, open its folder, and do every pending run on the devices that it was given."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from kacim.audit.stored import save_attributes, stored_attributes
-from kacim.config.arms import Run
+from kacim.config.arms import Arm, Run
 from kacim.config.named_sources import DEMO_NOTICE
 from kacim.config.settings import DataSettings, Recipe, Settings
+from kacim.data.catalog import Catalog
 from kacim.plumbing.progress import bars, say
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
 from kacim.results.folder import ResultsFolder
 from kacim.results.gallery import delete_gallery, save_gallery
 from kacim.results.records import Study
-from kacim.study.arms import plan_arms
-from kacim.study.display import StudyDisplay
+from kacim.study.arms import choices_of, plan_arms
+from kacim.study.display import StudyDisplay, say_plan
 from kacim.study.executor import Executor
 from kacim.study.notices import uneven_seeds, unused_settings
-from kacim.study.plan import pending_runs, plan_runs, shard_of
+from kacim.study.plan import Plan, pending_runs, plan_runs, shard_of
 from kacim.study.watching import Callbacks, Loggers, Watching
 from kacim.study.workers import run_on_devices
 from kacim.training.cluster import from_first_rank, process_group
 from kacim.training.hardware import Hardware
 from kacim.training.workspace import Workspace
 
+_FEWEST_NUISANCE_VALUES = 2
+
 
 def run_study(
     settings: Settings, prepare_only: bool = False, *, callbacks: Callbacks = None, loggers: Loggers = None
 ) -> ResultsFolder:
-    """Do the runs that the results folder lacks. With `prepare_only`, fetch, build the cache and only plan."""
+    """Do the runs that the results folder lacks, and return the folder.
+
+    With `prepare_only`, fetch the weights, build the cache and print the plan, but do no run.
+    """
     hardware = Hardware() if prepare_only else Hardware.choose(settings)  # a login node has no GPUs to check
     if settings.data == "demo" and hardware.is_global_zero:
         say(DEMO_NOTICE, "yellow")
-    arms, recipe, watching = plan_arms(settings), settings.part(Recipe), Watching(settings.logger, loggers, callbacks)
-    for arm in arms:  # a recipe refuses what contradicts it
-        for choice in [{}, *({key: value} for key, values in arm.grid.items() for value in values)]:
-            replace(recipe, **arm.choosing(choice).overrides)
+
+    # What can't run is refused as early as it can be, and always before there is a folder to leave behind.
+    arms = plan_arms(settings)
+    recipe = settings.part(Recipe)
+    watching = Watching(settings.logger, loggers, callbacks)
+    _check_recipes(arms, recipe)
     workspace = Workspace.open(settings.part(DataSettings), recipe, hardware)
     runs = plan_runs(arms, settings.seed, settings.runs or workspace.distinct_splits())
-    study = Study(settings.identity() | workspace.identity(), workspace.store.catalog.description)
+    study = _study_of(settings, workspace)
     path = Path(settings.out) if settings.out else study.default_folder
     workspace.check(sorted({run.seed for run in runs}), tunes=any(arm.grid for arm in arms))
-    for arm in arms:  # what can't run must leave no folder behind; but a finished study needs no weights
-        if prepare_only or not (path / "study.json").exists() or arm.options or arm.regularizer not in REGULARIZERS:
-            entry = find_regularizer(arm.regularizer)
-            widths = workspace.bottleneck_width(recipe), *[2] * entry.takes_nuisance, len(study.data.classes)
-            entry.make(widths, 0, {}, arm.options)
+    _check_regularizers(arms, workspace, recipe, built_in_too=prepare_only or not (path / "study.json").exists())
 
-    results, own = ResultsFolder.join(path, study), shard_of(runs, settings.shard)
+    results = ResultsFolder.join(path, study)
     executor = Executor(workspace, recipe, results, settings.save_models, watching)
-    pending = pending_runs(own, results, None if prepare_only else hardware.precision, settings.save_models)
+    shard = shard_of(runs, settings.shard)
+    precision = None if prepare_only else hardware.precision
+    plan = Plan(runs, shard, pending_runs(shard, results, precision, settings.save_models))
     if hardware.is_global_zero:
-        _say_plan(settings, executor, runs, len(own), len(pending), prepare_only)
-        notes = [
-            *study.data.notes,
-            *unused_settings(settings, arms),
-            *uneven_seeds(settings, workspace.distinct_splits()),
-        ]
-        if len(pending) < len(own) and (settings.logger or loggers or callbacks):
-            notes.append("Finished runs are not done again, so loggers and callbacks do not see them.")
-        if pending and settings.precision == "auto" and hardware.could_use_bfloat16() and not prepare_only:
-            notes.append("This CPU has bfloat16 instructions: --precision bf16 is about twice as fast.")
-        notes += [f"{damage}. If this command plans that run, it is done again." for damage in results.damage.values()]
-        for note in notes:
+        say_plan(settings, executor, plan, with_hardware=not prepare_only)
+        for note in _notes(settings, executor, plan, prepare_only):
             say(f"Note:     {note}", "yellow")
         results.note_plan(runs)
-        catalog, audited = workspace.store.catalog, stored_attributes(results)["columns"]
-        if settings.attributes or (catalog.attributes and audited.keys() <= catalog.attributes.keys()):
-            save_attributes(results, catalog.paths, {name: catalog.columns[name] for name in catalog.attributes})
-    if not prepare_only:
-        with process_group(hardware.cluster, hardware.accelerator):
-            _run_all(executor, from_first_rank(pending, hardware.cluster))
-        if hardware.is_global_zero:
-            save_gallery(results, workspace.store.thumbnail) if settings.gallery else delete_gallery(results)
+        _store_attributes(results, workspace.store.catalog, settings)
+    if prepare_only:
+        return results
+
+    with process_group(hardware.cluster, hardware.accelerator):
+        _run_all(executor, from_first_rank(plan.pending, hardware.cluster))
+    if hardware.is_global_zero:
+        _update_gallery(results, workspace, settings)
     return results
 
 
-def _say_plan(
-    settings: Settings, executor: Executor, runs: list[Run], own: int, pending: int, prepare_only: bool
-) -> None:
-    workspace, data = executor.workspace, executor.workspace.store.catalog.description
-    classes = ", ".join(f"{name} {count}" for name, count in data.classes.items())
-    arms = ", ".join(dict.fromkeys(run.arm.name for run in runs))
-    shard = ", {} in shard {}/{}".format(own, *settings.shard) if settings.shard else ""
-    spec = executor.spec(runs[0], {})
-    sides = {"train": spec.split.train, "validate": spec.split.validation, "test": spec.split.test}
-    say(f"Data:     {data.name}, {data.images} images in {data.groups} groups ({classes})")
-    say(f"Source:   {workspace.store.catalog.how}")
-    if data.skipped:
-        say(f"          {len(data.skipped)} images left out; the report lists them", "yellow")
-    sizes = ", ".join(f"{len(rows)} to {name}" for name, rows in sides.items() if len(rows))
-    say(f"Split:    {executor.results.study.split_kind}; seed {spec.seed} has {sizes}")
-    if spec.split.dropped:
-        say(f"          {spec.split.dropped} images dropped, as they share a group with another side", "yellow")
-    encoder = workspace.encoder.name + ", frozen," * settings.freeze
-    say(f"Model:    {encoder} at {settings.image_size} px, {spec.steps} steps a run")
-    if not prepare_only:
-        say(f"Hardware: {workspace.hardware}")
-    say(f"Plan:     seeds {runs[0].seed} to {runs[-1].seed} of {arms}")
-    say(f"          {len(runs)} runs{shard}: {own - pending} finished, {pending} to do")
-    say(f"Results:  {executor.results.path}")
+def _study_of(settings: Settings, workspace: Workspace) -> Study:
+    """Return what all runs in the results folder must share."""
+    return Study(settings.identity() | workspace.identity(), workspace.store.catalog.description)
+
+
+def _check_recipes(arms: Sequence[Arm], recipe: Recipe) -> None:
+    """Make every recipe that the arms will use, since a recipe refuses settings that contradict each other."""
+    for arm in arms:
+        for choice in [{}, *choices_of(arm)]:
+            replace(recipe, **arm.choosing(choice).overrides)
+
+
+def _check_regularizers(arms: Sequence[Arm], workspace: Workspace, recipe: Recipe, built_in_too: bool) -> None:
+    """Make each arm's regulariser once, so that wrong options and a missing class are refused.
+
+    That also tries the encoder, and so fetches its weights. A finished study needs none, so for a folder that exists
+    the built-in regularisers with no options can be passed over.
+    """
+    class_count = len(workspace.store.catalog.description.classes)
+    for arm in arms:
+        is_built_in = arm.regularizer in REGULARIZERS and not arm.options
+        if is_built_in and not built_in_too:
+            continue
+        regularizer = find_regularizer(arm.regularizer)
+        widths = [workspace.bottleneck_width(recipe), class_count]
+        if regularizer.takes_nuisance:
+            widths.insert(1, _FEWEST_NUISANCE_VALUES)
+        regularizer.make(tuple(widths), 0, {}, arm.options)
+
+
+def _notes(settings: Settings, executor: Executor, plan: Plan, prepare_only: bool) -> list[str]:
+    """Return all that the user should know before the runs start."""
+    workspace = executor.workspace
+    notes = [
+        *workspace.store.catalog.description.notes,
+        *unused_settings(settings, plan.arms),
+        *uneven_seeds(settings, workspace.distinct_splits()),
+    ]
+    if plan.finished and executor.watching.is_used:
+        notes.append("Finished runs are not done again, so loggers and callbacks do not see them.")
+    will_train = plan.pending and not prepare_only
+    if will_train and settings.precision == "auto" and workspace.hardware.could_use_bfloat16():
+        notes.append("This CPU has bfloat16 instructions: --precision bf16 is about twice as fast.")
+    for damage in executor.results.damage.values():
+        notes.append(f"{damage}. If this command plans that run, it is done again.")
+    return notes
+
+
+def _store_attributes(results: ResultsFolder, catalog: Catalog, settings: Settings) -> None:
+    """Store the columns that the report audits. Only `--attributes` may drop one that the folder has already."""
+    stored_names = stored_attributes(results)["columns"].keys()
+    keeps_those_stored = catalog.attributes and stored_names <= catalog.attributes.keys()
+    if settings.attributes or keeps_those_stored:
+        columns = {name: catalog.columns[name] for name in catalog.attributes}
+        save_attributes(results, catalog.paths, columns)
+
+
+def _update_gallery(results: ResultsFolder, workspace: Workspace, settings: Settings) -> None:
+    if settings.gallery:
+        save_gallery(results, workspace.store.thumbnail)
+    else:
+        delete_gallery(results)
 
 
 def _run_all(executor: Executor, runs: list[Run]) -> None:
+    """Do the runs in this process, or in a worker for each device."""
+    if not runs:
+        return
     hardware = executor.workspace.hardware
-    if runs and executor.recipe.freeze:
+    if executor.recipe.freeze:
         _ = executor.workspace.features  # once, before the workers and the runs' clocks start
     if not hardware.is_global_zero:
         for run in runs:
-            executor(run, lambda share: None)
-    elif runs:
-        with bars() as shown:
-            display = StudyDisplay(shown, len(runs))
-            if hardware.devices > 1 and hardware.cluster is None:
-                run_on_devices(executor, runs, display)
-            else:
-                for run in runs:
-                    display.finish(executor(run, partial(display.advance, run)))
+            executor(run, lambda share: None)  # the first rank shows the progress of all
+        return
+    with bars() as study_bars:
+        display = StudyDisplay(study_bars, len(runs))
+        if hardware.devices > 1 and hardware.cluster is None:
+            run_on_devices(executor, runs, display)
+            return
+        for run in runs:
+            record = executor(run, partial(display.advance, run))
+            display.finish(record)

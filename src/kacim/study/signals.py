@@ -7,9 +7,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-# SLURM warns of a time limit with the signal that the job asks for, by custom one of the last two.
-_STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2") if hasattr(signal, name)]
+# SLURM warns of a time limit with the signal that the job asks for, by custom one of the last two. Windows lacks those.
+_STOP_NAMES = ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2")
+_STOP_SIGNALS = [getattr(signal, name) for name in _STOP_NAMES if hasattr(signal, name)]
 _GRACE_SECONDS = 15
+# What a shell reports for a process that SIGINT or SIGTERM has ended.
+_EXIT_INTERRUPTED = 130
+_EXIT_TERMINATED = 143
 
 
 class Stopped(BaseException):
@@ -17,33 +21,39 @@ class Stopped(BaseException):
 
     def __init__(self, number: int) -> None:
         self.number = number
-        self.exit_code = 130 if number == signal.SIGINT else 143
+        self.exit_code = _EXIT_INTERRUPTED if number == signal.SIGINT else _EXIT_TERMINATED
 
 
 @contextmanager
 def stop_on_signals() -> Iterator[None]:
-    timers: list[threading.Timer] = []
-    stops: list[Stopped] = []
+    """Raise `Stopped` inside the block when a signal says to stop. If the block then does not end, end the process."""
+    if threading.current_thread() is not threading.main_thread():
+        yield  # only the main thread may handle signals
+        return
 
-    owner = os.getpid()
+    handling_process = os.getpid()
+    first_stop: Stopped | None = None
+    timers: list[threading.Timer] = []
 
     def stop(number: int, frame: FrameType | None) -> None:
-        if os.getpid() != owner:  # a forked loader worker, which Ctrl-C reaches too; its parent ends it
+        nonlocal first_stop
+        if os.getpid() != handling_process:  # a forked loader worker, which Ctrl-C reaches too; its parent ends it
             return
-        stops.append(Stopped(number))
+        if first_stop is None:
+            first_stop = Stopped(number)
         # The exception is lost if it lands in a finaliser, and clean-up may wait for a rank that is gone.
-        timers.append(threading.Timer(_GRACE_SECONDS, os._exit, [stops[0].exit_code]))
-        timers[-1].start()
-        raise stops[0]
+        timer = threading.Timer(_GRACE_SECONDS, os._exit, [first_stop.exit_code])
+        timers.append(timer)
+        timer.start()
+        raise first_stop
 
-    numbers = _STOPS if threading.current_thread() is threading.main_thread() else []
-    before = {number: signal.signal(number, stop) for number in numbers}
+    earlier_handlers = {number: signal.signal(number, stop) for number in _STOP_SIGNALS}
     try:
         yield
     finally:
-        for number, handler in before.items():
+        for number, handler in earlier_handlers.items():
             signal.signal(number, handler)
         for timer in timers:
             timer.cancel()
-        if stops:  # also where a library turned it into an error of its own
-            raise stops[0]
+        if first_stop is not None:  # also where a library has turned it into an error of its own
+            raise first_stop

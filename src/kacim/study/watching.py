@@ -4,7 +4,7 @@ import csv
 import importlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,67 +17,77 @@ from kacim.config.arms import Run
 from kacim.plumbing.errors import UserError
 from kacim.training.trainer import Watchers
 
+# Each may be one object, several, or a function that makes them for a run.
 Callbacks = pl.Callback | Iterable[pl.Callback] | Callable[[Run], Any] | None
 Loggers = Logger | Iterable[Logger] | Callable[[Run], Any] | None
 
 
-def _csv(folder: Path, name: str, step: int) -> Logger:
-    """Lightning wipes the file of a run that resumes, so the rows before `step` are logged again."""
+def _csv_logger(folder: Path, name: str, first_step: int) -> Logger:
     logger = CSVLogger(folder, name, version="")
-    rows: list[dict[str, Any]] = []
-    with suppress(FileNotFoundError), Path(logger.log_dir, "metrics.csv").open(newline="") as file:
-        rows = [{key: text for key, text in row.items() if text} for row in csv.DictReader(file)]
-    for row in rows:
-        if (logged_at := int(row.get("step", step))) < step:
-            logger.log_metrics(row, logged_at)
+    # Lightning wipes the file of a run that resumes, so the rows before its first step are logged again.
+    for row in _logged_rows(Path(logger.log_dir, "metrics.csv")):
+        step = int(row.get("step", first_step))
+        if step < first_step:
+            logger.log_metrics(row, step)
     return logger
 
 
-def _tensorboard(folder: Path, name: str, step: int) -> Logger:
-    return TensorBoardLogger(folder, name, version="", default_hp_metric=False, purge_step=step)
+def _logged_rows(path: Path) -> list[dict[str, Any]]:
+    """Return the filled cells of each row in a CSV logger's file, if there is one."""
+    try:
+        with path.open(newline="") as file:
+            rows = list(csv.DictReader(file))
+    except FileNotFoundError:
+        return []
+    return [{metric: cell for metric, cell in row.items() if cell} for row in rows]
 
 
-def _wandb(folder: Path, name: str, step: int) -> Logger:
+def _tensorboard_logger(folder: Path, name: str, first_step: int) -> Logger:
+    return TensorBoardLogger(folder, name, version="", default_hp_metric=False, purge_step=first_step)
+
+
+def _wandb_logger(folder: Path, name: str, first_step: int) -> Logger:
     import wandb
 
     folder.mkdir(exist_ok=True)
-    logger = WandbLogger(
-        name, folder, project=os.environ.get("WANDB_PROJECT", "kacim"), group=folder.resolve().parent.name
-    )
+    project = os.environ.get("WANDB_PROJECT", "kacim")
+    study_name = folder.resolve().parent.name
+    logger = WandbLogger(name, folder, project=project, group=study_name)
     try:
-        _ = logger.experiment
+        _ = logger.experiment  # which starts W&B
     except wandb.Error as error:
         raise UserError(f"W&B can't start ({error}). Run `wandb login`, or set WANDB_MODE=offline.") from None
     return logger
 
 
-_LOGGERS = {"csv": _csv, "tensorboard": _tensorboard, "wandb": _wandb}  # each has the name of its package
+# The choices of --logger. Each has the name of the package that it needs.
+_NAMED_LOGGERS = {"csv": _csv_logger, "tensorboard": _tensorboard_logger, "wandb": _wandb_logger}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Watching:
+    """The loggers and callbacks of a study. It refuses those that can't work, and gives each run its own."""
+
     names: tuple[str, ...] = ()  # of --logger
     loggers: Loggers = None
     callbacks: Callbacks = None
 
     def __post_init__(self) -> None:
         for name in self.names:
-            try:
-                importlib.import_module(name)
-            except ImportError:
-                raise UserError(f"--logger {name} is not installed. Run `pip install {name}`.") from None
-        for callback in [] if callable(self.callbacks) else _listed(self.callbacks):
-            if callback.state_dict():
-                raise UserError(
-                    f"One {type(callback).__name__} would carry its state from run to run. Make one for each: "
-                    f"callbacks=lambda run: [{type(callback).__name__}(…)]."
-                )
+            _require_installed(name)
+        if not callable(self.callbacks):
+            _refuse_shared_state(_as_list(self.callbacks))
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.names or self.loggers or self.callbacks)
 
     @contextmanager
-    def __call__(self, run: Run, folder: Path, settings: Mapping[str, Any], step: int) -> Iterator[Watchers]:
-        """For a run that starts at `step`. Named loggers write under `folder`."""
-        own = [_listed(given(run) if callable(given) else given) for given in (self.callbacks, self.loggers)]
-        callbacks, loggers = own[0], own[1] + [_LOGGERS[name](folder, run.name, step) for name in self.names]
+    def __call__(self, run: Run, folder: Path, settings: Mapping[str, Any], first_step: int) -> Iterator[Watchers]:
+        """Yield the watchers of a run that starts at `first_step`. Named loggers write under `folder`."""
+        callbacks = _for_run(self.callbacks, run)
+        loggers = _for_run(self.loggers, run)
+        loggers += [_NAMED_LOGGERS[name](folder, run.name, first_step) for name in self.names]
         for logger in loggers:
             logger.log_hyperparams(dict(settings))
         try:
@@ -88,5 +98,32 @@ class Watching:
                     rank_zero_only(logger.experiment.finish)()
 
 
-def _listed(given: Any) -> list[Any]:
-    return [] if not given else list(given) if isinstance(given, Iterable) else [given]
+def _require_installed(package: str) -> None:
+    try:
+        importlib.import_module(package)
+    except ImportError:
+        raise UserError(f"--logger {package} is not installed. Run `pip install {package}`.") from None
+
+
+def _refuse_shared_state(callbacks: Iterable[pl.Callback]) -> None:
+    """Refuse a callback that keeps state, among those that all runs would share."""
+    for callback in callbacks:
+        if callback.state_dict():
+            name = type(callback).__name__
+            raise UserError(
+                f"One {name} would carry its state from run to run. Make one for each: "
+                f"callbacks=lambda run: [{name}(…)]."
+            )
+
+
+def _for_run(watchers: Callbacks | Loggers, run: Run) -> list[Any]:
+    """Return a new list of the run's callbacks or loggers, in whichever form the user gave them."""
+    return _as_list(watchers(run) if callable(watchers) else watchers)
+
+
+def _as_list(watchers: Any) -> list[Any]:
+    if not watchers:
+        return []
+    if isinstance(watchers, Iterable):
+        return list(watchers)
+    return [watchers]

@@ -1,18 +1,22 @@
-"""A process for each device of this machine: each with runs of its own, or all as the ranks of one run."""
+"""A process for each device of this machine: each with runs of its own, or all as the ranks of one run.
+
+The parent sends a worker its place, then the executor, and then one run at a time, or None when there are no more.
+The worker answers with shares of progress, log records, and at the end of each run its record or an error.
+"""
 
 import logging
 import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import cloudpickle
 
@@ -20,108 +24,163 @@ from kacim.config.arms import Run
 from kacim.plumbing.errors import UserError
 from kacim.plumbing.process import keep_freed_memory
 from kacim.results.records import RunRecord
-from kacim.study.display import StudyDisplay
 from kacim.study.signals import Stopped
 
+# A worker imports this module before it can ignore Ctrl-C or watch its parent, so nothing up here may load torch.
 if TYPE_CHECKING:
+    from kacim.study.display import StudyDisplay
     from kacim.study.executor import Executor
 
 log = logging.getLogger("kacim")
 
+# A process that a signal has ended has minus that signal's number as its exit code.
+_TOLD_TO_STOP = [-getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+_KILLED = -9
+
 
 @dataclass
 class _Worker:
+    """The parent's end of one worker."""
+
     process: BaseProcess
     connection: Connection
-    run: Run | None = None
+    run: Run | None = None  # the one that it is doing
+
+    @classmethod
+    def start(cls) -> Self:
+        context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
+        parent_end, worker_end = context.Pipe()
+        process = context.Process(target=_work, args=(worker_end,))
+        process.start()
+        worker_end.close()
+        return cls(process, parent_end)
 
     def send(self, message: Any) -> None:
-        with suppress(ConnectionError):  # `receive` says what became of it
+        with suppress(ConnectionError):  # `receive` says what became of the worker
             self.connection.send(message)
 
     def receive(self) -> Any:
+        """Return the worker's next message. Raise the error that it sends, or one that says how it ended."""
         try:
-            return self.connection.recv()
+            message = self.connection.recv()
         except (EOFError, ConnectionError):
-            self.process.join()
-        if self.process.exitcode in (-signal.SIGTERM, -getattr(signal, "SIGUSR1", signal.SIGTERM)):
-            raise Stopped(signal.SIGTERM)
-        hint = ", as when memory runs out" if self.process.exitcode == -9 else ""
-        raise ChildProcessError(f"The process for {self.run} ended with {self.process.exitcode}{hint}")
+            raise self._cause_of_its_end() from None
+        if isinstance(message, Exception):
+            raise message
+        return message
+
+    def _cause_of_its_end(self) -> BaseException:
+        self.process.join()
+        exit_code = self.process.exitcode
+        if exit_code in _TOLD_TO_STOP:
+            return Stopped(signal.SIGTERM)
+        hint = ", as when memory runs out" if exit_code == _KILLED else ""
+        return ChildProcessError(f"The process for {self.run} ended with {exit_code}{hint}")
 
 
-def run_on_devices(executor: "Executor", runs: Sequence[Run], display: StudyDisplay) -> None:
-    """Whoever is free takes the next run: a single worker, or under DDP all of them together."""
-    from lightning_fabric.plugins.environments.lightning import find_free_network_port
+_Team = list[_Worker]  # the workers that share a run. The first speaks for all.
 
-    hardware, context, queue = executor.workspace.hardware, multiprocessing.get_context("spawn"), iter(runs)
-    port = find_free_network_port() if hardware.ddp else None
+
+def run_on_devices(executor: "Executor", runs: Sequence[Run], display: "StudyDisplay") -> None:
+    """Do the runs in workers. Whoever is free takes the next: a single worker, or under DDP all of them together."""
+    hardware = executor.workspace.hardware
+    worker_count = hardware.devices if hardware.ddp else min(hardware.devices, len(runs))
     workers: list[_Worker] = []
-
-    def hand_out(team: list[_Worker]) -> None:
-        run = next(queue, None)
-        for member in team:
-            member.run = run
-            member.send(run)
-
     try:
-        for _ in range(hardware.devices if hardware.ddp else min(hardware.devices, len(runs))):
-            ours, theirs = context.Pipe()
-            process = context.Process(target=_work, args=(theirs,))
-            process.start()
-            workers.append(_Worker(process, ours))
-            theirs.close()
-        for index, worker in enumerate(workers):
-            worker.send((index, port))
-        for worker in workers:
-            worker.send(cloudpickle.dumps(executor))  # users' callbacks come from lambdas
+        for _ in range(worker_count):
+            workers.append(_Worker.start())
+        _brief(workers, executor)
         teams = [workers] if hardware.ddp else [[worker] for worker in workers]
-        for team in teams:
-            hand_out(team)
-        while busy := {worker.connection: (worker, team) for team in teams for worker in team if worker.run}:
-            worker, team = busy[wait(busy)[0]]  # type: ignore[index]
-            message = worker.receive()
-            if isinstance(message, Exception):
-                raise message
-            if worker is not team[0] or worker.run is None:
-                continue
-            if isinstance(message, logging.LogRecord):
-                log.handle(message)
-            elif isinstance(message, RunRecord):
-                display.finish(message)
-                hand_out(team)
-            else:
-                display.advance(worker.run, message)
+        _keep_busy(teams, iter(runs), display)
     finally:
         for worker in workers:
             worker.process.kill()  # safe at any moment: every file appears atomically
             worker.process.join()
 
 
+def _brief(workers: Sequence[_Worker], executor: "Executor") -> None:
+    """Send each worker the index of its device, the port where DDP's ranks meet, and the executor."""
+    from lightning_fabric.plugins.environments.lightning import find_free_network_port
+
+    port = find_free_network_port() if executor.workspace.hardware.ddp else None
+    for index, worker in enumerate(workers):
+        worker.send((index, port))
+    pickled_executor = cloudpickle.dumps(executor)  # users' callbacks come from lambdas, which pickle refuses
+    for worker in workers:
+        worker.send(pickled_executor)
+
+
+def _keep_busy(teams: Sequence[_Team], waiting_runs: Iterator[Run], display: "StudyDisplay") -> None:
+    """Hand out the runs, and show what the workers report, until all runs are done."""
+    for team in teams:
+        _hand_out(team, next(waiting_runs, None))
+    while busy_teams := [team for team in teams if team[0].run is not None]:
+        team, worker = _next_to_report(busy_teams)
+        message = worker.receive()
+        if worker is not team[0] or worker.run is None:
+            continue
+        if isinstance(message, logging.LogRecord):
+            log.handle(message)
+        elif isinstance(message, RunRecord):
+            display.finish(message)
+            _hand_out(team, next(waiting_runs, None))
+        else:
+            display.advance(worker.run, message)
+
+
+def _hand_out(team: _Team, run: Run | None) -> None:
+    for worker in team:
+        worker.run = run
+        worker.send(run)
+
+
+def _next_to_report(teams: Sequence[_Team]) -> tuple[_Team, _Worker]:
+    """Wait until a worker has a message, or has ended, and return its team and the worker."""
+    senders: dict[Any, tuple[_Team, _Worker]] = {}
+    for team in teams:
+        senders |= {worker.connection: (team, worker) for worker in team}
+    ready_connections = wait(senders)
+    return senders[ready_connections[0]]
+
+
 def _work(connection: Connection) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process; the parent answers for all
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    multiprocessing.set_start_method(None, force=True)  # data loaders may fork again
-    log.addHandler(QueueHandler(SimpleNamespace(put_nowait=connection.send)))
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    keep_freed_memory()
+    """Do the runs that the parent sends. This is a worker's whole life."""
+    _set_up_process(connection)
     from kacim.training.cluster import process_group
 
     try:
-        index, port = connection.recv()
-        executor = cloudpickle.loads(connection.recv())
-        hardware = executor.workspace.hardware.for_worker(index, port)
-        executor = replace(executor, workspace=replace(executor.workspace, hardware=hardware))
+        executor = _receive_executor(connection)
+        hardware = executor.workspace.hardware
         with process_group(hardware.cluster, hardware.accelerator):
             while run := connection.recv():
-                connection.send(executor(run, connection.send))
+                record = executor(run, on_progress=connection.send)
+                connection.send(record)
     except (UserError, OSError) as error:
         connection.send(error)
 
 
+def _set_up_process(connection: Connection) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches every process; the parent answers for all
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    multiprocessing.set_start_method(None, force=True)  # back to the platform's own, so that data loaders may fork
+    queue_to_parent = SimpleNamespace(put_nowait=connection.send)
+    log.addHandler(QueueHandler(queue_to_parent))
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    keep_freed_memory()
+
+
+def _receive_executor(connection: Connection) -> "Executor":
+    """Return the parent's executor, moved to this worker's device."""
+    index, port = connection.recv()
+    executor: Executor = cloudpickle.loads(connection.recv())
+    hardware = executor.workspace.hardware.for_worker(index, port)
+    return replace(executor, workspace=replace(executor.workspace, hardware=hardware))
+
+
 def _end_with_parent() -> None:
-    """A parent that was killed can't stop its workers, and they would hold their GPUs."""
-    if parent := multiprocessing.parent_process():
+    """End this process when its parent ends. One that was killed can't stop its workers, which would hold GPUs."""
+    parent = multiprocessing.parent_process()
+    if parent is not None:
         parent.join()
         os._exit(1)
