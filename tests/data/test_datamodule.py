@@ -123,8 +123,9 @@ def test_ham10000_is_found_in_its_folder():
 
 
 def test_a_prepared_module_reads_nothing_and_gives_lightning_no_hook_to_wait_for(lesions):
-    first = ImageDataModule(tiny_settings(lesions))
-    lesions.unlink()
+    table = with_columns(lesions)
+    first = ImageDataModule(tiny_settings(table))
+    table.unlink()
     prepared = PreparedDataModule(first.settings, first.store, first.split)
     assert torch.equal(normalised(prepared.train_dataloader()), normalised(first.train_dataloader()))
     assert is_overridden("prepare_data", first) and not is_overridden("prepare_data", prepared)
