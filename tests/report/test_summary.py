@@ -4,7 +4,6 @@ import made_up
 import numpy as np
 import pytest
 from made_up import KACIM, made_up_study
-from sklearn.metrics import roc_auc_score
 
 from kacim.audit.stored import save_attributes
 from kacim.config import Settings
@@ -65,17 +64,25 @@ def test_plain_facts_are_notes_and_not_warnings():
     assert len(summary.warnings) == 2
 
 
+def bootstrap_deviation(predictions):
+    """Return the AUROC's deviation over samples of the groups, which are each two rows in a row."""
+    group_count = len(predictions.truth) // 2
+    draws = np.random.default_rng(0).multinomial(group_count, [1 / group_count] * group_count, size=5000)
+    weights = draws.repeat(2, axis=1)
+    is_positive = predictions.truth == 1
+    scores = predictions.probabilities[:, 1]
+    wins = scores[is_positive, None] > scores[~is_positive]
+    positives, negatives = weights[:, is_positive], weights[:, ~is_positive]
+    return np.std(((positives @ wins) * negatives).sum(1) / (positives.sum(1) * negatives.sum(1)))
+
+
 def test_a_fixed_test_set_gets_the_aurocs_interval_over_images():
     results = made_up_study("out", seeds=[0, 1], split_column="side")
-    random = np.random.default_rng(0)
     bootstrap_widths = []
     intervals = []
     for record in results.records():
         predictions = results.predictions(record.run)
-        rows_of_groups = np.arange(record.n_test).reshape(-1, 2)
-        samples = [random.choice(rows_of_groups, len(rows_of_groups)).ravel() for _ in range(300)]
-        aurocs = [roc_auc_score(predictions.truth[rows], predictions.probabilities[rows, 1]) for rows in samples]
-        bootstrap_widths.append(2 * 1.96 * np.std(aurocs))
+        bootstrap_widths.append(2 * 1.96 * bootstrap_deviation(predictions))
         intervals.append(auroc_interval(predictions.truth, predictions.probabilities, np.arange(record.n_test) // 2))
 
     summary = summary_of(results)
