@@ -49,9 +49,8 @@ def latex_tables(summary: Summary, audit: AuditReport) -> str:
     grids = main_grids(summary)
     if summary.arms:
         grids.append(classes_grid(summary))
-    if audit.audits:
-        grids.append(audit.grid())
-        grids += [audit.subgroup_grid(attribute) for attribute in audit.attributes]
+    grids += audit.grids()
+    grids += [audit.subgroup_grid(attribute) for attribute in audit.attributes]
 
     # A table may be copied into a paper alone, so each caption says what was studied.
     data_name = "Generated demo images" if summary.data.demo else summary.data.name
