@@ -29,11 +29,21 @@ def tested_images(study, seed):
 
 
 def made_up_study(
-    out, skills=None, seeds=range(6), classes=2, noise=0, root="/images", prefix="", nuisance_of=None, **settings
+    out,
+    skills=None,
+    seeds=range(6),
+    classes=2,
+    noise=0,
+    root="/images",
+    prefix="",
+    labels=None,
+    nuisance_of=None,
+    **settings,
 ):
     """Return a folder with a run for each seed and arm. `skills` says how far each arm sets the true class apart."""
     skills = skills or {BASELINE: 1.0}
-    labels = np.arange(IMAGES) // (2 * SITES) % classes
+    if labels is None:
+        labels = np.arange(IMAGES) // (2 * SITES) % classes
     counts = {f"class{label}": int(np.sum(labels == label)) for label in range(classes)}
     data = DataDescription("made-up", IMAGES, IMAGES // 2, counts, "class1" if classes == 2 else None, root)
     study = Study(Settings().identity() | {"data": "1234", "test_data": None} | settings, data)

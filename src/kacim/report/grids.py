@@ -156,6 +156,20 @@ def _compared_metrics(summary: Summary, whole: bool) -> list[str]:
     return [summary.primary, *(name for name in metrics if name != summary.primary)]
 
 
+def what_the_tests_claim(summary: Summary) -> str:
+    """Return the words that a page puts under the table of differences."""
+    if summary.design == "sites":
+        claim = "The site is the unit: its runs are averaged first, and the test and the interval are over sites."
+    elif summary.design == "fixed":
+        claim = "Every run has the same test set, so the test and the interval speak of these images only."
+    else:
+        claim = (
+            "The splits overlap, so Wilcoxon's two-sided test speaks of these images only. Nadeau and Bengio's "
+            "corrected interval allows for the overlap, and speaks of new images of the same kind."
+        )
+    return f"{claim} The rows of other metrics describe; they are not corrected for being several."
+
+
 def sites_grid(summary: Summary) -> Grid:
     """Return each arm's difference from the baseline on each left-out site."""
     sites = {site for comparison in summary.comparisons for site in comparison.auroc_by_site}

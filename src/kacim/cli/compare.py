@@ -1,0 +1,38 @@
+"""`kacim compare`: compare the studies in several results folders."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from kacim.config.fields import with_home
+from kacim.plumbing.progress import printable
+
+SUMMARY = "compare results folders, such as two encoders, on the test images that they share"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Add the command's arguments."""
+    parser.add_argument(
+        "first", type=with_home, metavar="OUT", help="the results folder whose baseline is to be beaten"
+    )
+    parser.add_argument(
+        "others", type=with_home, nargs="+", metavar="OUT", help="the results folders to compare with it"
+    )
+    parser.add_argument("--out", type=with_home, metavar="DIR", help="default: results/compare-<hash of the paths>")
+    parser.epilog = "Example: kacim compare results/resnet18 results/resnet50 --out results/encoders"
+
+
+def run(args: Namespace) -> int:
+    """Write the comparison's page and print its verdicts."""
+    from kacim.report.comparison import compare_folders
+    from kacim.report.comparison_page import PAGE_FILE, print_comparison, require_free, write_comparison
+    from kacim.results.records import short_hash
+
+    paths = [Path(folder) for folder in (args.first, *args.others)]
+    default_name = f"compare-{short_hash([str(path.resolve()) for path in paths])}"
+    out = Path(args.out) if args.out else Path("results", default_name)
+    require_free(out)
+    comparison = compare_folders(paths)
+    write_comparison(comparison, out)
+    print_comparison(comparison)
+    print(printable(f"Report: {out / PAGE_FILE}"))
+    return 0
