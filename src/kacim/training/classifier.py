@@ -25,7 +25,7 @@ from kacim.training.arguments import DEFAULT_LAMBDA, check_normalization, checke
 from kacim.training.checkpoints import with_current_names
 from kacim.training.curves import KeepsCurves, TracksKappa
 from kacim.training.encoder import EncoderSource, starting_encoder
-from kacim.training.network import make_head, network_pass, pooled, probabilities, view_logits
+from kacim.training.network import bottleneck_of, make_head, network_pass, probabilities, view_logits
 from kacim.training.remedies import Remedy
 from kacim.training.scores import Scores
 
@@ -123,7 +123,7 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
 
     def forward(self, images: Tensor) -> Tensor:
         """Return the logits (n, classes) of images (n, 3, size, size)."""
-        return self.head(pooled(self.encoder(images)))
+        return self.head(bottleneck_of(self.encoder, images))
 
     def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
         """Return the batch's loss, (1 − λ) · cross-entropy − λ · κ."""

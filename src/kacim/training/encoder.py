@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import timm
 import torch
 from huggingface_hub import try_to_load_from_cache
-from timm.models import PretrainedCfg, is_model_in_modules
+from timm.models import is_model_in_modules
 from torch import Tensor, nn
 
-from kacim.data.transforms import IMAGENET_MEAN, IMAGENET_STD
-from kacim.plumbing.errors import UserError, short_list, suggestion
+from kacim.plumbing.errors import UserError, short_list
 from kacim.results.folder import MODEL_FILE
+from kacim.training.architecture import describe, short_cause
 from kacim.training.frozen import Adapter
 from kacim.training.model_file import read_weights
-from kacim.training.network import pooled
+from kacim.training.network import has_channels_last, pooled
 
 Normalization = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean, and its standard deviation
 
@@ -26,7 +26,6 @@ _HUB_FILE = "model.safetensors"
 _RESIZING_FAMILIES = ("vision_transformer", "deit", "eva")  # timm's models that can resize their positions as they run
 _USUAL_IMAGE_SIZE = 224
 _ENCODER_SEED_OFFSET = 2**32  # keeps the encoder's draws apart from the head's
-_LONGEST_CAUSE = 160  # characters of a library's error that a message quotes
 
 
 class EncoderSource:
@@ -37,23 +36,27 @@ class EncoderSource:
         self.random_start = (weights or "").lower() == "none"
         self.file = _weights_file(weights) if weights and not self.random_start else None
 
-        config = _registered_config(encoder) or PretrainedCfg(mean=IMAGENET_MEAN, std=IMAGENET_STD)
-        # A bare name stands for timm's default weights, which may change: record the full tag.
-        self.name = f"{config.architecture}.{config.tag}" if config.tag else encoder
+        self._description = describe(encoder)
+        config = self._description.config
+        self.name = self._description.name
         self.mean = config.mean
         self.std = config.std
-        self._hub_id = config.hf_hub_id
         self._native_size = config.input_size[-1]
 
-        self.options: dict[str, Any] = {}  # for `timm.create_model`
+        self._size_options: dict[str, Any] = {}  # for `timm.create_model`
         if config.fixed_input_size and image_size:
-            self.options["img_size"] = image_size
-        elif config.fixed_input_size and is_model_in_modules(self.name, _RESIZING_FAMILIES):
-            self.options["dynamic_img_size"] = True
+            self._size_options["img_size"] = image_size
+        elif config.fixed_input_size and is_model_in_modules(self._description.architecture, _RESIZING_FAMILIES):
+            self._size_options["dynamic_img_size"] = True
         self._start: nn.Module | None = None  # the encoder with its starting weights, which each run copies
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_start": None}  # a worker loads weights of its own
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What a model file needs beside the name, to rebuild the encoder."""
+        return self._size_options | self._description.hub_options
 
     def weights_identity(self) -> str:
         """Return what a results folder records of the starting weights: "pretrained", "none" or a file's hash."""
@@ -84,23 +87,27 @@ class EncoderSource:
 
     def create(self, pretrained: bool = False) -> nn.Module:
         """Return the network up to its pooled features. Unless `pretrained`, the global generator draws its weights."""
-        options = dict(self.options)
-        if pretrained and self._hub_id:
+        options = dict(self._size_options)
+        hub_id = self._description.config.hf_hub_id
+        if pretrained and hub_id and not self._description.hub_options:
             # timm asks the hub even for weights that it has, which makes a node with no network wait.
-            cached_file = try_to_load_from_cache(self._hub_id, _HUB_FILE)
+            cached_file = try_to_load_from_cache(hub_id, _HUB_FILE)
             if isinstance(cached_file, str):
                 # A model's custom loader is for .npz files.
                 options["pretrained_cfg_overlay"] = {"file": cached_file, "custom_load": False}
-        return timm.create_model(self.name, pretrained=pretrained, num_classes=0, **options)
+        return timm.create_model(self._description.timm_name, pretrained=pretrained, num_classes=0, **options)
 
     def _pretrained(self) -> nn.Module:
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
         try:
             return self.create(pretrained=True)
         except Exception as error:  # the hub's clients raise errors of many kinds
+            repository = f"timm/{self.name}"
+            if self._description.hub_options:
+                repository = self.name.removeprefix("hf-hub:").partition("@")[0]
             raise UserError(
-                f"The pretrained weights {self.name} can't be had ({_short_cause(error)}). On a machine with a "
-                f"network, download {_HUB_FILE} from huggingface.co/timm/{self.name} and give it as "
+                f"The pretrained weights {self.name} can't be had ({short_cause(error)}). On a machine with a "
+                f"network, download {_HUB_FILE} from huggingface.co/{repository} and give it as "
                 "--weights FILE. For a random start, give --weights none."
             ) from None
 
@@ -112,7 +119,7 @@ class EncoderSource:
             raise
         except Exception as error:  # the readers of weights raise errors of many kinds
             raise UserError(
-                f"--weights {file} does not load into {self.name}: {_short_cause(error)}. Check --encoder."
+                f"--weights {file} does not load into {self.name}: {short_cause(error)}. Check --encoder."
             ) from None
         if missing:
             raise UserError(f"--weights {file} lacks {short_list(missing, 3)}. Give the --encoder that it is for.")
@@ -125,15 +132,19 @@ class EncoderSource:
             return []
         needed_names = encoder.state_dict().keys()
         state = {name: values for name, values in _encoder_weights(file).items() if name in needed_names}
-        if self.options and state.keys() == needed_names:
+        if self._size_options and state.keys() == needed_names:
             state = self._fitted_to_image_size(state)
         return list(encoder.load_state_dict(state, strict=False).missing_keys)
 
     def _fitted_to_image_size(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """Return a transformer's weights with their positions resized, as timm does to the pretrained ones."""
-        overlay = {"state_dict": state, "custom_load": False}
+        overlay = {"state_dict": state, "custom_load": False, "source": None}  # a source would come before the state
         resized = timm.create_model(
-            self.name, pretrained=True, num_classes=0, pretrained_cfg_overlay=overlay, **self.options
+            self._description.timm_name,
+            pretrained=True,
+            num_classes=0,
+            pretrained_cfg_overlay=overlay,
+            **self._size_options,
         )
         return resized.state_dict()
 
@@ -146,18 +157,6 @@ def _weights_file(weights: str) -> Path:
     if not file.is_file():
         raise UserError(f"--weights {file} is not a file. Give a file, or none for a random start.")
     return file
-
-
-def _registered_config(name: str) -> PretrainedCfg | None:
-    """Return timm's description of a model's weights, or None if it has none. An unknown name is refused."""
-    if not timm.is_model(name):
-        raise UserError(f"timm has no model {name!r}. {suggestion(name, timm.list_models())}")
-    try:
-        return timm.models.get_pretrained_cfg(name)
-    except RuntimeError:
-        architecture = name.split(".")[0]
-        tagged_names = timm.list_pretrained(f"{architecture}.*")
-        raise UserError(f"timm has no weights {name!r}. {suggestion(name, tagged_names)}") from None
 
 
 def _encoder_weights(file: Path) -> dict[str, Tensor]:
@@ -208,14 +207,19 @@ def feature_width(encoder: nn.Module, image_size: int, name: str = "The encoder"
     try:
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
             images = torch.zeros(2, 3, image_size, image_size).to(any_weight)
-            return pooled(encoder.eval()(images)).shape[1]
+            output = encoder.eval()(images)
     except (RuntimeError, AssertionError) as error:
-        raise UserError(f"{name} can't take an image_size of {image_size}: {_short_cause(error)}") from None
+        raise UserError(f"{name} can't take an image_size of {image_size}: {short_cause(error)}") from None
     finally:
         for module, training in was_training.items():
             module.training = training
-
-
-def _short_cause(error: Exception) -> str:
-    """Return the start of an error's text, on one line."""
-    return " ".join(str(error).split())[:_LONGEST_CAUSE] or type(error).__name__
+    channels_last = has_channels_last(encoder)
+    width = pooled(output, channels_last).shape[1]
+    # A square image gives square maps, which shows on which side of them the channels are.
+    if output.ndim == 4 and not channels_last and output.shape[1] == output.shape[2] != output.shape[3]:
+        _, side, _, channels = output.shape
+        raise UserError(
+            f"{name} gives maps of the shape (n, {side}, {side}, {channels}), which seem to have their channels last. "
+            "If so, set `encoder.output_fmt = 'NHWC'`. Otherwise pool them to (n, d) inside the encoder."
+        )
+    return width

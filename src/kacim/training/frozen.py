@@ -5,9 +5,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from kacim.training.network import seeded_linear
+from kacim.training.network import bottleneck_of, has_channels_last, pooled, seeded_linear
 
 _FEWEST_STAGES = 4
+_PROBE_LENGTH = 8
+_PROBE_TOLERANCE = 0.01  # of the probe's norm: far above rounding, and far below what other features give
 _ADAPTER_SEED_OFFSET = 2**31  # keeps the adapter's draws apart from the head's
 _LEAST_DEVIATION_SHARE = 0.01  # of the features' mean deviation
 _LEAST_DEVIATION = 1e-12
@@ -16,23 +18,71 @@ _LEAST_DEVIATION = 1e-12
 class Stages(nn.Module):
     """A timm encoder's output, beside the mean of each of its stages. Of a transformer's many blocks, about four.
 
-    Early stages hold the colours and textures that pretraining teaches the last one to ignore.
+    Early stages hold the colours and textures that pretraining teaches the last one to ignore. With `output_only`,
+    or where timm gives no stages for the encoder, the output stands alone.
     """
 
-    def __init__(self, encoder: nn.Module) -> None:
+    output_only = False
+
+    def __init__(self, encoder: nn.Module, output_only: bool = False) -> None:
         super().__init__()
         self.network: Any = encoder
+        self.output_only = output_only
 
     def forward(self, images: Tensor) -> Tensor:
         """Return the features (n, width) of images (n, 3, size, size), with the deepest first."""
-        if not hasattr(self.network, "forward_intermediates"):
-            return self.network(images).float()
+        if self.output_only or not hasattr(self.network, "forward_intermediates"):
+            return bottleneck_of(self.network, images).float()
         last_maps, stages = self.network.forward_intermediates(images)
         stride = max(1, len(stages) // _FEWEST_STAGES)
         features = [maps.float().flatten(2).mean(2) for maps in stages[::-stride]]
         if last_maps is not stages[-1]:  # more layers follow the last stage, so the output is a feature of its own
-            features.insert(0, self.network.forward_head(last_maps).float())
+            output = pooled(self.network.forward_head(last_maps), has_channels_last(self.network))
+            features.insert(0, output.float())
         return torch.cat(features, dim=1)
+
+
+def feature_probe(stages: Stages, image_size: int) -> list[float]:
+    """Return a few numbers that sum up the features of a fixed image.
+
+    Versions of timm differ in what they take for a stage. A saved model keeps its probe, to tell whether a later
+    version still gives the features that it was trained on.
+    """
+    return _projected(_features_of_fixed_image(stages, image_size)).tolist()
+
+
+def matching_stages(encoder: nn.Module, image_size: int, width: int, probe: list[float] | None) -> Stages | None:
+    """Return the `Stages` whose features have this width and this probe, or None if the installed timm has none.
+
+    Older model files have no probe.
+    """
+    # The second serves a model from a timm that did not yet give this encoder's stages.
+    for stages in (Stages(encoder), Stages(encoder, output_only=True)):
+        features = _features_of_fixed_image(stages, image_size)
+        if len(features) != width:
+            continue
+        if probe is None:
+            return stages
+        expected = torch.tensor(probe, dtype=torch.float64)
+        if torch.dist(_projected(features), expected) <= _PROBE_TOLERANCE * expected.norm():
+            return stages
+    return None
+
+
+@torch.no_grad()
+def _features_of_fixed_image(stages: Stages, image_size: int) -> Tensor:
+    """Return the features (width,) of a pattern of waves, on the CPU. It leaves the encoder in eval mode."""
+    image = torch.arange(3 * image_size**2, dtype=torch.float64).sin().view(1, 3, image_size, image_size)
+    any_weight = next(stages.parameters())  # for its device and type
+    with torch.autocast(any_weight.device.type, enabled=False):
+        return stages.eval()(image.to(any_weight.dtype).to(any_weight.device))[0].cpu()
+
+
+def _projected(features: Tensor) -> Tensor:
+    """Return the products of features (width,) with a few fixed waves. They change with the features' order too."""
+    frequencies = torch.arange(1, _PROBE_LENGTH + 1, dtype=torch.float64)
+    positions = torch.arange(len(features), dtype=torch.float64)
+    return torch.outer(frequencies, positions).cos() @ features.double()
 
 
 class Adapter(nn.Module):

@@ -2,7 +2,7 @@
 
 import json
 from collections import OrderedDict
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +15,22 @@ from torch import Tensor, nn
 from kacim.plumbing import checksums
 from kacim.plumbing.errors import UserError
 from kacim.results.folder import MODEL_FILE
-from kacim.training.frozen import Adapter, Stages
-from kacim.training.network import make_head
+from kacim.training.architecture import empty_encoder
+from kacim.training.frozen import Adapter, Stages, feature_probe, matching_stages
+from kacim.training.network import Pooling, has_channels_last, make_head
+
+NEWEST_FORMAT = 3
+_FIRST_FORMAT_WITH_CHECKSUM = 2
+_HEADER_LENGTH_BYTES = 8  # a safetensors file starts with the length of its JSON header
+_LONGEST_CAUSE = 120  # characters of a library's error that a message quotes
 
 
 @dataclass(frozen=True)
 class ModelCard:
+    """What a model file says about its weights."""
+
     encoder: str
-    encoder_options: dict[str, Any]
+    encoder_options: dict[str, Any]  # as `EncoderSource.options`
     head: str
     feature_width: int
     classes: list[str]
@@ -32,65 +40,143 @@ class ModelCard:
     test_flips: bool
     accelerator: str
     precision: str
-    origin: dict[str, Any]  # the run and its settings
+    origin: dict[str, Any]  # the run and its settings, to which `model_bytes` adds `timm` and `feature_probe`
     frozen_width: int | None = None  # of the pooled stages, where an adapter follows a frozen encoder
 
 
-def _network(encoder: nn.Module, adapter: nn.Module | None, head: nn.Module) -> nn.Module:
-    """Its names are those of the file."""
-    return nn.Sequential(OrderedDict(encoder=encoder, adapter=adapter or nn.Identity(), head=head))
+def _format_needed(card: ModelCard) -> int:
+    """Return the oldest format that can hold the card, so that an older release opens all that it can read rightly."""
+    is_from_hub = "architecture" in card.encoder_options
+    return 3 if is_from_hub else 2
+
+
+def _network(encoder: nn.Module, adapter: nn.Module | None, head: nn.Module) -> nn.Sequential:
+    """Return the parts as one module, whose `state_dict` has the file's names."""
+    parts = OrderedDict(
+        encoder=encoder,
+        pooling=Pooling(has_channels_last(encoder)),
+        adapter=nn.Identity() if adapter is None else adapter,
+        head=head,
+    )
+    return nn.Sequential(parts)
+
+
+def _checksum(description: str, weights: dict[str, Tensor]) -> str:
+    """Return the checksum of the card's JSON, and of the tensors' names, types, shapes and bytes."""
+    names = sorted(weights)
+    layout = [(name, str(weights[name].dtype), *weights[name].shape) for name in names]
+    tensor_bytes = [weights[name].reshape(-1).view(torch.uint8).numpy() for name in names]
+    return checksums.of_bytes(f"{description} {layout}".encode(), *tensor_bytes)
+
+
+# Writing
 
 
 def model_bytes(encoder: nn.Module, adapter: nn.Module | None, head: nn.Module, card: ModelCard) -> bytes:
+    """Return the content of a model file. `encoder` is the timm model, and `adapter` follows it if it was frozen."""
+    if isinstance(encoder, Stages):  # as `load_model` gives a frozen one
+        stages, encoder = encoder, encoder.network
+    else:
+        stages = Stages(encoder)
+    origin = dict(card.origin)
+    if "timm" not in origin:  # a model that is saved again keeps the record of its training
+        origin["timm"] = timm.__version__
+        if card.frozen_width:
+            origin["feature_probe"] = feature_probe(stages, card.image_size)
+    card = replace(card, origin=origin)
+
     state = _network(encoder, adapter, head).state_dict()
     weights = {name: values.cpu().contiguous().clone() for name, values in state.items()}
-    described = json.dumps({"format": checksums.FORMAT, **asdict(card)})
-    return safetensors.torch.save(weights, {"kacim": described, "checksum": _checksum(described, weights)})
+    description = json.dumps({"format": _format_needed(card), **asdict(card)})
+    return safetensors.torch.save(weights, {"kacim": description, "checksum": _checksum(description, weights)})
 
 
-def _checksum(described: str, weights: dict[str, Tensor]) -> str:
-    layout = [(name, str(values.dtype), *values.shape) for name, values in sorted(weights.items())]
-    content = (weights[name].reshape(-1).view(torch.uint8).numpy() for name in sorted(weights))
-    return checksums.of_bytes(f"{described} {layout}".encode(), *content)
+# Reading
 
 
 def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
-    """A safetensors file's tensors, and if it is one of ours, whole, its description."""
+    """Return a safetensors file's tensors, and its card as a dict if it is one of ours. A damaged one is refused."""
     content = path.read_bytes()  # safetensors can't open a path that is not UTF-8
     weights = safetensors.torch.load(content)
-    metadata = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")]).get("__metadata__") or {}
-    stored = json.loads(metadata["kacim"]) if "kacim" in metadata else None
-    if stored is not None:
-        checksums.require_known(version := stored.pop("format"), path)
-        if version > 1 and metadata.get("checksum") != _checksum(metadata["kacim"], weights):
-            raise checksums.Damaged(f"{path} is damaged. Copy it again, or repeat its `kacim train --save-models`.")
-    return weights, stored
+    metadata = _metadata(content)
+    if "kacim" not in metadata:
+        return weights, None
+
+    card = json.loads(metadata["kacim"])
+    version = card.pop("format")
+    if version > NEWEST_FORMAT:
+        raise UserError(f"{path} has format {version}, and this release reads up to {NEWEST_FORMAT}. Upgrade kacim.")
+    if version >= _FIRST_FORMAT_WITH_CHECKSUM and metadata.get("checksum") != _checksum(metadata["kacim"], weights):
+        raise checksums.Damaged(f"{path} is damaged. Copy it again, or repeat its `kacim train --save-models`.")
+    return weights, card
+
+
+def _metadata(content: bytes) -> dict[str, str]:
+    """Return the metadata in a safetensors file's header."""
+    header_length = int.from_bytes(content[:_HEADER_LENGTH_BYTES], "little")
+    header = json.loads(content[_HEADER_LENGTH_BYTES : _HEADER_LENGTH_BYTES + header_length])
+    return header.get("__metadata__") or {}
 
 
 def load_model(path: Path) -> tuple[nn.Module, ModelCard]:
-    """The network in eval mode, from the file or from the run's folder that holds it. Needs no network."""
-    path = path / MODEL_FILE if path.is_dir() else path
+    """Return the network in eval mode and its card, from the file or from the run's folder that holds it.
+
+    The network maps normalised images (n, 3, size, size) to logits (n, classes), through its parts `encoder`,
+    `pooling`, `adapter` and `head`. Nothing is fetched.
+    """
+    if path.is_dir():
+        path = path / MODEL_FILE
     remedy = f"Give the {MODEL_FILE} that `kacim train --save-models` leaves in each run's folder."
     if not path.is_file():
         raise UserError(f"{path} does not exist. {remedy}")
     try:
-        weights, stored = read_weights(path)
-        if stored is None:
+        weights, stored_card = read_weights(path)
+        if stored_card is None:
             raise ValueError("it has no description")
-        card = ModelCard(**stored)
-        architecture = card.encoder.split(".")[0]
-        # A name such as hf-hub:… would make timm fetch what the file names.
-        if ":" in architecture or not timm.is_model(architecture):
-            raise KeyError(f"timm has no model {architecture}")
-        size = {key: value for key, value in card.encoder_options.items() if key == "img_size"}
-        encoder = timm.create_model(architecture, num_classes=0, **size)
-        adapter = Adapter(card.frozen_width) if card.frozen_width else None
-        network = _network(encoder, adapter, make_head(card.head, card.feature_width, len(card.classes)))
-        network.load_state_dict(weights)
+        card = ModelCard(**stored_card)
+        network = _rebuilt_network(card, weights, path)
     except UserError:
         raise
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, RuntimeError) as error:
-        raise UserError(f"{path} is not a whole kacim model ({str(error)[:120]}). {remedy}") from None
-    if adapter:
-        network.encoder = Stages(encoder)
+    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+        raise UserError(f"{path} is not a whole kacim model ({str(error)[:_LONGEST_CAUSE]}). {remedy}") from None
     return network.to(memory_format=torch.channels_last).eval(), card
+
+
+def _rebuilt_network(card: ModelCard, weights: dict[str, Tensor], path: Path) -> nn.Module:
+    """Return the network that the card describes, with the weights. Refuse it if this timm would make another."""
+    adapter = Adapter(card.frozen_width) if card.frozen_width else None
+    head = make_head(card.head, card.feature_width, len(card.classes))
+    is_other_timm = card.origin.get("timm") != timm.__version__
+    try:
+        encoder = empty_encoder(card.encoder, card.encoder_options)
+        network = _network(encoder, adapter, head)
+        network.load_state_dict(weights)
+    except (TypeError, ValueError, RuntimeError, AssertionError) as error:
+        if is_other_timm and "timm" in card.origin:
+            raise _needs_other_timm(path, card, f"can't rebuild it ({str(error)[:_LONGEST_CAUSE]})") from None
+        raise ValueError(error) from None
+
+    if card.frozen_width:
+        stages = matching_stages(encoder, card.image_size, card.frozen_width, card.origin.get("feature_probe"))
+        if stages is None:
+            raise _needs_other_timm(path, card, f"gives other frozen features for {card.encoder}")
+        network.encoder = stages
+    return network
+
+
+def _needs_other_timm(path: Path, card: ModelCard, trouble: str) -> UserError:
+    """Return the error for a model that the installed timm can't serve, with the version that trained it."""
+    version = card.origin.get("timm") or _timm_of_run(path.parent)
+    remedy = f"It needs timm {version}: run `pip install timm=={version}`."
+    if version is None:
+        remedy = "Install the timm that trained it, which its run's run.json names under `versions`."
+    return UserError(f"{path} can't be used here, because timm {timm.__version__} {trouble}. {remedy}")
+
+
+def _timm_of_run(folder: Path) -> str | None:
+    """Return the version of timm in the run's record. Older model files do not have it themselves."""
+    try:
+        record = json.loads((folder / "run.json").read_bytes())
+        return str(record["environment"]["versions"]["timm"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None

@@ -43,19 +43,43 @@ def make_head(kind: str, feature_width: int, classes: int, generator: torch.Gene
     )
 
 
-def pooled(features: Tensor) -> Tensor:
-    """Return an encoder's output as (n, d). Tokens (n, t, d) and maps (n, d, height, width) are averaged."""
+def has_channels_last(encoder: nn.Module) -> bool:
+    """Return whether the encoder says that its maps are (n, height, width, d), as timm's Swin does."""
+    return getattr(encoder, "output_fmt", None) == "NHWC"
+
+
+def pooled(features: Tensor, channels_last: bool = False) -> Tensor:
+    """Return an encoder's output as (n, d), averaging tokens (n, t, d) and maps.
+
+    Maps are (n, d, height, width), or with `channels_last` (n, height, width, d).
+    """
     if not isinstance(features, Tensor) or features.ndim not in (2, 3, 4):
         raise UserError("The encoder must return one tensor: (n, d), maps (n, d, h, w) or tokens (n, t, d).")
     if features.ndim == 3:
         return features.mean(1)
     if features.ndim == 4:
-        return features.mean((_HEIGHT_AXIS, _WIDTH_AXIS))
+        return features.mean((1, 2) if channels_last else (2, 3))
     return features
 
 
+class Pooling(nn.Module):
+    """`pooled` as a layer, for a network that is a sequence of them."""
+
+    def __init__(self, channels_last: bool) -> None:
+        super().__init__()
+        self.channels_last = channels_last
+
+    def forward(self, features: Tensor) -> Tensor:
+        return pooled(features, self.channels_last)
+
+
+def bottleneck_of(encoder: nn.Module, images: Tensor) -> Tensor:
+    """Return the encoder's pooled features (n, d) of images (n, 3, size, size)."""
+    return pooled(encoder(images), has_channels_last(encoder))
+
+
 def _bottleneck_and_logits(encoder: nn.Module, head: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
-    bottleneck = pooled(encoder(images))
+    bottleneck = bottleneck_of(encoder, images)
     return bottleneck, head(bottleneck)
 
 

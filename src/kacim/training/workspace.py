@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import timm
 import torch
 from torch import Tensor
 
@@ -105,8 +106,10 @@ def cached_features(cache: PixelCache, encoder: EncoderSource, hardware: Hardwar
     """Return the frozen encoder's features (distinct images, width), in the order of the pixels. They are made once."""
     depends_on = [
         _POOLING_VERSION,
+        timm.__version__,  # versions differ in what they take for a stage
         cache.folder.name,
         encoder.name,
+        encoder.options,
         encoder.weights_identity(),
         hardware.accelerator,
         hardware.precision,
