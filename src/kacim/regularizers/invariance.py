@@ -50,6 +50,8 @@ class InvarianceLoss(FrequencyTerm):
         True
     """
 
+    takes_nuisance = True  # so a study hands the nuisance to a subclass that is named as module.Class
+
     draws: Tensor  # (fresh, both widths), normal
     keys: Tensor  # (fresh, both widths), integers: with the step, they give each draw its sign
 

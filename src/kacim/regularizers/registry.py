@@ -1,10 +1,14 @@
-"""Every term that an arm can name. Classes are imported when they are made, so that this loads no torch."""
+"""Every term that an arm can name.
 
+A built-in class is imported only when it is made, so that finding a built-in name loads no torch.
+"""
+
+import inspect
 import pkgutil
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,9 +42,9 @@ class Regularizer:
         """Return a new term. `seed` fixes what its constructor draws, and the global random state is left alone."""
         import torch
 
-        term_class = self._import_class()
+        term_class = self.import_class()
         keywords: dict[str, Any] = {}
-        if self.is_kappa or self.takes_nuisance:
+        if self.is_kappa or (self.takes_nuisance and _accepts_seed(term_class)):
             keywords["seed"] = seed
         if self.takes_inner:
             keywords.update(inner)
@@ -51,7 +55,7 @@ class Regularizer:
             torch.default_generator.manual_seed(seed)
             return term_class(*widths, **keywords)
 
-    def _import_class(self) -> "type[nn.Module]":
+    def import_class(self) -> "type[nn.Module]":
         """Return the class that `home` names."""
         import torch
 
@@ -75,6 +79,15 @@ class Regularizer:
             raise UserError(f"The regulariser {self.home} can't be made: {error}. {remedy}.") from None
 
 
+def _accepts_seed(term_class: type) -> bool:
+    """Return whether the class's constructor takes the keyword `seed`."""
+    try:
+        inspect.signature(term_class).bind_partial(seed=0)
+    except TypeError:
+        return False
+    return True
+
+
 _KACIM_LOSS = "kacim.regularizers.loss:KacIMLoss"
 REGULARIZERS = {
     "none": Regularizer(_KACIM_LOSS, is_kappa=True, takes_inner=True),  # the baseline's κ, which is only tracked
@@ -90,11 +103,16 @@ NAMES = [name for name in REGULARIZERS if name != "none"]
 
 
 def find_regularizer(name: str) -> Regularizer:
-    """Return the entry of a built-in name, or a new one for a user's `module.Class`."""
+    """Return the entry of a built-in name, or a new one for a user's `module.Class`.
+
+    A user's class is imported here, since it asks for the nuisance by the class attribute `takes_nuisance = True`.
+    """
     if name in REGULARIZERS:
         return REGULARIZERS[name]
     if "." not in name and ":" not in name:
         raise UserError(
             f"--regularizer must be one of {short_list(NAMES)}, or your class as module.Class, not {name!r}."
         )
-    return Regularizer(name)
+    entry = Regularizer(name)
+    takes_nuisance = getattr(entry.import_class(), "takes_nuisance", False)
+    return replace(entry, takes_nuisance=bool(takes_nuisance))
