@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kacim.measures import pairwise
 from kacim.measures.estimators import Estimate
-from kacim.measures.independence.test import rank_p
+from kacim.measures.independence.pvalues import rank_p
 
 
 def hsic(
