@@ -1,6 +1,7 @@
 import copy
 import io
 from collections import OrderedDict
+from pathlib import Path
 
 import lightning.pytorch
 import pytest
@@ -286,3 +287,13 @@ def test_a_copy_made_in_mid_fit_is_the_users_module_and_nothing_more():
     fit(model)
     fit(copier.copies[0])
     assert_close(weights(copier.copies[0]), weights(model))
+
+
+def test_a_callback_that_format_1_saved_whole_still_trains():
+    """A model that keeps its callback in an attribute is saved with it."""
+    callback = torch.load(Path(__file__).parents[1] / "stored/format-1/callback.pt", weights_only=False)
+    model = Model()
+    fit(model, callback, max_epochs=1)
+    by_hand = ByHand()
+    fit(by_hand, max_epochs=1)
+    assert_close(weights(model), weights(by_hand))

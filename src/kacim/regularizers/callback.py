@@ -50,6 +50,11 @@ class KacIMCallback(_Callback):
         **options: Keywords of the loss, such as `balanced`, `minimize`, `layout` or `ignore_index`.
     """
 
+    # A callback that was saved whole before it had these attributes gets them from the class.
+    nuisance: Callable[[Any], Tensor] | None = None
+    nuisance_classes: int | None = None
+    mask: Callable[[Any], Tensor] | None = None
+
     def __init__(
         self,
         layer: str,
