@@ -30,6 +30,7 @@ from kacim.config.fields import (
 from kacim.plumbing.errors import UserError, short_list, suggestion
 
 MAX_RUNS = 10_000
+NO_COLUMN = "none"  # as --group-column or --attributes, it turns off those that would be found by their names
 TUNING_LAMBDAS = (0.1, 0.5, 0.9)
 NEED_IMAGES = ("flips", "crop", "augment", "test_flips")  # these act on images, which --freeze does not keep
 _SHORT_PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
@@ -95,7 +96,7 @@ class SourceSettings(Part):
     )
     path_column: str | None = option(None, "the table's column of image paths or ids")
     label_column: str | None = option(None, "the table's column of labels")
-    group_column: str | None = option(None, "the table's column of groups, such as lesions")
+    group_column: str | None = option(None, "the table's column of groups, such as lesions, or none")
     image_root: str | None = option(None, "folder or archive that holds a table's images")
     test_image_root: str | None = option(None, "the same for the table of --test-data (default: beside it)")
     metadata: str | None = option(None, "a second table, joined by image, with attributes and groups", with_home)
@@ -116,6 +117,13 @@ class SourceSettings(Part):
     folder_labels: bool = option(False, "take the folders' names as classes, whatever speaks against it", SWITCH)
     skip_bad: bool = option(False, "leave out broken and missing images, and record it", SWITCH)
     cache_dir: str = option("data/.cache", "where decoded images and unpacked archives go", with_home)
+
+    def column_flags(self) -> list[str]:
+        """Return the flags that name a column of the source's own table, and so can act only on a table."""
+        flags = self.changed("path_column", "label_column")
+        if self.group_column != NO_COLUMN:
+            flags += self.changed("group_column")
+        return flags
 
 
 @dataclass(frozen=True)
@@ -243,7 +251,7 @@ class DataSettings(BatchSettings, SplitSettings, SourceSettings):
 
     def __post_init__(self) -> None:
         self._require_one_test_side()
-        column_flags = self.changed("path_column", "label_column", "group_column")
+        column_flags = self.column_flags()
         if self.folder_labels and column_flags:
             raise UserError(f"--folder-labels reads no table, so {column_flags[0]} can't act. Give one of them.")
         if self.test_image_root and not self.test_data:
@@ -270,7 +278,7 @@ class DataSettings(BatchSettings, SplitSettings, SourceSettings):
     @property
     def audited(self) -> list[str]:
         """The columns to audit: the nuisance, and the attributes that were asked for."""
-        attributes = () if self.attributes == ("none",) else self.attributes
+        attributes = () if self.attributes == (NO_COLUMN,) else self.attributes
         names = [name for name in (self.nuisance, *attributes) if name]
         return list(dict.fromkeys(names))
 

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from kacim.config.settings import SourceSettings
+from kacim.config.settings import NO_COLUMN, SourceSettings
 from kacim.plumbing.errors import UserError, short_list
 from kacim.tables.metadata import GROUP_COLUMNS, IMAGE_SUFFIXES, PATH_COLUMNS
 from kacim.tables.reading import Table
@@ -28,7 +28,8 @@ class Labels:
 
 def expected_columns(settings: SourceSettings) -> list[str]:
     """Return the names that a source's header is likely to hold, which tell it from a title above it."""
-    named = [name for name in (settings.path_column, settings.label_column, settings.group_column) if name]
+    choices = (settings.path_column, settings.label_column, settings.group_column)
+    named = [name for name in choices if name and name != NO_COLUMN]
     return [*named, *PATH_COLUMNS, *LABEL_COLUMNS, *GROUP_COLUMNS]
 
 
@@ -47,7 +48,9 @@ def choose_path_column(table: Table, settings: SourceSettings) -> str:
 
 
 def choose_group_columns(table: Table, settings: SourceSettings) -> list[str]:
-    """Return the column of groups that is named, or else all that have a usual name."""
+    """Return the column of groups that is named, or else all that have a usual name, unless groups are turned off."""
+    if settings.group_column == NO_COLUMN:
+        return []
     if settings.group_column:
         return [settings.group_column]
     return [name for name in GROUP_COLUMNS if table.find(name)]

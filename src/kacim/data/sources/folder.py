@@ -88,7 +88,7 @@ def _tables_or_folders(
     tables: Tree, class_folders: Listing, settings: SourceSettings, columns: Sequence[str], finder: Finder | None
 ) -> Listing:
     """Return the listing of the folder's tables, or else that of its class folders if nothing speaks against them."""
-    table_flags = settings.changed("path_column", "label_column", "group_column")
+    table_flags = settings.column_flags()
     lacking_columns = [name for name in columns if not _carries(class_folders, name)]
     needs_table = bool(table_flags or lacking_columns)
     folder_names = class_folders.distinct_labels()

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from kacim.config.named_sources import find_ham10000
-from kacim.config.settings import DataSettings, SourceSettings
+from kacim.config.settings import NO_COLUMN, DataSettings, SourceSettings
 from kacim.data.sources import ham10000
 from kacim.data.sources.archives import is_archive, is_folder_or_archive, unpacked
 from kacim.data.sources.columns import choose_group_columns
@@ -65,8 +65,9 @@ def list_source(source: str, settings: SourceSettings, columns: Sequence[str] = 
 
 def _list_demo(settings: SourceSettings, columns: Sequence[str]) -> Listing:
     table = demo_table(Path(settings.cache_dir))
-    listing = list_table(table, SourceSettings(cache_dir=settings.cache_dir), columns)
-    for flag in settings.changed("path_column", "label_column", "group_column", "image_root", "folder_labels"):
+    group_column = NO_COLUMN if settings.group_column == NO_COLUMN else None
+    listing = list_table(table, SourceSettings(group_column=group_column, cache_dir=settings.cache_dir), columns)
+    for flag in settings.column_flags() + settings.changed("image_root", "folder_labels"):
         listing.notes.append(f"{flag} has no effect on the demo. Name your own images with --data.")
     return listing
 
