@@ -46,3 +46,25 @@ def test_two_rows_for_one_image_must_agree_in_what_is_asked_for():
     assert metadata.join(["1.png"], ["site"]).cells == {"site": ["Rome"]}
     with pytest.raises(UserError, match="rows 2, 3 all fit"):
         metadata.join(["1.png"], ["age"])
+
+
+@pytest.mark.parametrize("row_numbers", ["id", "number"])
+def test_the_one_column_of_file_names_is_the_key_whatever_its_name(row_numbers):
+    names = [f"0000000{number // 2}_00{number % 2}.png" for number in range(8)]
+    for number, name in enumerate(names):
+        write_image(Path("images_001/images", name), number)
+    write_table(Path("labels.csv"), [["image", "label"], *([name, n % 2] for n, name in enumerate(names))])
+    rows = [[n, name, n // 2, "MF"[n // 4]] for n, name in enumerate(names)]
+    write_table(Path("more.csv"), [[row_numbers, "Image Index", "Patient ID", "Patient Gender"], *rows])
+
+    catalog = inspect("labels.csv", metadata="more.csv", attributes=["Patient Gender"])
+    genders = {
+        Path(path).name: cell for path, cell in zip(catalog.paths, catalog.columns["Patient Gender"], strict=True)
+    }
+    assert genders == dict(zip(names, "MMMMFFFF", strict=True))
+    assert catalog.description.groups == 4
+
+
+def test_two_columns_of_file_names_are_not_guessed_between():
+    with pytest.raises(UserError, match="no column that names the images"):
+        second_table(["before", "after"], ["1.png", "2.png"])

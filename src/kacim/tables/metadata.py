@@ -23,6 +23,13 @@ IMAGE_SUFFIXES = _READABLE_SUFFIXES | _UNREADABLE_SUFFIXES
 _NameParts = tuple[str, ...]  # the folders and the stem of an image's name
 
 
+def column_of_file_names(table: Table) -> str | None:
+    """Return the column whose first cell is the name of an image file, if exactly one has such a cell."""
+    first_row = zip(table.header, table.rows[0], strict=True) if table.rows else []
+    columns = [name for name, cell in first_row if PurePosixPath(cell).suffix.lower() in IMAGE_SUFFIXES]
+    return columns[0] if len(columns) == 1 else None
+
+
 @dataclass(frozen=True)
 class Joined:
     """What a second table says of some images. A column has a cell for each image, empty where it has no row."""
@@ -44,7 +51,8 @@ class Metadata:
     def __init__(self, table: Table, path_column: str | None = None) -> None:
         self.table = table
         self._key_columns = self.present([path_column, *PATH_COLUMNS] if path_column else PATH_COLUMNS)
-        if not self._key_columns:
+        self._column_of_files = column_of_file_names(table)
+        if not self._key_columns and self._column_of_files is None:
             raise UserError(f"{table.path} has no column that names the images. Call it {short_list(PATH_COLUMNS)}.")
 
     @classmethod
@@ -63,11 +71,11 @@ class Metadata:
     ) -> Joined:
         """Return each image's cells of `columns` and of `group_columns`.
 
-        `images` are paths or ids, and may repeat. They are looked up in the column `key`. Without one, they are looked
-        up in whichever column of images names the most of them.
+        `images` are paths or ids, and may repeat. They are looked up in the column `key`. Without one, the key is the
+        column with a usual name that names the most of them, or else the one column that holds image files' names.
         """
         table_cells = {name: self.table.column(name) for name in (*columns, *group_columns)}
-        key, rows_by_image = self._best_match(images, self._key_columns if key is None else [key])
+        key, rows_by_image = self._match(images, key)
         for image, rows in zip(images, rows_by_image, strict=True):
             self._require_agreement(image, rows, table_cells.values())
 
@@ -86,12 +94,17 @@ class Metadata:
         joined = self.join(images, names)
         return joined.cells, joined.unmatched
 
-    def _best_match(self, images: Sequence[str], keys: list[str]) -> tuple[str, list[list[int]]]:
-        """Return the one of `keys` that names the most images, and each image's rows by that column."""
-        matches = {key: self._rows_of(images, self.table.column(key)) for key in keys}
-        best_key = min(keys, key=lambda key: matches[key].count([]))
+    def _match(self, images: Sequence[str], key: str | None) -> tuple[str, list[list[int]]]:
+        """Return the key, and each image's rows by it."""
+        keys = self._key_columns if key is None else [key]
+        matches = {name: self._rows_of(images, self.table.column(name)) for name in keys}
+        any_image_is_named = any(any(rows_by_image) for rows_by_image in matches.values())
+        if key is None and not any_image_is_named and self._column_of_files is not None:
+            matches[self._column_of_files] = self._rows_of(images, self.table.column(self._column_of_files))
+
+        best_key = min(matches, key=lambda name: matches[name].count([]))
         if not any(matches[best_key]):
-            example = self.table.column(keys[0])[0]
+            example = self.table.column(best_key)[0]
             raise UserError(
                 f"{self.table.path} names none of the images. It has {example!r} "
                 f"where they are called like {images[0]!r}."

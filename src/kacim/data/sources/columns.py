@@ -2,11 +2,10 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 from kacim.config.settings import NO_COLUMN, SourceSettings
 from kacim.plumbing.errors import UserError, short_list
-from kacim.tables.metadata import GROUP_COLUMNS, IMAGE_SUFFIXES, PATH_COLUMNS
+from kacim.tables.metadata import GROUP_COLUMNS, PATH_COLUMNS, column_of_file_names
 from kacim.tables.reading import Table
 from kacim.tables.spelling import label_key
 
@@ -40,11 +39,10 @@ def choose_path_column(table: Table, settings: SourceSettings) -> str:
     for name in PATH_COLUMNS:
         if table.find(name):
             return name
-    first_row = zip(table.header, table.rows[0], strict=True)
-    with_file_names = [name for name, cell in first_row if PurePosixPath(cell).suffix.lower() in IMAGE_SUFFIXES]
-    if len(with_file_names) != 1:
+    column = column_of_file_names(table)
+    if column is None:
         raise UserError(f"{table.path} has no column of images that is known by name. {_offer('--path-column', table)}")
-    return with_file_names[0]
+    return column
 
 
 def choose_group_columns(table: Table, settings: SourceSettings) -> list[str]:
