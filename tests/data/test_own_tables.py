@@ -1,12 +1,16 @@
 """The user's own table, read as it is: its groups, its paths, its numbered splits, and as a DataFrame."""
 
+import json
 from pathlib import Path
 
 import pytest
 from samples import class_folders, write_image, write_table
 
+from kacim.cli.main import main
 from kacim.config import load_settings
 from kacim.data.catalog import inspect_data
+from kacim.data.sources.resolve import named_images
+from kacim.plumbing.errors import UserError
 
 
 def inspect(data, **settings):
@@ -38,3 +42,64 @@ def test_groups_can_be_turned_off():
 def test_turning_groups_off_needs_no_table(folder_labels):
     folder = class_folders(Path("set"), {"a": 2, "b": 2})
     assert inspect(folder, group_column="none", folder_labels=folder_labels).description.groups == 4
+
+
+PATCH = "patches/patient_{patient}/patch_{patient}_x_{x_coord}.png"
+
+
+def patches():
+    """A table like Camelyon17's, in which no column holds the path. Patients' numbers have leading zeros."""
+    rows = [[row, f"{row // 4:03}", 64 * (row % 4), row % 2] for row in range(12)]
+    for row, patient, x_coord, _ in rows:
+        write_image(Path("set", PATCH.format(patient=patient, x_coord=x_coord)), row)
+    return write_table(Path("set/metadata.csv"), [["", "patient", "x_coord", "tumor"], *rows])
+
+
+@pytest.mark.parametrize("source", ["set/metadata.csv", "set"])
+def test_a_pattern_puts_paths_together_from_cells_as_they_are_written(source):
+    patches()
+    with pytest.raises(UserError, match="--path-column a pattern"):
+        inspect(source, label_column="tumor")
+
+    catalog = inspect(source, label_column="tumor", path_column=PATCH)
+    assert (catalog.description.images, catalog.description.groups) == (12, 3)
+    assert catalog.labels[catalog.paths.index("patches/patient_002/patch_002_x_64.png")] == 1
+    assert f"images from the pattern {PATCH!r}" in catalog.how
+
+
+def test_a_pattern_names_a_folder_of_images(capsys):
+    rows = [[100 + study // 2, 500 + study, study % 2] for study in range(4)]
+    for subject, study, _ in rows:
+        for view in range(2):
+            write_image(Path(f"files/p{subject}/s{study}/{study}-{view}.png"), 2 * study + view)
+    write_table(Path("labels.csv"), [["subject_id", "study_id", "Edema"], *rows])
+    command = ["data", "labels.csv", "--label-column", "Edema", "--group-column", "subject_id", "--json"]
+
+    assert main([*command, "--path-column", "study_id"]) == 2
+    refusal = " ".join(capsys.readouterr().err.split())
+    assert "a pattern" in refusal and "files/p100/s500/500-0.png" in refusal
+
+    assert main([*command, "--path-column", "s{study_id}"]) == 0
+    shown = json.loads(capsys.readouterr().out)
+    assert (shown["images"], shown["groups"]) == (8, 2)
+
+
+def test_a_pattern_serves_metadata_and_predictions_too():
+    table = patches()
+    sites = [[f"{row // 4:03}", 64 * (row % 4), "AB"[row // 6]] for row in range(12)]
+    write_table(Path("more.csv"), [["patient", "x_coord", "site"], *sites])
+    catalog = inspect(table, label_column="tumor", path_column=PATCH, metadata="more.csv", attributes=["site"])
+    assert sorted(catalog.columns["site"]) == list("AAAAAABBBBBB")
+
+    images, columns = named_images([str(table)], load_settings(path_column=PATCH))
+    assert columns == ["patient", "x_coord"]
+    assert [image.file.is_file() for image in images] == [True] * 12
+
+
+def test_mistakes_in_a_pattern_or_its_cells_are_named():
+    table = small_table(**{"no.": lambda row: "" if row == 3 else row, "{odd}": lambda row: f"{row}.png"})
+    with pytest.raises(UserError, match=r"no column 'no'.*'no\.'"):
+        inspect(table, path_column="{no}.png")
+    skipped = inspect(table, path_column="{no.}.png", skip_bad=True).description.skipped
+    assert skipped == {"t.csv, row 5": "names no image"}
+    assert inspect(table, path_column="{odd}").description.images == 6

@@ -94,7 +94,9 @@ class SourceSettings(Part):
     data: str | None = option(
         None, "demo, ham10000, or a folder, archive or table (default: ham10000 if in data/, else demo)"
     )
-    path_column: str | None = option(None, "the table's column of image paths or ids")
+    path_column: str | None = option(
+        None, "the table's column of image paths or ids, or a pattern of columns such as 's{study_id}'"
+    )
     label_column: str | None = option(None, "the table's column of labels")
     group_column: str | None = option(None, "the table's column of groups, such as lesions, or none")
     image_root: str | None = option(None, "folder or archive that holds a table's images")

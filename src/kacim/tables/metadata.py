@@ -1,5 +1,6 @@
 """How a table names images and their groups, and the join of a second table to images by those names."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -20,7 +21,44 @@ _READABLE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif",
 _UNREADABLE_SUFFIXES = {".dcm", ".dicom", ".heic", ".heif"}
 IMAGE_SUFFIXES = _READABLE_SUFFIXES | _UNREADABLE_SUFFIXES
 
+_PATTERN_FIELD = re.compile(r"\{([^{}]+)\}")  # the name of a column, in braces
+
 _NameParts = tuple[str, ...]  # the folders and the stem of an image's name
+
+
+def columns_in_pattern(text: str) -> list[str]:
+    """Return the columns that a pattern such as 'patient_{patient}/{view}.png' names. Other text names none."""
+    return _PATTERN_FIELD.findall(text)
+
+
+def is_pattern(table: Table, path_column: str) -> bool:
+    """Return whether a value of `--path-column` is a pattern. A column with braces in its own name is not."""
+    return table.find(path_column) is None and bool(columns_in_pattern(path_column))
+
+
+def columns_behind(table: Table, path_column: str) -> list[str]:
+    """Return the columns that `image_names` reads."""
+    return columns_in_pattern(path_column) if is_pattern(table, path_column) else [path_column]
+
+
+def image_names(table: Table, path_column: str) -> list[str]:
+    """Return each row's name for its image: its cell of `path_column`, or that pattern filled in with its cells.
+
+    A row with an empty cell in one of a pattern's columns names no image, and gets an empty name.
+    """
+    if not is_pattern(table, path_column):
+        return table.column(path_column)
+    columns = {name: table.column(name) for name in columns_in_pattern(path_column)}
+    names = []
+    for row in range(len(table.rows)):
+        cells = {name: column[row] for name, column in columns.items()}
+        names.append(_filled_in(path_column, cells) if all(cells.values()) else "")
+    return names
+
+
+def _filled_in(pattern: str, cells: dict[str, str]) -> str:
+    # `str.format` would take a dot, a colon or a number in a column's name for an instruction.
+    return _PATTERN_FIELD.sub(lambda field: cells[field[1]], pattern)
 
 
 def column_of_file_names(table: Table) -> str | None:
@@ -45,12 +83,15 @@ class Metadata:
 
     Args:
         table: It has a row for each image.
-        path_column: A column that may name the images, beside those with a usual name. The table need not have it.
+        path_column: A column, or a pattern of columns, that may name the images beside those with a usual name.
+            The table need not have it.
     """
 
     def __init__(self, table: Table, path_column: str | None = None) -> None:
         self.table = table
-        self._key_columns = self.present([path_column, *PATH_COLUMNS] if path_column else PATH_COLUMNS)
+        self._key_columns = self.present(PATH_COLUMNS)
+        if path_column and all(table.find(name) for name in columns_behind(table, path_column)):
+            self._key_columns.insert(0, path_column)
         self._column_of_files = column_of_file_names(table)
         if not self._key_columns and self._column_of_files is None:
             raise UserError(f"{table.path} has no column that names the images. Call it {short_list(PATH_COLUMNS)}.")
@@ -97,23 +138,23 @@ class Metadata:
     def _match(self, images: Sequence[str], key: str | None) -> tuple[str, list[list[int]]]:
         """Return the key, and each image's rows by it."""
         keys = self._key_columns if key is None else [key]
-        matches = {name: self._rows_of(images, self.table.column(name)) for name in keys}
+        matches = {name: self._rows_of(images, name) for name in keys}
         any_image_is_named = any(any(rows_by_image) for rows_by_image in matches.values())
         if key is None and not any_image_is_named and self._column_of_files is not None:
-            matches[self._column_of_files] = self._rows_of(images, self.table.column(self._column_of_files))
+            matches[self._column_of_files] = self._rows_of(images, self._column_of_files)
 
         best_key = min(matches, key=lambda name: matches[name].count([]))
         if not any(matches[best_key]):
-            example = self.table.column(best_key)[0]
+            example = image_names(self.table, best_key)[0]
             raise UserError(
                 f"{self.table.path} names none of the images. It has {example!r} "
                 f"where they are called like {images[0]!r}."
             )
         return best_key, matches[best_key]
 
-    def _rows_of(self, images: Sequence[str], names: list[str]) -> list[list[int]]:
-        """Return for each image the rows whose entry in `names` ends like the image's name in the most parts."""
-        row_parts = [_name_parts(name) for name in names]
+    def _rows_of(self, images: Sequence[str], key: str) -> list[list[int]]:
+        """Return for each image the rows whose name in `key` ends like the image's own in the most parts."""
+        row_parts = [_name_parts(name) for name in image_names(self.table, key)]
         rows_by_ending: dict[_NameParts, list[int]] = defaultdict(list)
         for row, parts in enumerate(row_parts):
             for ending in _endings(parts):

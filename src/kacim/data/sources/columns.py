@@ -5,11 +5,15 @@ from dataclasses import dataclass
 
 from kacim.config.settings import NO_COLUMN, SourceSettings
 from kacim.plumbing.errors import UserError, short_list
-from kacim.tables.metadata import GROUP_COLUMNS, PATH_COLUMNS, column_of_file_names
+from kacim.tables.metadata import GROUP_COLUMNS, PATH_COLUMNS, column_of_file_names, columns_in_pattern
 from kacim.tables.reading import Table
 from kacim.tables.spelling import label_key
 
 LABEL_COLUMNS = ("label", "class", "dx", "diagnosis", "target", "category")
+OR_PATTERN = (
+    "If a path must be put together from cells, give --path-column a pattern of columns, "
+    "such as 'patient_{patient}/{view}.png'."
+)
 
 _TRUTH_VALUES = {"1": True, "true": True, "0": False, "false": False, "": False}
 # The share of rows that must have exactly one 1 in a set of 0/1 columns. A few rows with no class, or with two, are
@@ -29,11 +33,11 @@ def expected_columns(settings: SourceSettings) -> list[str]:
     """Return the names that a source's header is likely to hold, which tell it from a title above it."""
     choices = (settings.path_column, settings.label_column, settings.group_column)
     named = [name for name in choices if name and name != NO_COLUMN]
-    return [*named, *PATH_COLUMNS, *LABEL_COLUMNS, *GROUP_COLUMNS]
+    return [*named, *columns_in_pattern(settings.path_column or ""), *PATH_COLUMNS, *LABEL_COLUMNS, *GROUP_COLUMNS]
 
 
 def choose_path_column(table: Table, settings: SourceSettings) -> str:
-    """Return the column of images: the one that is named, known by its name, or alone in holding their file names."""
+    """Return `--path-column`, or else the column of images that has a usual name or alone holds their file names."""
     if settings.path_column:
         return settings.path_column
     for name in PATH_COLUMNS:
@@ -41,7 +45,8 @@ def choose_path_column(table: Table, settings: SourceSettings) -> str:
             return name
     column = column_of_file_names(table)
     if column is None:
-        raise UserError(f"{table.path} has no column of images that is known by name. {_offer('--path-column', table)}")
+        offer = _offer("--path-column", table)
+        raise UserError(f"{table.path} has no column of images that is known by name. {offer} {OR_PATTERN}")
     return column
 
 

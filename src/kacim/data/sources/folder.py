@@ -14,6 +14,7 @@ from kacim.data.sources.files import Finder, Tree, masks_among
 from kacim.data.sources.listing import Listing
 from kacim.data.sources.table import POOLED, NoImagesFound, list_table
 from kacim.plumbing.errors import UserError, short_list
+from kacim.tables.metadata import columns_behind, image_names
 from kacim.tables.reading import TABLE_SUFFIXES, MissingColumn, Table, table_blocks
 from kacim.tables.spelling import column_key, label_key, side_in
 
@@ -156,11 +157,11 @@ def _labels_images(path: Path, settings: SourceSettings, class_names: Collection
     try:
         table = _first_rows(path, settings)
         path_column = choose_path_column(table, settings)
-        if _holds_predictions(table) or all(cell in class_names for cell in table.column(path_column)):
+        if _holds_predictions(table) or all(cell in class_names for cell in image_names(table, path_column)):
             return False
         # A table with several usual label columns counts too. It is refused when it is listed, with the remedy.
         if settings.label_column or not usual_label_columns(table):
-            read_labels(table, settings.label_column, taken=[path_column])
+            read_labels(table, settings.label_column, taken=columns_behind(table, path_column))
     except UserError:
         return False
     return True

@@ -10,6 +10,7 @@ from kacim.config.settings import SourceSettings
 from kacim.data.sources import ham10000
 from kacim.data.sources.archives import is_folder_or_archive
 from kacim.data.sources.columns import (
+    OR_PATTERN,
     choose_group_columns,
     choose_path_column,
     expected_columns,
@@ -20,7 +21,7 @@ from kacim.data.sources.files import Finder, Tree
 from kacim.data.sources.listing import Entry, Listing, Named
 from kacim.plumbing.errors import UserError, short_list
 from kacim.plumbing.progress import say
-from kacim.tables.metadata import ID_COLUMNS, PATH_COLUMNS
+from kacim.tables.metadata import ID_COLUMNS, PATH_COLUMNS, columns_behind, columns_in_pattern, image_names, is_pattern
 from kacim.tables.reading import Table, read_table
 from kacim.tables.spelling import column_key, group_key, is_missing, label_key, side_in, side_of
 
@@ -58,9 +59,9 @@ def list_table(
     """
     table = read_table(path, expected_columns(settings))
     path_column = choose_path_column(table, settings)
-    references = table.column(path_column)
+    references = image_names(table, path_column)
     groups = {name: table.column(name) for name in choose_group_columns(table, settings)}
-    labels = read_labels(table, settings.label_column, taken=[path_column, *groups, *columns])
+    labels = read_labels(table, settings.label_column, taken=[*columns_behind(table, path_column), *groups, *columns])
     is_ham10000 = ham10000.is_labelled_by_diagnosis(table, labels.cells)
 
     finder = folder_finder or _finder_for(table, settings)
@@ -94,12 +95,13 @@ def _finder_for(table: Table, settings: SourceSettings) -> Finder:
 def _find_images(table: Table, references: list[str], finder: Finder, is_ham10000: bool) -> list[Tree]:
     """Return each row's images, and refuse a table of which none is found."""
     images = finder.find_all(references, table.path, is_ham10000)
-    if not any(images):
-        raise NoImagesFound(
-            f"None of the images in {table.path} (such as {references[0]!r}) is under {finder.root}. "
-            "Name their folder or archive with --image-root, or for --test-data with --test-image-root."
-        )
-    return images
+    if any(images):
+        return images
+    sentences = [f"None of the images in {table.path} (such as {references[0]!r}) is under {finder.root}."]
+    if finder.images:
+        sentences.append(f"The images there are called like {next(iter(finder.images))!r}.")
+    sentences.append("Name their folder or archive with --image-root, or for --test-data with --test-image-root.")
+    raise NoImagesFound(" ".join([*sentences, OR_PATTERN]))
 
 
 def _sides_in_names(table: Table, images: list[Tree]) -> list[str]:
@@ -138,12 +140,17 @@ def _further_cells(table: Table, columns: Sequence[str], sides: list[str], is_in
 
 def _how_it_was_read(table: Table, path_column: str, label_origin: str, group_columns: Collection[str]) -> str:
     """Return the phrase that tells the user which columns were used."""
-    image_origin = repr(table.find(path_column)) if path_column else "the unnamed column"
-    group_origin = " and ".join(repr(table.find(name)) for name in group_columns) or "no column"
+    image_origin = _quoted(table, path_column) if path_column else "the unnamed column"
+    group_origin = " and ".join(_quoted(table, name) for name in group_columns) or "no column"
     return (
         f"the table {table.path.name}: "
         f"images from {image_origin}, labels from {label_origin}, groups from {group_origin}"
     )
+
+
+def _quoted(table: Table, column: str) -> str:
+    """Return a column's name as the header spells it, or a pattern, in quotes."""
+    return f"the pattern {column!r}" if is_pattern(table, column) else repr(table.find(column))
 
 
 def _notes_on_splits(table: Table, settings: SourceSettings, columns: Sequence[str], sides: list[str]) -> list[str]:
@@ -214,11 +221,12 @@ def images_in_table(path: Path, settings: SourceSettings) -> list[Named]:
 
     An image that is not found is returned too, with the place where it should be.
     """
-    table = read_table(path, (settings.path_column or "path", *PATH_COLUMNS))
+    named_column = settings.path_column or "path"
+    table = read_table(path, [named_column, *columns_in_pattern(named_column), *PATH_COLUMNS])
     path_column = choose_path_column(table, settings)
     finder = _finder_for(table, settings)
-    references = table.column(path_column)
-    ids = _id_cells(table, [path_column, *ID_COLUMNS])
+    references = image_names(table, path_column)
+    ids = _id_cells(table, [*columns_behind(table, path_column), *ID_COLUMNS])
     labels = _labels_if_any(table, settings, taken=ids)
     images = _find_images(table, references, finder, is_ham10000=False)
 
