@@ -10,6 +10,7 @@ from kacim.cli.main import main
 from kacim.config import load_settings
 from kacim.data.catalog import inspect_data
 from kacim.data.sources.resolve import named_images
+from kacim.data.splits import make_split
 from kacim.plumbing.errors import UserError
 
 
@@ -103,3 +104,38 @@ def test_mistakes_in_a_pattern_or_its_cells_are_named():
     skipped = inspect(table, path_column="{no.}.png", skip_bad=True).description.skipped
     assert skipped == {"t.csv, row 5": "names no image"}
     assert inspect(table, path_column="{odd}").description.images == 6
+
+
+@pytest.mark.parametrize("numbers", [(0, 1, 2), ("0.0", "1.0", "2.0")])
+@pytest.mark.parametrize("in_metadata", [False, True])
+def test_sides_numbered_0_1_and_2_are_train_validation_and_test(numbers, in_metadata):
+    def side_of_row(row):
+        return numbers[max(0, row // 4 - 1)]
+
+    settings = {"data": "set", "split_column": "split"}
+    if in_metadata:
+        small_table("set/t.csv", rows=16)
+        rows = [[row, side_of_row(row)] for row in range(16)]
+        settings["metadata"] = write_table(Path("more.csv"), [["id", "split"], *rows])
+    else:
+        small_table("set/t.csv", rows=16, split=side_of_row)
+    catalog = inspect(**settings)
+    split = make_split(catalog, load_settings(**settings), 0)
+
+    sides = [
+        {int(Path(catalog.paths[row]).stem) for row in rows} for rows in (split.train, split.validation, split.test)
+    ]
+    assert sides == [set(range(8)), set(range(8, 12)), set(range(12, 16))]
+    assert any("0 is read as train, 1 as validation and 2 as test" in note for note in catalog.description.notes)
+
+
+@pytest.mark.parametrize("numbers", [(0, 1), (0, 2), (1, 2, 3), (0, 1, 2, 3), (-1, 0, 1), (0, 1, "test")])
+def test_other_numbers_are_no_sides(numbers):
+    table = small_table(split=lambda row: numbers[row % len(numbers)])
+    with pytest.raises(UserError, match=r"--split-column split.*--leave-out"):
+        inspect(table, split_column="split")
+
+
+def test_an_image_with_no_number_has_no_side():
+    table = small_table(rows=7, split=lambda row: "" if row == 6 else row // 2)
+    assert list(inspect(table, split_column="split", skip_bad=True).description.skipped) == ["6.png"]

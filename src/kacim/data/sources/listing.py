@@ -1,7 +1,8 @@
 """What a source says that it holds, before any image is opened."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 Cells = tuple[tuple[str, str], ...]  # pairs of a column's name and an image's value in it
 
@@ -15,6 +16,10 @@ class Entry:
     label: str
     groups: Cells = ()  # images that share any of these stay together
     cells: Cells = ()  # of the further columns that were asked for
+
+    def with_cells(self, cells: dict[str, str]) -> Self:
+        """Return the entry with these cells beside its own, or in their place."""
+        return replace(self, cells=tuple((dict(self.cells) | cells).items()))
 
 
 @dataclass(frozen=True, slots=True)

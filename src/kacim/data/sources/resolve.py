@@ -21,9 +21,11 @@ from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.plumbing.progress import say
 from kacim.tables.metadata import IMAGE_SUFFIXES, Joined, Metadata
 from kacim.tables.reading import TABLE_SUFFIXES, MissingColumn
-from kacim.tables.spelling import column_key, group_key
+from kacim.tables.spelling import column_key, group_key, is_missing, label_key
 
 _LONGEST_NAME = 40  # characters of a source's name that go into a results folder's
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_NUMBERED_SIDES = {"0": "train", "1": "val", "2": "test"}
 
 # Lists one source, given the settings and the further columns that its entries are to carry.
 _Lister = Callable[[DataSettings, Sequence[str]], Listing]
@@ -31,7 +33,32 @@ _Lister = Callable[[DataSettings, Sequence[str]], Listing]
 
 def list_training_images(settings: DataSettings, columns: Sequence[str]) -> Listing:
     """Return the images of `--data`, each with its cells of `columns`."""
-    return with_metadata(partial(list_source, settings.data or "demo"), settings, columns)
+    listing = with_metadata(partial(list_source, settings.data or "demo"), settings, columns)
+    if settings.split_column:
+        _name_numbered_sides(listing, settings.split_column)
+    return listing
+
+
+def _name_numbered_sides(listing: Listing, column: str) -> None:
+    """Turn a split column of exactly 0, 1 and 2 into train, val and test, and refuse one of other numbers.
+
+    Waterbirds and CelebA number their sides so. Other numbers may be folds, or may mark either side with a 1.
+    """
+    cells = [dict(entry.cells).get(column, "") for entry in listing.entries]
+    values = {label_key(cell) for cell in cells if not is_missing(cell)}
+    if not values or not all(_NUMBER.fullmatch(value) for value in values):
+        return
+    if values != _NUMBERED_SIDES.keys():
+        raise UserError(
+            f"--split-column {column} gives the images the numbers {short_list(sorted(values), 6)}, and only exactly "
+            "0, 1 and 2 are read as train, validation and test. Write train, val or test, or test each value in turn "
+            "with --leave-out."
+        )
+    listing.entries = [
+        entry.with_cells({column: _NUMBERED_SIDES.get(label_key(cell), cell)})
+        for entry, cell in zip(listing.entries, cells, strict=True)
+    ]
+    listing.notes.append(f"In the column {column!r}, 0 is read as train, 1 as validation and 2 as test.")
 
 
 def list_test_images(settings: DataSettings, columns: Sequence[str], training: Listing) -> Listing:
@@ -169,10 +196,10 @@ def with_metadata(list_images: _Lister, settings: DataSettings, columns: Sequenc
 
 def _joined_entry(entry: Entry, joined: Joined, row: int, replaces_groups: bool) -> Entry:
     """Return the entry with its cells and groups from the metadata, which are in that `row` of `joined`."""
-    cells = dict(entry.cells) | {name: values[row] for name, values in joined.cells.items()}
+    entry = entry.with_cells({name: values[row] for name, values in joined.cells.items()})
     source_groups = () if replaces_groups else entry.groups
     metadata_groups = tuple((name, ids[row]) for name, ids in joined.groups.items() if group_key(ids[row]) is not None)
-    return replace(entry, groups=_union_of_groups(source_groups, metadata_groups), cells=tuple(cells.items()))
+    return replace(entry, groups=_union_of_groups(source_groups, metadata_groups))
 
 
 def _union_of_groups(first: Cells, second: Cells) -> Cells:
