@@ -139,3 +139,30 @@ def test_other_numbers_are_no_sides(numbers):
 def test_an_image_with_no_number_has_no_side():
     table = small_table(rows=7, split=lambda row: "" if row == 6 else row // 2)
     assert list(inspect(table, split_column="split", skip_bad=True).description.skipped) == ["6.png"]
+
+
+@pytest.mark.parametrize("training", ["table", "folders", "folders and another table"])
+def test_an_attribute_may_be_in_the_test_table_alone(training):
+    source = small_table("train/t.csv") if training == "table" else class_folders(Path("train"), {"a": 3, "b": 3})
+    if training == "folders and another table":
+        write_table(Path("train/authors.csv"), [["author", "year"], ["someone", 2020]])
+    test_table = small_table(
+        "test/t.csv", rows=8, first_seed=50, site=lambda row: "AB"[row // 4], age=lambda row: row // 2
+    )
+
+    catalog = inspect(source, test_data=test_table, attributes=["site", "age"])
+    sites = dict(zip(catalog.paths, catalog.columns["site"], strict=True))
+    assert [sites.pop(f"test/t.csv/{row}.png") for row in range(8)] == list("AAAABBBB")
+    assert list(sites.values()) == [""] * 6
+    assert set(catalog.attributes) == {"site", "age"}
+
+
+def test_a_column_that_training_needs_or_neither_table_has_is_refused():
+    training = small_table("train/t.csv", sex=lambda row: "FM"[row // 3])
+    test_table = small_table("test/t.csv", first_seed=50, site=lambda row: "AB"[row // 3])
+    with pytest.raises(UserError, match=r"train/t\.csv has no column 'site'"):
+        inspect(training, test_data=test_table, attributes=["site"], nuisance="site")
+    with pytest.raises(UserError, match=r"train/t\.csv has no column 'sit'.*test/t\.csv has no.*mean 'site'"):
+        inspect(training, test_data=test_table, attributes=["sit"])
+    with pytest.raises(UserError, match=r"test/t\.csv has no column 'sex'"):
+        inspect(training, test_data=test_table, attributes=["sex"])

@@ -42,6 +42,7 @@ class Listing:
     problems: dict[str, str] = field(default_factory=dict)  # image → why it can't be used
     notes: list[str] = field(default_factory=list)
     tables: list[str] = field(default_factory=list)  # those that were found in a folder, and read
+    lacking_columns: dict[str, str] = field(default_factory=dict)  # attribute left to the test set → why it is
     is_ham10000: bool = False
 
     def distinct_labels(self) -> set[str]:

@@ -32,8 +32,26 @@ _Lister = Callable[[DataSettings, Sequence[str]], Listing]
 
 
 def list_training_images(settings: DataSettings, columns: Sequence[str]) -> Listing:
-    """Return the images of `--data`, each with its cells of `columns`."""
-    listing = with_metadata(partial(list_source, settings.data or "demo"), settings, columns)
+    """Return the images of `--data`, each with its cells of `columns`.
+
+    An attribute that is only audited may be left to `--test-data`. Its cells here are then empty.
+    """
+    list_images = partial(list_source, settings.data or "demo")
+    optional_columns = set(settings.attributes) - set(settings.columns().values()) if settings.test_data else set()
+    lacking_columns: dict[str, str] = {}
+    while True:
+        try:
+            listing = with_metadata(list_images, settings, [name for name in columns if name not in lacking_columns])
+            break
+        except MissingColumn as error:
+            if error.column not in optional_columns or error.column in lacking_columns:
+                raise
+            lacking_columns[error.column] = str(error)
+
+    listing.lacking_columns = lacking_columns
+    for name in lacking_columns:
+        listing.entries = [entry.with_cells({name: ""}) for entry in listing.entries]
+        listing.notes.append(f"The attribute {name!r} comes from --test-data alone.")
     if settings.split_column:
         _name_numbered_sides(listing, settings.split_column)
     return listing
@@ -65,7 +83,13 @@ def list_test_images(settings: DataSettings, columns: Sequence[str], training: L
     """Return the images of `--test-data`, each with its cells of `columns`."""
     assert settings.test_data
     list_images = partial(list_test_source, settings.test_data, trained=training)
-    return with_metadata(list_images, settings, columns, needed=False)
+    try:
+        return with_metadata(list_images, settings, columns, needed=False)
+    except MissingColumn as error:
+        if error.column not in training.lacking_columns:
+            raise
+        message = f"{training.lacking_columns[error.column]} The same goes for --test-data: {error}"
+        raise MissingColumn(message, error.column) from None
 
 
 def source_name(source: str) -> str:
