@@ -130,11 +130,6 @@ class Metadata:
             key=self.table.find(key) or key,
         )
 
-    def columns(self, names: Sequence[str], images: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
-        """Return the `cells` and the `unmatched` images of `join`."""
-        joined = self.join(images, names)
-        return joined.cells, joined.unmatched
-
     def _match(self, images: Sequence[str], key: str | None) -> tuple[str, list[list[int]]]:
         """Return the key, and each image's rows by it."""
         keys = self._key_columns if key is None else [key]
