@@ -1,11 +1,15 @@
 """The user's own table, read as it is: its groups, its paths, its numbered splits, and as a DataFrame."""
 
 import json
+import pickle
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
-from samples import class_folders, write_image, write_table
+from samples import TINY, class_folders, write_image, write_table
 
+import kacim
 from kacim.cli.main import main
 from kacim.config import load_settings
 from kacim.data.catalog import inspect_data
@@ -166,3 +170,69 @@ def test_a_column_that_training_needs_or_neither_table_has_is_refused():
         inspect(training, test_data=test_table, attributes=["sit"])
     with pytest.raises(UserError, match=r"test/t\.csv has no column 'sex'"):
         inspect(training, test_data=test_table, attributes=["sex"])
+
+
+def content(catalog):
+    """All that a catalog says of its images, apart from their names."""
+    return catalog.fingerprint(range(len(catalog.paths)), catalog.columns), catalog.description.classes
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_frame_is_read_as_its_csv_would_be(seed):
+    random = np.random.default_rng(seed)
+    labels = [[0, 1], [False, True], [0.5, 1.5], ["no", "yes"], pd.Categorical(["b", "a"])][seed]
+    frame = pd.DataFrame(
+        {
+            "path": [write_image(Path(f"images/{row}.png"), row) for row in range(20)],
+            "label": pd.Series(labels).take(np.arange(20) % 2).array,
+            "patient": random.choice([1, 2, 3, 4, 5, np.nan], 20),
+            "age": random.uniform(20, 80, 20),
+        }
+    ).sample(frac=1, random_state=seed)
+    frame.to_csv("t.csv", index=False)
+    expected = content(inspect("t.csv", attributes=["age"]))
+
+    assert content(inspect(frame, attributes=["age"])) == expected
+    assert content(inspect(frame.set_index("path"), attributes=["age"])) == expected
+    labelled, described = frame[["path", "label"]], frame.drop(columns="label")
+    assert content(inspect(labelled, metadata=described, attributes=["age"])) == expected
+
+
+def test_a_frames_paths_start_at_the_image_root_or_else_in_the_working_folder():
+    frame = pd.read_csv(small_table("train/t.csv"))
+    test_frame = pd.read_csv(small_table("test/t.csv", rows=4, first_seed=50))
+    expected = content(inspect("train/t.csv", test_data="test/t.csv"))
+    assert content(inspect(frame, image_root="train", test_data=test_frame, test_image_root="test")) == expected
+    assert (
+        content(inspect(frame, image_root="train", test_data=test_frame.assign(path="test/" + test_frame.path)))
+        == expected
+    )
+    with pytest.raises(UserError, match="DataFrame `data` has no column 'dx'"):
+        inspect(frame, label_column="dx")
+
+
+def test_settings_keep_a_copy_of_a_frame_that_another_process_can_read():
+    frame = pd.read_csv(small_table())
+    settings = load_settings(data=frame)
+    frame["label"] = "a"
+    assert inspect_data(pickle.loads(pickle.dumps(settings))).description.classes == {"a": 3, "b": 3}
+
+
+def test_a_frame_and_its_csv_share_a_results_folder(lesions):
+    settings = TINY | {"runs": 1, "epochs": 1, "image_root": lesions.parent, "attributes": "none"}
+    from_frame = kacim.run_study(data=pd.read_csv(lesions), **settings)
+    assert from_frame.path.name.startswith("dataframe-")
+
+    predictions = from_frame.path / "runs/baseline-seed0/predictions.csv"
+    written_at = predictions.stat().st_mtime_ns
+    kacim.run_study(data=lesions, out=from_frame.path, **settings)
+    assert predictions.stat().st_mtime_ns == written_at
+
+
+def test_a_data_module_records_no_cell_of_its_frame(lesions):
+    frame = pd.read_csv(lesions)
+    module = kacim.ImageDataModule(frame, image_root=lesions.parent, image_size=8)
+    assert len(module.catalog.paths) == len(frame)
+    assert module.hparams["data"] == "DataFrame"
+    with pytest.raises(UserError, match="Pass it again"):
+        kacim.ImageDataModule(**module.hparams).setup()

@@ -3,15 +3,38 @@
 import math
 import os
 import re
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from kacim.plumbing.errors import UserError, short_list
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Turns a setting's text into its value. For a wrong text it raises a ValueError whose message ends the sentence
 # "--flag must be …".
 Parser = Callable[[str], Any]
+
+
+FRAME_NAME = "DataFrame"
+
+
+class FrameSource:
+    """A DataFrame that a setting holds in place of a table's path.
+
+    It keeps a copy of the cells as text, so later changes to the frame do not reach it, and it can be sent to another
+    process. Its own text is only `FRAME_NAME`, so that no cell gets into a log or a checkpoint.
+    """
+
+    def __init__(self, frame: "pd.DataFrame", setting_name: str) -> None:
+        from kacim.tables.reading import Table  # it loads NumPy, which `kacim --help` does without
+
+        self.table = Table.from_frame(frame, f"{FRAME_NAME} `{setting_name}`")
+
+    def __repr__(self) -> str:
+        return FRAME_NAME
 
 
 @dataclass(frozen=True)
@@ -24,6 +47,7 @@ class Spec:
     about: str
     parse: Parser | None  # None for a structure, which only YAML and Python can give
     many: bool = False  # its value is a tuple
+    takes_frame: bool = False  # from Python, a DataFrame may stand for the table that it names
     alias: str = ""  # the flag and YAML key, where they differ from the name
     arm: bool = False  # an arm may override it
     column: bool = False  # it names a column of the table, which the catalog and the batches then carry
@@ -45,6 +69,12 @@ class Spec:
         """Return a value from a flag, from YAML or from Python in the setting's own type, or refuse it."""
         if self.parse is None:
             return value
+        if self.takes_frame and isinstance(value, FrameSource):
+            return value
+        if _is_frame(value):
+            if not self.takes_frame:
+                raise UserError(f"{self.flag} takes no DataFrame.")
+            return FrameSource(value, self.name)
         is_list = isinstance(value, list | tuple)
         if isinstance(value, dict) or (is_list and not self.many):
             raise UserError(f"{self.flag} takes one value, not {value!r}.")
@@ -59,6 +89,12 @@ class Spec:
             return parse(str(item))
         except ValueError as wanted:
             raise UserError(f"{self.flag} must be {wanted}, not {item!r}.") from None
+
+
+def _is_frame(value: Any) -> bool:
+    """Return whether `value` is a DataFrame, without the cost of importing pandas for a caller who has not."""
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.DataFrame)
 
 
 def setting(default: Any, about: str, parse: Parser | None = str, **spec_fields: Any) -> Any:

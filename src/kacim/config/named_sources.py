@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from kacim.config.fields import FrameSource
+
 DEMO_NOTICE = (
     "This study is on generated demo images, not on HAM10000, and says nothing about skin lesions. "
     "For the real set, run `kacim fetch ham10000`, then train again."
@@ -14,7 +16,7 @@ DEMO_DEFAULTS: dict[str, Any] = {"runs": 6, "image_size": 32, "batch_size": 32, 
 _HAM10000_NAME = re.compile(r"ham.?10000|^dataverse_files", re.IGNORECASE)  # Dataverse gives every download that name
 
 
-def source_defaults(data: str | None) -> dict[str, Any]:
+def source_defaults(data: str | FrameSource | None) -> dict[str, Any]:
     """Return the source that a study uses for this value of `--data`, with the defaults that the source changes."""
     if not data:
         data = "ham10000" if find_ham10000() else "demo"

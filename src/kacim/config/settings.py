@@ -18,6 +18,7 @@ from kacim.config.fields import (
     SWITCH,
     UP_TO_ONE,
     ZERO_TO_ONE,
+    FrameSource,
     Spec,
     choice,
     name_or_class,
@@ -91,8 +92,10 @@ class SourceSettings(Part):
     A folder's identity holds a fingerprint of what the options here find, and not their values.
     """
 
-    data: str | None = option(
-        None, "demo, ham10000, or a folder, archive or table (default: ham10000 if in data/, else demo)"
+    data: str | FrameSource | None = option(
+        None,
+        "demo, ham10000, or a folder, archive or table (default: ham10000 if in data/, else demo)",
+        takes_frame=True,
     )
     path_column: str | None = option(
         None, "the table's column of image paths or ids, or a pattern of columns such as 's{study_id}'"
@@ -101,7 +104,9 @@ class SourceSettings(Part):
     group_column: str | None = option(None, "the table's column of groups, such as lesions, or none")
     image_root: str | None = option(None, "folder or archive that holds a table's images")
     test_image_root: str | None = option(None, "the same for the table of --test-data (default: beside it)")
-    metadata: str | None = option(None, "a second table, joined by image, with attributes and groups", with_home)
+    metadata: str | FrameSource | None = option(
+        None, "a second table, joined by image, with attributes and groups", with_home, takes_frame=True
+    )
     attributes: tuple[str, ...] = option(
         (), "columns to audit, such as the site, or none (default: HAM10000's own)", many=True
     )
@@ -140,7 +145,7 @@ class SplitSettings(Part):
     )
     train_fraction: float = setting(1.0, "share of the training side that is used", UP_TO_ONE, identity="always")
     label_noise: float = setting(0.0, "share of training labels made wrong", BELOW_ONE, identity="always")
-    test_data: str | None = option(None, "a fixed test set, in place of random splits")
+    test_data: str | FrameSource | None = option(None, "a fixed test set, in place of random splits", takes_frame=True)
     split_column: str | None = setting(None, "the table's column of train, val and test", column=True)
     folds: int | None = setting(None, "cross-validate: this many seeds in a row test each image once", whole(2, 1000))
     leave_out: str | None = setting(None, "a column, such as the site: each run tests one of its values", column=True)

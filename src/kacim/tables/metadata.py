@@ -100,7 +100,7 @@ class Metadata:
     def read(cls, path: Path, expected: Collection[str], path_column: str | None = None) -> Self:
         """Read the file of `--metadata`. Column names in `expected` help to tell its header from a title."""
         if not path.is_file():
-            raise UserError(f"--metadata {path} is not a file. Give a table: CSV, TSV or xlsx.")
+            raise UserError(f"--metadata {path} is not a file. Give a table: CSV, TSV, xlsx or Parquet.")
         return cls(read_table(path, [*expected, *PATH_COLUMNS]), path_column)
 
     def present(self, names: Sequence[str]) -> list[str]:

@@ -7,6 +7,7 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from kacim.config.fields import FRAME_NAME, FrameSource
 from kacim.config.named_sources import find_ham10000
 from kacim.config.settings import NO_COLUMN, DataSettings, SourceSettings
 from kacim.data.sources import ham10000
@@ -20,7 +21,7 @@ from kacim.data.sources.table import NoImagesFound, images_in_table, list_table
 from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.plumbing.progress import say
 from kacim.tables.metadata import IMAGE_SUFFIXES, Joined, Metadata
-from kacim.tables.reading import TABLE_SUFFIXES, MissingColumn
+from kacim.tables.reading import TABLE_SUFFIXES, MissingColumn, Table
 from kacim.tables.spelling import column_key, group_key, is_missing, label_key
 
 _LONGEST_NAME = 40  # characters of a source's name that go into a results folder's
@@ -92,26 +93,35 @@ def list_test_images(settings: DataSettings, columns: Sequence[str], training: L
         raise MissingColumn(message, error.column) from None
 
 
-def source_name(source: str) -> str:
+def source_name(source: str | FrameSource) -> str:
     """Return a short name for a source, which is safe in a folder's name."""
+    if isinstance(source, FrameSource):
+        return FRAME_NAME.lower()
     file_name = source if source == "demo" else Path(source).expanduser().resolve().name
     stem = file_name.split(".")[0]
     safe_name = re.sub(r"[^\w-]+", "_", stem).strip("_-")
     return safe_name[:_LONGEST_NAME] or "data"
 
 
-def list_source(source: str, settings: SourceSettings, columns: Sequence[str] = ()) -> Listing:
+def list_source(source: str | FrameSource, settings: SourceSettings, columns: Sequence[str] = ()) -> Listing:
     """Return the images of the demo, of HAM10000, or of a folder, archive or table, with their cells of `columns`."""
     if source == "demo":
         return _list_demo(settings, columns)
-    path = _path_of(source)
-    if path.is_dir() or is_archive(path.name):
-        return list_folder(path, settings, columns)
-    if not (_is_table(path) or ham10000.is_metadata(path.name)):
-        raise UserError(f"{source} is not a folder, an archive (zip, tar) or a table (CSV, TSV, xlsx, JSON Lines).")
+    table: Path | Table
+    if isinstance(source, FrameSource):
+        table = source.table
+    else:
+        path = _path_of(source)
+        if path.is_dir() or is_archive(path.name):
+            return list_folder(path, settings, columns)
+        if not (_is_table(path) or ham10000.is_metadata(path.name)):
+            raise UserError(
+                f"{source} is not a folder, an archive (zip, tar) or a table (CSV, TSV, xlsx, JSON Lines, Parquet)."
+            )
+        table = path
     if settings.folder_labels:
         raise UserError(f"--folder-labels is for a folder or an archive, and {source} is a table. Leave it out.")
-    return list_table(path, settings, columns)
+    return list_table(table, settings, columns)
 
 
 def _list_demo(settings: SourceSettings, columns: Sequence[str]) -> Listing:
@@ -128,6 +138,8 @@ def _path_of(source: str) -> Path:
     path = Path(source).expanduser()
     if path.exists():
         return path
+    if source == FRAME_NAME:  # as a data module's hyperparameters record one
+        raise UserError("The images were given as a DataFrame, which a checkpoint does not hold. Pass it again.")
     if source.lower() != "ham10000":
         raise UserError(f"{source} does not exist. Give demo, ham10000, or a folder, archive or table.")
     ham10000_path = find_ham10000()
@@ -140,13 +152,19 @@ def _is_table(path: Path) -> bool:
     return path.suffix.lower() in TABLE_SUFFIXES
 
 
-def list_test_source(source: str, settings: SourceSettings, columns: Sequence[str], trained: Listing) -> Listing:
+def list_test_source(
+    source: str | FrameSource, settings: SourceSettings, columns: Sequence[str], trained: Listing
+) -> Listing:
     """Return the images of a test set.
 
     A table's images lie under `--test-image-root`. Without that flag they lie beside the table, or under the training
     table's `--image-root`.
     """
-    if not _is_table(Path(source)):
+    if isinstance(source, FrameSource):
+        table_folder = Path()
+    elif _is_table(Path(source)):
+        table_folder = Path(source).expanduser().parent
+    else:
         return list_source(source, replace(settings, image_root=settings.test_image_root), columns)
 
     def list_under(root: str | None) -> Listing:
@@ -158,7 +176,7 @@ def list_test_source(source: str, settings: SourceSettings, columns: Sequence[st
         under_shared_root = list_under(settings.image_root)
     except UserError:
         return list_under(None)
-    if not _may_be_other_files(under_shared_root, trained, Path(source).expanduser().parent):
+    if not _may_be_other_files(under_shared_root, trained, table_folder):
         return under_shared_root
     try:
         beside_table = list_under(None)
@@ -183,7 +201,10 @@ def with_metadata(list_images: _Lister, settings: DataSettings, columns: Sequenc
     """
     if not settings.metadata:
         return list_images(settings, columns)
-    metadata = Metadata.read(Path(settings.metadata), columns, settings.path_column)
+    if isinstance(settings.metadata, FrameSource):
+        metadata = Metadata(settings.metadata.table, settings.path_column)
+    else:
+        metadata = Metadata.read(Path(settings.metadata), columns, settings.path_column)
     group_columns = metadata.present(choose_group_columns(metadata.table, settings))
     joined_columns = metadata.present(columns)
 

@@ -50,14 +50,14 @@ class _Rows:
 
 
 def list_table(
-    path: Path, settings: SourceSettings, columns: Sequence[str] = (), folder_finder: Finder | None = None
+    source: Path | Table, settings: SourceSettings, columns: Sequence[str] = (), folder_finder: Finder | None = None
 ) -> Listing:
-    """Return the labelled images of the table in `path`, each with its cells of `columns`.
+    """Return the labelled images of a table or a table's file, each with its cells of `columns`.
 
     For a table that was found inside a folder, `folder_finder` searches that folder. Otherwise the images are looked
-    for under `--image-root`, or beside the table.
+    for under `--image-root`, or beside the table. A DataFrame counts as lying in the working folder.
     """
-    table = read_table(path, expected_columns(settings))
+    table = source if isinstance(source, Table) else read_table(source, expected_columns(settings))
     path_column = choose_path_column(table, settings)
     references = image_names(table, path_column)
     groups = {name: table.column(name) for name in choose_group_columns(table, settings)}
