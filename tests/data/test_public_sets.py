@@ -31,6 +31,19 @@ SETS = {
         "CheXpert/train/patient{n}/study1/view1.jpg,{y}.0",
         4,
     ),
+    "MIMIC-CXR": ("files/p1{p}/s5{n}/{n}.jpg", "subject_id,study_id,Edema", "1{p},5{n},{y}.0", 2),
+    "Camelyon17": (
+        "patches/patient_00{p}_node_0/patch_patient_00{p}_node_0_x_{n}_y_32.png",
+        ",patient,node,x_coord,y_coord,tumor",
+        "{n},00{p},0,{n},32,{y}",
+        2,
+    ),
+    "Waterbirds": (
+        "001.Gull/Gull_{n}.jpg",
+        "img_id,img_filename,y,split,place,place_filename",
+        "{n},001.Gull/Gull_{n}.jpg,{y},0,{p},/o/wood/{n}.jpg",
+        4,
+    ),
     "MILK10k": ("Input/IL_{n}/ISIC_{n}.jpg", "lesion_id,MEL,NV", "IL_{n},{y}.0,{other}.0", 4),
 }
 
