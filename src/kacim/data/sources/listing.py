@@ -42,7 +42,8 @@ class Listing:
     problems: dict[str, str] = field(default_factory=dict)  # image → why it can't be used
     notes: list[str] = field(default_factory=list)
     tables: list[str] = field(default_factory=list)  # those that were found in a folder, and read
-    lacking_columns: dict[str, str] = field(default_factory=dict)  # attribute left to the test set → why it is
+    # The attributes that are left to the test set, each with the message that says that this source lacks it.
+    lacking_columns: dict[str, str] = field(default_factory=dict)
     is_ham10000: bool = False
 
     def distinct_labels(self) -> set[str]:

@@ -37,24 +37,42 @@ def list_training_images(settings: DataSettings, columns: Sequence[str]) -> List
 
     An attribute that is only audited may be left to `--test-data`. Its cells here are then empty.
     """
-    list_images = partial(list_source, settings.data or "demo")
-    optional_columns = set(settings.attributes) - set(settings.columns().values()) if settings.test_data else set()
-    lacking_columns: dict[str, str] = {}
-    while True:
-        try:
-            listing = with_metadata(list_images, settings, [name for name in columns if name not in lacking_columns])
-            break
-        except MissingColumn as error:
-            if error.column not in optional_columns or error.column in lacking_columns:
-                raise
-            lacking_columns[error.column] = str(error)
-
-    listing.lacking_columns = lacking_columns
-    for name in lacking_columns:
+    optional_columns = set()
+    if settings.test_data:
+        optional_columns = set(settings.attributes) - set(settings.columns().values())
+    listing = _list_without_lacking(settings, columns, optional_columns)
+    for name in listing.lacking_columns:
         listing.entries = [entry.with_cells({name: ""}) for entry in listing.entries]
         listing.notes.append(f"The attribute {name!r} comes from --test-data alone.")
     if settings.split_column:
         _name_numbered_sides(listing, settings.split_column)
+    return listing
+
+
+def list_test_images(settings: DataSettings, columns: Sequence[str], training: Listing) -> Listing:
+    """Return the images of `--test-data`, each with its cells of `columns`."""
+    assert settings.test_data
+    list_images = partial(list_test_source, settings.test_data, trained=training)
+    try:
+        return with_metadata(list_images, settings, columns, needed=False)
+    except MissingColumn as error:
+        if error.column not in training.lacking_columns:
+            raise
+        message = f"{training.lacking_columns[error.column]} The same goes for --test-data: {error}"
+        raise MissingColumn(message, error.column) from None
+
+
+def _list_without_lacking(settings: DataSettings, columns: Sequence[str], optional_columns: set[str]) -> Listing:
+    """List `--data` with `columns`. An optional one that it turns out to lack is dropped, and it is listed again."""
+    try:
+        return with_metadata(partial(list_source, settings.data or "demo"), settings, columns)
+    except MissingColumn as error:
+        lacking = error
+    if lacking.column not in optional_columns:
+        raise lacking
+    other_columns = [name for name in columns if name != lacking.column]
+    listing = _list_without_lacking(settings, other_columns, optional_columns - {lacking.column})
+    listing.lacking_columns[lacking.column] = str(lacking)
     return listing
 
 
@@ -78,19 +96,6 @@ def _name_numbered_sides(listing: Listing, column: str) -> None:
         for entry, cell in zip(listing.entries, cells, strict=True)
     ]
     listing.notes.append(f"In the column {column!r}, 0 is read as train, 1 as validation and 2 as test.")
-
-
-def list_test_images(settings: DataSettings, columns: Sequence[str], training: Listing) -> Listing:
-    """Return the images of `--test-data`, each with its cells of `columns`."""
-    assert settings.test_data
-    list_images = partial(list_test_source, settings.test_data, trained=training)
-    try:
-        return with_metadata(list_images, settings, columns, needed=False)
-    except MissingColumn as error:
-        if error.column not in training.lacking_columns:
-            raise
-        message = f"{training.lacking_columns[error.column]} The same goes for --test-data: {error}"
-        raise MissingColumn(message, error.column) from None
 
 
 def source_name(source: str | FrameSource) -> str:
