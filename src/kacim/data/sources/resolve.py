@@ -52,9 +52,9 @@ def list_training_images(settings: DataSettings, columns: Sequence[str]) -> List
 def list_test_images(settings: DataSettings, columns: Sequence[str], training: Listing) -> Listing:
     """Return the images of `--test-data`, each with its cells of `columns`."""
     assert settings.test_data
-    list_images = partial(list_test_source, settings.test_data, trained=training)
+    list_images = partial(_list_test_source, settings.test_data, training=training)
     try:
-        return with_metadata(list_images, settings, columns, needed=False)
+        return _with_metadata(list_images, settings, columns, needed=False)
     except MissingColumn as error:
         if error.column not in training.lacking_columns:
             raise
@@ -65,7 +65,7 @@ def list_test_images(settings: DataSettings, columns: Sequence[str], training: L
 def _list_without_lacking(settings: DataSettings, columns: Sequence[str], optional_columns: set[str]) -> Listing:
     """List `--data` with `columns`. An optional one that it turns out to lack is dropped, and it is listed again."""
     try:
-        return with_metadata(partial(list_source, settings.data or "demo"), settings, columns)
+        return _with_metadata(partial(_list_source, settings.data or "demo"), settings, columns)
     except MissingColumn as error:
         lacking = error
     if lacking.column not in optional_columns:
@@ -108,7 +108,7 @@ def source_name(source: str | FrameSource) -> str:
     return safe_name[:_LONGEST_NAME] or "data"
 
 
-def list_source(source: str | FrameSource, settings: SourceSettings, columns: Sequence[str] = ()) -> Listing:
+def _list_source(source: str | FrameSource, settings: SourceSettings, columns: Sequence[str] = ()) -> Listing:
     """Return the images of the demo, of HAM10000, or of a folder, archive or table, with their cells of `columns`."""
     if source == "demo":
         return _list_demo(settings, columns)
@@ -157,8 +157,8 @@ def _is_table(path: Path) -> bool:
     return path.suffix.lower() in TABLE_SUFFIXES
 
 
-def list_test_source(
-    source: str | FrameSource, settings: SourceSettings, columns: Sequence[str], trained: Listing
+def _list_test_source(
+    source: str | FrameSource, settings: SourceSettings, columns: Sequence[str], training: Listing
 ) -> Listing:
     """Return the images of a test set.
 
@@ -170,10 +170,10 @@ def list_test_source(
     elif _is_table(Path(source)):
         table_folder = Path(source).expanduser().parent
     else:
-        return list_source(source, replace(settings, image_root=settings.test_image_root), columns)
+        return _list_source(source, replace(settings, image_root=settings.test_image_root), columns)
 
     def list_under(root: str | None) -> Listing:
-        return list_source(source, replace(settings, image_root=root, folder_labels=False), columns)
+        return _list_source(source, replace(settings, image_root=root, folder_labels=False), columns)
 
     if settings.test_image_root or not settings.image_root:
         return list_under(settings.test_image_root)
@@ -181,7 +181,7 @@ def list_test_source(
         under_shared_root = list_under(settings.image_root)
     except UserError:
         return list_under(None)
-    if not _may_be_other_files(under_shared_root, trained, table_folder):
+    if not _may_be_other_files(under_shared_root, training, table_folder):
         return under_shared_root
     try:
         beside_table = list_under(None)
@@ -198,7 +198,9 @@ def _may_be_other_files(test: Listing, training: Listing, table_folder: Path) ->
     return any(entry.file in training_files or (table_folder / entry.name).is_file() for entry in test.entries)
 
 
-def with_metadata(list_images: _Lister, settings: DataSettings, columns: Sequence[str], needed: bool = True) -> Listing:
+def _with_metadata(
+    list_images: _Lister, settings: DataSettings, columns: Sequence[str], needed: bool = True
+) -> Listing:
     """Return a source's listing, with the groups of `--metadata` and with those of `columns` that it has.
 
     The other columns come from the source itself. Metadata that does not fit the source is refused if it is `needed`,
