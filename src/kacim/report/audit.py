@@ -10,7 +10,7 @@ from kacim.audit.findings import Audit
 from kacim.audit.subgroups import LEAST_IMAGES, RATES
 from kacim.config.arms import BASELINE
 from kacim.plumbing.errors import short_list
-from kacim.report.formats import NONE, interval, p_in_a_sentence, p_value, percent, points
+from kacim.report.formats import NONE, interval, p_in_a_sentence, p_value, percent, percent_interval, points
 from kacim.report.grids import Grid
 
 LIMITS = (
@@ -214,9 +214,9 @@ def _auroc_cell(conclusion: Conclusion, name: str) -> str:
 
 def _with_interval(value: float | None, low: float | None, high: float | None) -> str:
     """Return a rate in percent with its interval, if it has one, such as "88.3 (87.1 to 89.4)"."""
-    if low is None:
+    if low is None or high is None:
         return percent(value)
-    return f"{percent(value)} ({percent(low)} to {percent(high)})"
+    return f"{percent(value)} ({percent_interval((low, high))})"
 
 
 def _sentences_on_auroc(conclusion: Conclusion) -> list[str]:

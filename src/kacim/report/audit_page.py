@@ -35,7 +35,7 @@ class AuditPage:
                 audits.append(Audit(model, None, name, **audit(predictions, attribute)))
         self.report = AuditReport(audits, table.classes)
 
-        subgroups = {name: attribute.subgroups().indices for name, attribute in table.attributes.items()}
+        subgroups = {name: table.attributes[name].subgroups().indices for name in self.report.attributes}
         comparisons = compare_models(table.truth, table.models, table.groups, subgroups)
         self._comparisons_grid = comparisons_grid(comparisons) if comparisons else None
         self._sheets = {

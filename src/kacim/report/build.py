@@ -46,15 +46,15 @@ def build_report(results: ResultsFolder) -> Summary:
 def _write_report(results: ResultsFolder, records: Sequence[RunRecord]) -> Summary:
     """Write the report of those runs, and return its summary with the audits."""
     own_files = results.own_files()
-    diagnosed_records = [_with_diagnostics(record, results) for record in records]
+    complete_records = [results.with_all_metrics(record) for record in records]
     run_audits, unaudited_runs = audits(results, records)
     audit = AuditReport(run_audits, results.classes)
-    summary = summarize(results, diagnosed_records)
+    summary = summarize(results, complete_records)
     if unaudited_runs:
         names = short_list(unaudited_runs, most=4, separator="; ")
         summary.warnings.append(f"The audit lacks runs that test other images: {names}. Give --attributes again.")
 
-    atomic.write_text(own_files.claim("runs.csv"), _runs_csv(results, diagnosed_records))
+    atomic.write_text(own_files.claim("runs.csv"), _runs_csv(results, complete_records))
     atomic.write_text(own_files.claim("classes.csv"), _classes_csv(results, records))
     _write_audit_files(own_files, audit)
     summary_json = {"format": FORMAT, **asdict(summary), "audits": audit.verdicts()}
@@ -65,13 +65,6 @@ def _write_report(results: ResultsFolder, records: Sequence[RunRecord]) -> Summa
     page = render_page("report.html", pngs, summary=summary, audit=audit, opening=Opening.of(summary, audit))
     atomic.write_text(own_files.claim("report.html"), page)
     return replace(summary, audits=run_audits)
-
-
-def _with_diagnostics(record: RunRecord, results: ResultsFolder) -> RunRecord:
-    """Return the record with the metrics that it did not store, computed from its predictions."""
-    if not record.scored:
-        return record
-    return replace(record, metrics=results.evaluation(record.run).scores | record.metrics)
 
 
 def _runs_csv(results: ResultsFolder, records: Sequence[RunRecord]) -> str:

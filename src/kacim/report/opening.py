@@ -5,7 +5,7 @@ from typing import Self
 
 from kacim.config.arms import BASELINE
 from kacim.report.audit import AuditReport
-from kacim.report.formats import percent
+from kacim.report.formats import percent, percent_interval
 from kacim.report.summary import Summary
 
 
@@ -32,14 +32,17 @@ def _score_sentence(summary: Summary) -> str:
     first = summary.arms[0]
     if first.arm != BASELINE:
         subject = first.arm.name
-    elif len(summary.arms) == 1:
+    elif summary.baseline_only:
         subject = "The classifier"
     else:
         subject = "The baseline"
 
     scores = f"an accuracy of {percent(first.metrics['accuracy'].mean)}%"
     if "auroc" in first.metrics:  # test images of a single class have none
-        scores = f"an AUROC of {percent(first.metrics['auroc'].mean)} and {scores}"
+        auroc = percent(first.metrics["auroc"].mean)
+        if first.auroc_interval:
+            auroc += f" (95% interval over images {percent_interval(first.auroc_interval)})"
+        scores = f"an AUROC of {auroc} and {scores}"
     run_count = len(first.seeds)
     runs = "in one run" if run_count == 1 else f"as the mean of {run_count} runs"
     return f"{subject} has {scores}, {runs}."

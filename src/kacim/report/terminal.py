@@ -18,7 +18,7 @@ _LOG_WIDTH = 200  # A log file has no width to fit.
 
 
 def print_summary(summary: Summary) -> None:
-    """Print a study's answer, then its warnings, and then its tables."""
+    """Print a study's answer, then its warnings, then its tables, and last the facts about its data."""
     console = _console()
     audit = AuditReport(summary.audits, list(summary.data.classes))
     opening = Opening.of(summary, audit)
@@ -33,6 +33,8 @@ def print_summary(summary: Summary) -> None:
     print_grids(main_grids(summary))
     if audit.audits:
         _print_audit_details(console, audit)
+    for note in summary.notes:
+        _print_line(console, note)
 
 
 def print_table_audit(table: PredictionTable, audit: AuditReport, comparisons: Grid | None) -> None:
@@ -44,9 +46,9 @@ def print_table_audit(table: PredictionTable, audit: AuditReport, comparisons: G
     console.print()
     _print_line(console, audit.verdicts()[0], "bold")
     console.print()
+    _print_audit_details(console, audit)
     if comparisons:
         _print_grid(console, comparisons)
-    _print_audit_details(console, audit)
 
 
 def print_grids(grids: Iterable[Grid]) -> Console:
