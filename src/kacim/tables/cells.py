@@ -220,8 +220,8 @@ def _series_cells(column: "pd.Series") -> list[str]:
     """Return a column of a DataFrame as text, with an empty cell for each missing value."""
     is_present = column.notna().to_numpy()
     values = column[is_present].to_numpy()
-    if values.dtype.kind == "f" and _are_whole(values):
-        values = values.astype(np.int64)
+    if values.dtype.kind == "f" and not is_present.all() and _are_whole(values):
+        values = values.astype(np.int64)  # pandas made floats of them only to hold the missing value
 
     cells = np.full(len(column), "", dtype=object)
     if values.dtype.kind in "biuf":
