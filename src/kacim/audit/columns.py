@@ -11,11 +11,15 @@ import pandas as pd
 from kacim.audit.table import AuditRequest, Notes
 from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.tables.frames import listed_names, require_file, select_columns
-from kacim.tables.metadata import GROUP_COLUMNS, PATH_COLUMNS, Joined, Metadata
+from kacim.tables.metadata import GROUP_COLUMNS, PATH_COLUMNS, Joined, Metadata, column_of_file_names, image_names
 from kacim.tables.reading import MissingColumn, Table, read_table
-from kacim.tables.spelling import column_key, label_key
+from kacim.tables.spelling import column_key, label_key, words
 
 Cells = dict[str, list[str]]  # columns by their names
+
+# A column such as `subject_id` is never taken for the groups unasked, but it is pointed out if its values repeat.
+_OWNERS_OF_IMAGES = {"patient", "subject", "participant", "person", "pid", "case", "study", "exam", "lesion", "slide"}
+_WORDS_FOR_ID = {"id", "uid", "instance", "no", "nr", "number", "name"}
 
 
 @dataclass(frozen=True)
@@ -28,8 +32,9 @@ class AuditColumns:
     scores: Cells
     attributes: Cells
     ids: Cells  # the columns of --groups, or else those with a usual name for ids
+    possible_ids: Cells  # other columns that may hold ids, if --groups is not given
     label_attributes: list[str]  # those whose numbers are names
-    image_column: str | None
+    images: list[str] | None  # each row's name for its image, if a column has one
 
     def only(self, is_kept: np.ndarray) -> "AuditColumns":
         """Return the rows for which `is_kept`, (n,), is true."""
@@ -46,7 +51,26 @@ class AuditColumns:
             scores=kept(self.scores),
             attributes=kept(self.attributes),
             ids=kept(self.ids),
+            possible_ids=kept(self.possible_ids),
+            images=None if self.images is None else list(compress(self.images, is_kept)),
         )
+
+
+@dataclass(frozen=True)
+class _Roles:
+    """The columns of each role, as the headers spell them."""
+
+    truth: str
+    scores: list[str]
+    attributes: list[str]
+    ids: list[str]
+    possible_ids: list[str]
+    labels: list[str]
+
+    @property
+    def about_images(self) -> list[str]:
+        """The columns that either table may have."""
+        return list(dict.fromkeys([self.truth, *self.attributes, *self.ids, *self.possible_ids]))
 
 
 def read_columns(source: Path | pd.DataFrame, request: AuditRequest, notes: Notes) -> AuditColumns:
@@ -59,51 +83,33 @@ def read_columns(source: Path | pd.DataFrame, request: AuditRequest, notes: Note
     second = None
     if request.metadata is not None:
         second = _open(request.metadata, [*expected, *PATH_COLUMNS], "The metadata")
-    both = _headers_of(table, second)
+    roles = _choose_roles(table, second, request)
 
-    truth_column = both.find(request.truth)
-    if truth_column is None:
-        advice = suggestion(request.truth, both.header)
-        if second is None:
-            advice += " If it is in another table, give that as --metadata."
-        raise MissingColumn(f"{both.path} has no column {request.truth!r}. {advice}", request.truth)
-    truth_is_joined = second is not None and second.find(truth_column) is not None
-
-    # The two tables of a challenge often have one name for the truth and for its prediction.
-    not_scores = [*request.attributes, *request.groups]
-    if not truth_is_joined:
-        not_scores.append(truth_column)
-    score_columns = _selected(table, request.score, "--score", apart=not_scores)
-    if truth_column in score_columns and not truth_is_joined:
-        raise UserError(f"{truth_column} can't be both --truth and --score. Give the model's column as --score.")
-    not_attributes = [truth_column, *score_columns, *request.groups]
-    attribute_columns = _selected(both, request.attributes, "--attributes", apart=not_attributes)
-    id_columns = _id_columns(both, request.groups, [truth_column, *score_columns], attribute_columns)
-
-    names = list(dict.fromkeys([truth_column, *attribute_columns, *id_columns]))
-    image_column = _image_column(table, request.path_column)
     joined_cells: Cells = {}
-    if second is not None:
-        joined_names = [name for name in names if second.find(name)]
-        image_column, joined = _join(table, second, joined_names, request.path_column, score_columns)
-        _describe_join(table, second, image_column, joined, score_columns, notes)
-        if truth_is_joined and joined.unmatched and not request.skip_bad:
-            raise UserError(
-                f"{second.path} has no row for {len(joined.unmatched)} of the predictions "
-                f"({short_list(joined.unmatched, 3)}). Add their rows, or leave them out with --skip-bad."
-            )
+    if second is None:
+        image_column = next(iter(_image_columns(table, request.path_column)), None)
+    else:
+        image_column, joined = _join(table, second, roles, request.path_column)
+        if second.find(roles.truth) and joined.unmatched and not request.skip_bad:
+            raise UserError(f"{_lack_of_rows(second, joined)}. Add their rows, or leave them out with --skip-bad.")
+        _describe_join(table, second, image_column, joined, roles, notes)
         joined_cells = joined.cells
-    cells = {name: joined_cells.get(name) or table.column(name) for name in names}
+    cells = {name: joined_cells.get(name) or table.column(name) for name in roles.about_images}
 
+    images = None if image_column is None else image_names(table, image_column)
+    possible_ids = {name: cells[name] for name in roles.possible_ids}
+    if image_column and images and image_column not in roles.about_images and not request.groups:
+        possible_ids[image_column] = images  # the predictions of several folds or seeds may repeat an image
     return AuditColumns(
         table=table,
-        truth_column=truth_column,
-        truth=cells[truth_column],
-        scores={name: table.column(name) for name in score_columns},
-        attributes={name: cells[name] for name in attribute_columns},
-        ids={name: cells[name] for name in id_columns},
-        label_attributes=select_columns(both, request.labels),
-        image_column=image_column,
+        truth_column=roles.truth,
+        truth=cells[roles.truth],
+        scores={name: table.column(name) for name in roles.scores},
+        attributes={name: cells[name] for name in roles.attributes},
+        ids={name: cells[name] for name in roles.ids},
+        possible_ids=possible_ids,
+        label_attributes=roles.labels,
+        images=images,
     )
 
 
@@ -118,6 +124,43 @@ def _open(source: Path | pd.DataFrame, expected: Collection[str], frame_name: st
         return Table.from_frame(source, frame_name)
     require_file(source)
     return read_table(source, expected)
+
+
+# Which column has which role
+
+
+def _choose_roles(table: Table, second: Table | None, request: AuditRequest) -> _Roles:
+    """Return the columns that the flags stand for."""
+    both = _headers_of(table, second)
+    truth = both.find(request.truth)
+    if truth is None:
+        advice = suggestion(request.truth, both.header)
+        if second is None:
+            advice += " If it is in another table, give that as --metadata."
+        raise MissingColumn(f"{both.path} has no column {request.truth!r}. {advice}", request.truth)
+
+    # The two tables of a challenge often have one name for the truth and for its prediction.
+    truth_is_joined = second is not None and second.find(truth) is not None
+    not_scores = [*request.attributes, *request.groups]
+    if not truth_is_joined:
+        not_scores.append(truth)
+    scores = _selected(table, request.score, "--score", apart=not_scores)
+    if truth in scores and not truth_is_joined:
+        raise UserError(f"{truth} can't be both --truth and --score. Give the model's column as --score.")
+
+    attributes = _selected(both, request.attributes, "--attributes", apart=[truth, *scores, *request.groups])
+    ids = _id_columns(both, request.groups, [truth, *scores], attributes)
+    possible_ids = []
+    if not request.groups:
+        unused = [name for name in both.header if name not in (truth, *scores, *attributes, *ids)]
+        possible_ids = [name for name in unused if _is_named_like_ids(name) and unused.count(name) == 1]
+    return _Roles(truth, scores, attributes, ids, possible_ids, labels=select_columns(both, request.labels))
+
+
+def _is_named_like_ids(column: str) -> bool:
+    """Return whether a column's name is like `subject_id` or `Case`, and unlike `patient_age`."""
+    telling_words = set(words(column)) - _WORDS_FOR_ID
+    return len(telling_words) == 1 and telling_words <= _OWNERS_OF_IMAGES
 
 
 def _headers_of(table: Table, second: Table | None) -> Table:
@@ -156,36 +199,35 @@ def _id_columns(table: Table, groups: Sequence[str], truth_and_scores: list[str]
     return id_columns
 
 
-def _image_column(table: Table, path_column: str | None) -> str | None:
-    """Return the column of a table of predictions that names the images, if it has one."""
+def _image_columns(table: Table, path_column: str | None) -> list[str]:
+    """Return the columns of a table of predictions that may name its images, the likeliest first."""
     if path_column is not None:
-        return select_columns(table, [path_column])[0]
-    usual_columns = [table.find(name) for name in PATH_COLUMNS]
-    return next((name for name in usual_columns if name), None)
+        return [table.find(path_column) or path_column]  # it may be a pattern of columns
+    candidates = [*(table.find(name) for name in PATH_COLUMNS), column_of_file_names(table)]
+    return list(dict.fromkeys(name for name in candidates if name is not None))
 
 
-def _join(
-    table: Table, second: Table, names: list[str], path_column: str | None, score_columns: list[str]
-) -> tuple[str, Joined]:
-    """Return the column of `table` that best names the rows of `second`, and the columns `names` joined by it."""
+# The second table
+
+
+def _join(table: Table, second: Table, roles: _Roles, path_column: str | None) -> tuple[str, Joined]:
+    """Return the column of `table` that best names the rows of `second`, and the columns that are joined by it."""
+    names = [name for name in roles.about_images if second.find(name)]
     if not names:
         raise UserError(
             f"{second.path} has neither the truth, nor an attribute, nor ids of groups. Its columns are "
             f"{short_list(second.header)}. Name one of them, or leave out --metadata."
         )
-    keys = _possible_keys(table, second, path_column, score_columns)
     joins = {}
     errors = []
-    for key in keys:
-        # A column that has no usual name for images is looked up under its own name, if the second table has that.
-        is_usual = any(column_key(key) == column_key(name) for name in PATH_COLUMNS)
-        second_key = second.find(key) if path_column or not is_usual else None
+    for key, second_key in _possible_keys(table, second, roles, path_column).items():
+        keys_of_rows = image_names(table, key)
         try:
-            joins[key] = Metadata(second, key).join(table.column(key), names, key=second_key)
+            joins[key] = Metadata(second, second_key).join(keys_of_rows, names, key=second_key)
         except UserError as error:
             errors.append(error)
     if not joins:
-        raise errors[0]
+        raise UserError(f"{errors[0]} To match the tables by another column, name it with --path-column.")
 
     best_key = min(joins, key=lambda key: len(joins[key].unmatched))
     best = joins[best_key]
@@ -198,39 +240,47 @@ def _join(
     return best_key, best
 
 
-def _possible_keys(table: Table, second: Table, path_column: str | None, score_columns: list[str]) -> list[str]:
-    """Return the columns of `table` that may name the rows of `second`."""
-    if path_column is not None:
-        return select_columns(table, [path_column])
-    keys = [table.find(name) for name in PATH_COLUMNS]
-    for name in table.header:
-        if name and name not in score_columns and second.find(name):
-            cells = second.column(name)
-            if len(set(cells)) == len(cells):
-                keys.append(name)
-    if not any(keys):
+def _possible_keys(table: Table, second: Table, roles: _Roles, path_column: str | None) -> dict[str, str | None]:
+    """Return the columns of `table` that may name the rows of `second`, each with its counterpart there.
+
+    The counterpart is None where any column of images may serve.
+    """
+    second_key = second.find(path_column) if path_column else None
+    if path_column and (table.find(path_column) or second_key is None):
+        return dict.fromkeys(_image_columns(table, path_column), second_key)
+
+    keys = dict.fromkeys(_image_columns(table, None), second_key)
+    if path_column is None:
+        # Any other column that both tables have may serve, if it tells the rows of the second one apart.
+        usual_columns = [table.find(name) for name in PATH_COLUMNS]
+        shared_columns = [name for name in table.header if name and second.find(name)]
+        for name in shared_columns:
+            if name not in (*usual_columns, *roles.scores) and len(set(second.column(name))) == len(second.rows):
+                keys[name] = second.find(name)
+    if not keys:
         raise UserError(
-            f"{table.path} has no column that names the images, so {second.path} can't be joined to it. Name one "
-            "with --path-column."
+            f"{table.path} has no column that names the images, so {second.path} can't be joined to it. Give the "
+            "ids one name in both tables, or name their column with --path-column."
         )
-    return list(dict.fromkeys(key for key in keys if key))
+    return keys
 
 
-def _describe_join(
-    table: Table, second: Table, key: str, joined: Joined, score_columns: list[str], notes: Notes
-) -> None:
+def _lack_of_rows(second: Table, joined: Joined) -> str:
+    """Return the start of a sentence on the predictions that the second table has no row for."""
+    examples = short_list(joined.unmatched, 3)
+    return f"{second.path} has no row for {len(joined.unmatched)} of the predictions ({examples})"
+
+
+def _describe_join(table: Table, second: Table, key: str, joined: Joined, roles: _Roles, notes: Notes) -> None:
     """Note what the second table gave, and warn of the rows that it lacks and of the columns that it overrules."""
     notes.reading.append(
         f"{second.path.name} gives {short_list(joined.cells)}. Its column {joined.key} is matched with the "
         f"predictions' column {key}."
     )
     if joined.unmatched:
-        notes.warnings.append(
-            f"{second.path.name} has no row for {len(joined.unmatched)} of the predictions "
-            f"({short_list(joined.unmatched, 3)}), so its columns are missing there."
-        )
+        notes.warnings.append(f"{_lack_of_rows(second, joined)}, so its columns are missing there.")
     for name, cells in joined.cells.items():
-        if table.find(name) and name not in score_columns:
+        if table.find(name) and name not in (key, *roles.scores):
             pairs = zip(table.column(name), cells, strict=True)
             differing = [cell for cell, joined_cell in pairs if label_key(cell) != label_key(joined_cell)]
             if differing:

@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from kacim.audit.columns import AuditColumns, read_columns
+from kacim.audit.columns import read_columns
 from kacim.audit.groups import read_groups
 from kacim.audit.rows import score_numbers, usable_rows
 from kacim.audit.scores.models import SCORE_KINDS, read_models
 from kacim.audit.scores.names import score_names
 from kacim.audit.table import AuditRequest, Notes, PredictionTable
-from kacim.audit.truth import Truth, read_truth
+from kacim.audit.truth import read_truth
 from kacim.plumbing.errors import UserError, short_list
 from kacim.tables.attributes import MISSING, Attribute
 from kacim.tables.frames import refuse_totals
@@ -32,8 +32,12 @@ def read_predictions(source: Path | pd.DataFrame, request: AuditRequest) -> Pred
     scores = score_numbers(columns, truth, request.decimal)
     refuse_totals(columns.table, list(scores.values()))
     models = read_models(scores, names, truth, request, notes)
-    groups = read_groups(columns, request, notes)
-    attributes = _read_attributes(columns, truth, notes)
+    attributes = {
+        name: Attribute.checked(name, cells, truth.indices, as_labels=name in columns.label_attributes)
+        for name, cells in columns.attributes.items()
+    }
+    groups = read_groups(columns, request.groups, attributes, notes)
+    notes.reading += [_describe_attribute(name, attribute) for name, attribute in attributes.items()]
 
     return PredictionTable(
         name=columns.table.path.name,
@@ -44,7 +48,7 @@ def read_predictions(source: Path | pd.DataFrame, request: AuditRequest) -> Pred
         attributes=attributes,
         reading=notes.reading,
         warnings=notes.warnings,
-        images=columns.table.column(columns.image_column) if columns.image_column else None,
+        images=columns.images,
     )
 
 
@@ -58,15 +62,6 @@ def _check_request(request: AuditRequest) -> None:
         raise UserError(f"--decimal must be a point or a comma, not {request.decimal!r}.")
     if not request.score or not request.attributes:
         raise UserError("An audit needs at least one column for --score and one for --attributes.")
-
-
-def _read_attributes(columns: AuditColumns, truth: Truth, notes: Notes) -> dict[str, Attribute]:
-    """Return the attributes, and note whether each is classes or numbers."""
-    attributes = {}
-    for name, cells in columns.attributes.items():
-        attributes[name] = Attribute.checked(name, cells, truth.indices, as_labels=name in columns.label_attributes)
-        notes.reading.append(_describe_attribute(name, attributes[name]))
-    return attributes
 
 
 def _describe_attribute(name: str, attribute: Attribute) -> str:

@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 import numpy as np
 
@@ -19,6 +20,9 @@ _UNKNOWN = {
     *("unknown", "unk", "unlabelled", "unlabeled", "uncertain", "unsure", "indeterminate", "undetermined"),
     *("missing", "pending", "not available", "-"),
 }
+_WAYS_TO_SAY_YES = {"1", "true", "yes", "positive"}
+# `malignent` is this like `malignant`, by difflib's ratio, and `normal` is not so like `abnormal`.
+_LIKENESS_OF_A_MISSPELLING = 0.87
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,8 @@ def read_truth(
         positive_labels={label_key(label) for label in positive},
         unknown_labels=unknown_labels(labels, positive, names),
     )
-    _describe(column, truth, notes)
+    notes.reading.append(_describe(column, truth))
+    notes.warnings += _doubts_about_labels(column, truth)
     return truth
 
 
@@ -135,31 +140,36 @@ def _positive_by_name(labels: dict[str, str], names: Sequence[ScoreName]) -> lis
     return []
 
 
-def _describe(column: str, truth: Truth, notes: Notes) -> None:
-    """Note the classes with their numbers of rows, and warn of labels that may not be classes at all."""
+def _describe(column: str, truth: Truth) -> str:
+    """Return the sentences that give the classes, with their numbers of rows."""
     counts = Counter(truth.keys.tolist())
 
     def with_counts(labels: Collection[str]) -> str:
         commonest_first = sorted(labels, key=lambda label: (-counts[label], label))
         return short_list(f"{truth.labels[label]} ({counts[label]})" for label in commonest_first)
 
-    sentence = f"The truth is {column}, in {len(truth.keys)} rows. "
-    is_binary = len(truth.classes.names) == 2
-    if is_binary:
-        positive_labels = truth.labels.keys() - truth.negative_labels
-        sentence += f"Positive: {with_counts(positive_labels)}. Negative: {with_counts(truth.negative_labels)}."
-    else:
-        sentence += f"It has {len(truth.labels)} classes: {with_counts(truth.labels)}."
-    notes.reading.append(sentence)
+    opening = f"The truth is {column}, in {len(truth.keys)} rows."
+    if len(truth.classes.names) > 2:
+        return f"{opening} It has {len(truth.labels)} classes: {with_counts(truth.labels)}."
+    positive_labels = truth.labels.keys() - truth.negative_labels
+    return f"{opening} Positive: {with_counts(positive_labels)}. Negative: {with_counts(truth.negative_labels)}."
+
+
+def _doubts_about_labels(column: str, truth: Truth) -> Iterator[str]:
+    """Yield warnings about labels that may be no class at all, or another spelling of the positive one."""
+    counts = Counter(truth.keys.tolist())
+    negative_labels = truth.negative_labels if len(truth.classes.names) == 2 else set()
+
+    def opening(label: str) -> str:
+        role = "negative" if label in negative_labels else "a class"
+        return f"The {counts[label]} rows whose {column} is {truth.labels[label]!r} count as {role}."
 
     for label in sorted(truth.unknown_labels):
-        role = "negative" if is_binary and label in truth.negative_labels else "a class"
-        notes.warnings.append(
-            f"The {counts[label]} rows whose {column} is {truth.labels[label]!r} count as {role}. If their truth is "
-            "not known, leave them out with --skip-bad."
-        )
-    if is_binary and {"-1", "0"} <= truth.negative_labels:
-        notes.warnings.append(
-            f"The {counts['-1']} rows whose {column} is -1 count as negative. If -1 means uncertain, empty those "
-            "cells and give --skip-bad."
-        )
+        yield f"{opening(label)} If their truth is not known, leave them out with --skip-bad."
+    if {"-1", "0"} <= negative_labels:
+        yield f"{opening('-1')} If that means uncertain, empty those cells and give --skip-bad."
+    if len(negative_labels) > 1:
+        for label in sorted(negative_labels):
+            is_another_yes = label in _WAYS_TO_SAY_YES and truth.positive_labels & _WAYS_TO_SAY_YES
+            if is_another_yes or get_close_matches(label, truth.positive_labels, cutoff=_LIKENESS_OF_A_MISSPELLING):
+                yield f"{opening(label)} If that means {truth.classes.positive!r}, name it in --positive too."

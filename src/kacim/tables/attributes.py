@@ -46,7 +46,8 @@ class Attribute:
             texts = distinct[is_known & ~np.isfinite(numbers)]
             if len(texts) > 0:
                 raise UserError(
-                    f"The attribute {name!r} holds numbers, but also {texts[0]!r}. Write a number there, or nothing."
+                    f"The attribute {name!r} holds numbers, but also {texts[0]!r}. Write a number there, or nothing. "
+                    "If its numbers are codes, name it in --labels."
                 )
             return cls(numbers[positions], None)
 

@@ -162,7 +162,7 @@ class TableColumns:
 def require_file(path: Path) -> None:
     """Refuse a path that can't be a table's."""
     if not path.is_file():
-        raise UserError(f"{path} is not a file. Give a table: CSV, TSV or xlsx.")
+        raise UserError(f"{path} is not a file. Give a table: CSV, TSV, xlsx or Parquet.")
 
 
 def require_few_pairs(columns: int, with_target: bool) -> None:

@@ -86,7 +86,9 @@ class _ModelReader:
         """Return the one model that has a column for each class here, or else a model for each column."""
         if len(names) == 1:
             return self._separate_models(names)
-        scale = scales.SCALES.get(self.kind or "") or scales.scale_that_sums_to_one(self._stacked(names))
+        scale = scales.scale_that_sums_to_one(self._stacked(names))
+        if self.kind is not None and (scale is None or scale.kind != self.kind):
+            scale = scales.SCALES[self.kind]
         if scale is not None:
             return [self._model_by_class(names, scale)]
 
@@ -158,8 +160,10 @@ class _ModelReader:
         some_rise = any(checks.runs_backwards(self.columns[name.column], ~is_positive) for name in names)
         if not (some_fall and some_rise):
             return
-        if self.truth.positive_labels <= by_label(names).keys():
+        if self._shows_the_positive_class(names):
             remedy = "If they are all that it has, give --score-kind logits"
+        elif len(names) == 2:
+            remedy = "Give the positive class's column last, with --score-kind logits"
         else:
             remedy = f"Name each for its class, like logit_{self.truth.example}"
         raise UserError(
@@ -173,7 +177,7 @@ class _ModelReader:
         """Return the model whose columns hold the scores of its classes on `scale`."""
         probabilities = scale.to_probabilities(self._stacked(names))
         if scale is not scales.LOGITS and not are_probabilities(probabilities):
-            raise UserError(f"{_listed(names)} are outside the range of {scale.description}. Give --score-kind logits.")
+            raise UserError(f"{_listed(names)} are outside the range of {scale.description}. Check --score-kind.")
         probability_of = {name.column: probabilities[:, position] for position, name in enumerate(names)}
         description = f"{_listed(names)} are its {scale.description}."
 
@@ -184,7 +188,7 @@ class _ModelReader:
             scores = np.column_stack([probability_of[column] for column in class_columns])
             description += " The largest is its prediction."
         else:
-            positive_columns = self._positive_columns(names)
+            positive_columns = self._positive_columns(names, scale)
             threshold = self._probability_threshold(names)
             positive_probability = np.sum([probability_of[column] for column in positive_columns], axis=0)
             scores = _against_threshold(positive_probability, threshold)
@@ -209,29 +213,40 @@ class _ModelReader:
             )
         return [name_of[label].column for label in self.truth.labels]
 
-    def _positive_columns(self, names: Sequence[ScoreName]) -> list[str]:
+    def _positive_columns(self, names: Sequence[ScoreName], scale: Scale) -> list[str]:
         """Return those of a model's columns whose probabilities add up to that of the positive class."""
         if self.truth.classes.positive is None:
             return self._columns_of_every_class(names)[1:]
 
         name_of = by_label(names)
-        # With the classes 0 and 1, `p1 p2` count from 1, and p1 is not the column of class 1.
-        may_count_from_elsewhere = (
-            any(name.is_numbered for name in names)
-            and len(name_of) < len(names)
-            and not name_every_class(names, self.truth.labels)
-        )
-        if not may_count_from_elsewhere:
-            if self.truth.positive_labels <= name_of.keys():
-                return [name_of[label].column for label in sorted(self.truth.positive_labels)]
-            other_columns = [name.column for name in names if name not in name_of.values()]
-            if name_of.keys() == self.truth.negative_labels and len(other_columns) == 1:
-                return other_columns
+        if self._shows_the_positive_class(names):
+            return [name_of[label].column for label in sorted(self.truth.positive_labels)]
+        other_columns = [name.column for name in names if name not in name_of.values()]
+        if name_of.keys() == self.truth.negative_labels and len(other_columns) == 1:
+            return other_columns
+
+        names_say_nothing = not any(name.spells_a_class for name in names)
+        if len(names) == 2 and names_say_nothing:
+            if self.kind is not None:
+                return [names[-1].column]
+            remedy = f"Give that column last, with --score-kind {scale.kind}."
+        else:
+            remedy = f"Name each for its class, like p_{self.truth.example}."
+            if scale is scales.PROBABILITIES:
+                remedy += " Or give only that column as --score."
         raise UserError(
             f"{_listed(names)} are one model's, but their names do not show which is for "
-            f"{self.truth.classes.positive!r}. Name each for its class, like p_{self.truth.example}. Of probabilities, "
-            "you can also give only that column as --score, with --score-kind models."
+            f"{self.truth.classes.positive!r}. {remedy}"
         )
+
+    def _shows_the_positive_class(self, names: Sequence[ScoreName]) -> bool:
+        """Return whether each positive class has a column that can be trusted to be its own."""
+        name_of = by_label(names)
+        if not self.truth.positive_labels <= name_of.keys():
+            return False
+        # With the classes 0 and 1, `p1 p2` count from 1, and p1 is not the column of class 1.
+        are_numbered = any(name.is_numbered for name in names)
+        return not are_numbered or len(name_of) == len(names) or name_every_class(names, self.truth.labels)
 
     def _probability_threshold(self, names: Sequence[ScoreName]) -> float:
         """Return the threshold of a model with several columns, which is a probability whatever their scale."""
@@ -247,8 +262,8 @@ class _ModelReader:
     def _warn_of_unmatched_classes(self, names: Sequence[ScoreName], probabilities: np.ndarray) -> None:
         """Warn of columns whose class has no rows, and of classes that have no column."""
         name_of = by_label(names)
-        if len(names) == 2 and len(name_of) == 1:
-            return  # the other column is that of all the other classes
+        if len(names) == 2 and len(name_of) < 2:
+            return  # one column is that of the positive class, and the other that of all the rest
 
         unscored = [spelling for label, spelling in self.truth.labels.items() if label not in name_of]
         if unscored:
@@ -337,11 +352,10 @@ class _ModelReader:
         threshold = _DEFAULT_THRESHOLD if self.threshold is None else self.threshold
 
         negative, positive = self.truth.classes.names
-        description = f"the column {name.column} holds {_kind_of(scores)} for "
+        description = f"the column {name.column} holds {_kind_of(scores)}."
         if is_reversed:
-            description += f"{negative}, as its name says. It is turned round, and is positive below {threshold:g}."
-        else:
-            description += f"{positive}, and is positive above {threshold:g}."
+            description += f" By its name they are for {negative}, so they are turned round."
+        description += f" A score {'below' if is_reversed else 'above'} {threshold:g} predicts {positive}."
         description += " The threshold and κ are on this column's scale."
 
         if checks.may_be_confidence(scores, len(self.truth.labels)):
@@ -400,7 +414,7 @@ def _against_threshold(scores: np.ndarray, threshold: float) -> np.ndarray:
 def _kind_of(scores: np.ndarray) -> str:
     """Return what one column of scores holds, in a few words."""
     if np.isin(scores, (0, 1)).all():
-        return "decisions of 1 or 0"
+        return "decisions, which count as 1 or 0"
     if are_probabilities(scores):
         return "probabilities"
     return f"scores from {scores.min():.3g} to {scores.max():.3g}"

@@ -22,27 +22,31 @@ class Scale:
     """A way to save probabilities."""
 
     description: str
+    kind: str  # the value of --score-kind that stands for it
     to_probabilities: Callable[[np.ndarray], np.ndarray]
 
 
-PROBABILITIES = Scale("probabilities", lambda scores: scores)
-PERCENTAGES = Scale("percentages", lambda scores: scores / 100)
-LOGITS = Scale("logits, which get a softmax", lambda scores: softmax(scores, axis=1))
+PROBABILITIES = Scale("probabilities", "probabilities", lambda scores: scores)
+PERCENTAGES = Scale("percentages", "percentages", lambda scores: scores / 100)
+LOGITS = Scale("logits, which get a softmax", "logits", lambda scores: softmax(scores, axis=1))
 _LOGARITHMS = (
-    Scale("log-probabilities", np.exp),
-    Scale("log-probabilities to base 2", np.exp2),
-    Scale("log-probabilities to base 10", lambda scores: 10.0**scores),
-    Scale("negative log-probabilities", lambda scores: np.exp(-scores)),
+    Scale("log-probabilities", "logits", np.exp),
+    Scale("log-probabilities to base 2", "logits", np.exp2),
+    Scale("log-probabilities to base 10", "logits", lambda scores: 10.0**scores),
+    Scale("negative log-probabilities", "logits", lambda scores: np.exp(-scores)),
 )
-_VOTES = Scale("votes, which are divided by their sum", lambda scores: scores / scores.sum(axis=1, keepdims=True))
+_VOTES = Scale(
+    "votes, which are divided by their sum", "logits", lambda scores: scores / scores.sum(axis=1, keepdims=True)
+)
 
-# The scales that `--score-kind` can name. Log-probabilities are logits too.
+# The scales that `--score-kind` can name.
 SCALES = {"probabilities": PROBABILITIES, "percentages": PERCENTAGES, "logits": LOGITS}
 
 
 def scale_that_sums_to_one(scores: np.ndarray) -> Scale | None:
     """Return the scale on which the rows are probabilities that sum to 1, if there is one."""
-    for scale in (PROBABILITIES, PERCENTAGES, *_LOGARITHMS):
+    candidates = [PROBABILITIES] if are_probabilities(scores) else [PERCENTAGES, *_LOGARITHMS]
+    for scale in candidates:
         with np.errstate(over="ignore"):
             probabilities = scale.to_probabilities(scores)
         if are_probabilities(probabilities) and sums_to_one(probabilities).mean() >= _SHARE_OF_SOUND_ROWS:
