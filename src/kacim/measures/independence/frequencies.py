@@ -153,7 +153,10 @@ def _directions(width: int, generator: torch.Generator) -> dict[int, Tensor]:
 def _principal_components(scores: Tensor, count: int, generator: torch.Generator) -> Tensor:
     """Return roughly the first `count` principal components of `scores`, by one step of the power method."""
     drawn = torch.randn(scores.shape[1], min(count, len(scores)), generator=generator).to(scores)
-    axes = torch.linalg.qr(scores.T @ (scores @ drawn)).Q
+    sketch = scores.T @ (scores @ drawn)
+    if sketch.device.type == "mps":  # not every supported version of torch has a QR decomposition there
+        sketch = sketch.cpu()
+    axes = torch.linalg.qr(sketch).Q.to(scores.device)
     return _with_unit_mean_square(scores @ axes)
 
 
