@@ -130,6 +130,13 @@ def dependence(
         design = design_of(rows, frames.get("groups"), frames.get("given"))[order]
         x_side = shuffled_side(x_columns, order, device)
         y_side = shuffled_side(y_columns, order, device)
+        x_names = x_columns.names
+        y_names = y_columns.names
+        measured = np.concatenate([x_columns.varying, y_columns.varying])
+        if method not in KACIM_METHODS:
+            x_side = _for_peers(x_side, x_columns)
+            y_side = _for_peers(y_side, y_columns)
+        del x_columns, y_columns  # 100,000 rows of 1000 classes take 400 MB for each copy
 
         if x_side.width == 0 or y_side.width == 0:  # a constant is independent of everything
             estimate = Estimate(0.0, torch.empty(0), torch.empty(0), 1.0)
@@ -137,13 +144,9 @@ def dependence(
             x_side = prepared(x_side, design)
             y_side = prepared(y_side, design)
             estimate = held_out(x_side, y_side, design, generator, **options)
-        elif method in KACIM_METHODS:
-            estimate = estimator(x_side.columns, y_side.columns, generator, **options)
         else:
-            estimate = estimator(_for_peers(x_side, x_columns), _for_peers(y_side, y_columns), generator, **options)
-
-    measured = np.concatenate([x_columns.varying, y_columns.varying])
-    return _result(estimate, rows, method, x_columns.names, y_columns.names, measured)
+            estimate = estimator(x_side.columns, y_side.columns, generator, **options)
+    return _result(estimate, rows, method, x_names, y_names, measured)
 
 
 def seeded(seed: int) -> torch.Generator:
@@ -200,11 +203,11 @@ def _encoded(
     return x, y
 
 
-def _for_peers(side: Side, columns: Columns) -> Tensor:
-    """Return the side's values for a measure that works on distances. Labels are 0 and 1, so equally far apart."""
+def _for_peers(side: Side, columns: Columns) -> Side:
+    """Return the side for a measure that works on distances. Labels are 0 and 1, so equally far apart."""
     if columns.classes is None:
-        return side.columns
-    return (side.columns > 0).to(side.columns.dtype)
+        return side
+    return Side((side.columns > 0).to(side.columns.dtype))
 
 
 def _on_stream(

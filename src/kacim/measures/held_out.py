@@ -46,11 +46,14 @@ def held_out(
         steps = math.ceil(steps / _SHORTER_ASCENT)
     x_spreads = bulk_spread(x.columns)
     y_spreads = bulk_spread(y.columns)
-    first_half, second_half = [_Half.of(rows, x, y, design, x_spreads, y_spreads) for rows in design.halves()]
+    first_rows, second_rows = design.halves()
+    first_half = _Half.of(first_rows, x, y, design, x_spreads, y_spreads)
+    second_half = _Half.of(second_rows, x, y, design, x_spreads, y_spreads)
 
     fits = [_fit(half, generator, steps, lr, batch_size) for half in (first_half, second_half)]
     values = [fits[0].value_on(second_half), fits[1].value_on(first_half)]
     value = min(1.0, max(0.0, sum(values) / 2))
+    del first_half, second_half  # the test may need their memory
 
     pvalue = None
     if permutations:
@@ -60,6 +63,7 @@ def held_out(
         pvalue = test.pvalue(x_waves, y_waves)
         if not (x_waves.all_rows.grid.has_every_column and y_waves.all_rows.grid.has_every_column):
             # The fit may have found what the grid has no room for. Each of the two tests gets half of the level.
+            second_half = _Half.of(second_rows, x, y, design, x_spreads, y_spreads)
             pvalue_of_fit = _pvalue_along(fits[0].frequency, second_half, permutations, generator)
             pvalue = min(1.0, 2 * pvalue, 2 * pvalue_of_fit)
 

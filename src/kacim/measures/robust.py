@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 _ROWS_FOR_A_SPREAD = 8192  # so many estimate the deciles well, and sorting all rows would be slow
+_COLUMNS_AT_ONCE = 32  # ranking takes many times the memory of the values
 _NORMAL_INTERDECILE_RANGE = 2.56  # from the first decile of a standard normal variable to the ninth
 _LEAST_SPREAD = 1e-6  # a bulk that is narrower is one tied value, and has no scale
 _HEAVY_TAILED_BELOW = 0.7  # a wider bulk is served well enough by the standard deviation
@@ -31,10 +32,13 @@ def normal_scores(columns: Tensor) -> Tensor:
 
     Equal values share their middle rank.
     """
-    values = columns.T.contiguous()
-    ordered = values.sort().values
-    lowest_ranks = torch.searchsorted(ordered, values) + 1
-    highest_ranks = torch.searchsorted(ordered, values, right=True)
-    twice_the_ranks = (lowest_ranks + highest_ranks).T.to(columns)
+    twice_the_ranks = columns.new_empty(columns.T.shape)  # (d, n)
+    for start in range(0, columns.shape[1], _COLUMNS_AT_ONCE):
+        some = slice(start, start + _COLUMNS_AT_ONCE)
+        values = columns.T[some].contiguous()
+        ordered = values.sort().values
+        lowest_ranks = torch.searchsorted(ordered, values) + 1
+        highest_ranks = torch.searchsorted(ordered, values, right=True)
+        twice_the_ranks[some] = lowest_ranks + highest_ranks
     # The normal quantile of q is √2 · erfinv(2q − 1).
-    return 2**0.5 * torch.erfinv(twice_the_ranks / (len(columns) + 1) - 1)
+    return twice_the_ranks.T.div_(len(columns) + 1).sub_(1).erfinv_().mul_(2**0.5)

@@ -110,12 +110,22 @@ def _one_hot(column: pd.Series, where: str, dtype: type, keep_order: bool) -> Co
             f"{where} has {len(labels)} different labels in {len(column)} rows, such as {labels[0]!r}. "
             f"Labels must repeat, and the limit is {MAX_CLASSES}. Leave out ids, and give numbers as numbers."
         )
-    indicators: list[np.ndarray] = [_standardized(classes == index).astype(dtype) for index in range(len(labels))]
+    # A class's column has two values. Only those are kept, so that the matrix is never held twice.
+    inside = np.empty(len(labels), dtype)
+    outside = np.empty(len(labels), dtype)
+    for index in range(len(labels)):
+        is_member = classes == index
+        indicator = _standardized(is_member)
+        inside[index] = indicator[is_member.argmax()]
+        outside[index] = indicator[is_member.argmin()]
+    values = np.tile(outside, (len(column), 1))
+    values[np.arange(len(column)), classes] = inside[classes]
+
     names = [f"{column.name}={label}" for label in labels]
     ordered = None
     if keep_order and len(labels) > 2:  # the order of two classes says nothing more
         ordered = _ordered_values(column, dtype)
-    return Columns(np.stack(indicators, axis=1), names, classes, ordered)
+    return Columns(values, names, classes, ordered)
 
 
 def _ordered_values(column: pd.Series, dtype: type) -> np.ndarray | None:

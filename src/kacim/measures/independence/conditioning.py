@@ -26,6 +26,7 @@ _LANDMARKS = 128  # the rows at which the kernel is centred, and so the most reg
 _LEAST_EIGENVALUE = 1e-13  # as a share of the largest; a smaller one is rounding in float64
 _LEAST_SINGULAR_VALUE = 1e-3  # of regressors of unit length; a smaller one means that they repeat each other
 
+_COLUMNS_AT_ONCE = 32  # pandas makes several copies for its medians, and a side may have 1000 one-hot columns
 _TIED_SHARE = 0.2  # a column with more than this share of one value is discrete
 _RICHNESS_FOR_SPREAD = 0.3  # a spread is harder to estimate than a mean, so it gets fewer regressors
 _HUBER_ROUNDS = 4
@@ -182,13 +183,21 @@ def adjusted(columns: Tensor, design: Design) -> Tensor:
     """
     if not design.conditional:
         return columns
-    class_medians = pd.DataFrame(columns.cpu().numpy()).groupby(design.classes).transform("median").to_numpy()
-    centred = columns - torch.tensor(class_medians).to(columns)
+    centred = _less_class_medians(columns, design)
     if design.has_numbers:
         # A curve taken out of a discrete column would smear its few values into many that tell the given numbers.
         continuous = ~_is_discrete(columns)
         centred[:, continuous] = _without_mean_and_spread(centred[:, continuous], design)
-    return centred / centred.std(0).clamp(min=LEAST_DEVIATION)
+    return centred.div_(centred.std(0).clamp(min=LEAST_DEVIATION))
+
+
+def _less_class_medians(columns: Tensor, design: Design) -> Tensor:
+    """Return a copy of the columns, less their medians in each row's class."""
+    centred = columns.clone()
+    for some_columns in centred.split(_COLUMNS_AT_ONCE, dim=1):
+        medians = pd.DataFrame(some_columns.cpu().numpy()).groupby(design.classes).median().to_numpy()
+        some_columns -= torch.from_numpy(medians[design.classes]).to(columns)
+    return centred
 
 
 def _is_discrete(columns: Tensor) -> Tensor:
