@@ -165,7 +165,7 @@ def _pair_with_baseline(records_by_arm: Mapping[Arm, list[RunRecord]]) -> dict[A
 
 
 def _runs_in(pairs_by_arm: Mapping[Arm, list[Pair]]) -> set[Run]:
-    runs = set()
+    runs: set[Run] = set()
     for pairs in pairs_by_arm.values():
         for pair in pairs:
             runs.update((pair.baseline.run, pair.other.run))

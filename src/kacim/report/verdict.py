@@ -39,13 +39,10 @@ def verdicts(
     corrected_ps = _holm_by_name(corrected_ps)
 
     judge = _Judge(len(tested), by_site, metric, baseline)
-    verdict_of = {}
-    for name, difference in differences.items():
-        if difference is None:
-            verdict_of[name] = judge.undefined(name)
-        else:
-            corrected_p = None if difference.corrected_p is None else corrected_ps[name]
-            verdict_of[name] = judge.verdict(name, difference, wilcoxon_ps[name], corrected_p)
+    verdict_of = {name: judge.undefined(name) for name in differences if name not in tested}
+    for name, difference in tested.items():
+        corrected_p = None if difference.corrected_p is None else corrected_ps[name]
+        verdict_of[name] = judge.verdict(name, difference, wilcoxon_ps[name], corrected_p)
     return verdict_of
 
 
