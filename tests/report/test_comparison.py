@@ -13,6 +13,7 @@ from kacim.cli.main import main
 from kacim.config.arms import BASELINE
 from kacim.plumbing.errors import UserError
 from kacim.report.comparison import compare_folders
+from kacim.report.figures.gains import differences_figure
 
 
 def compare(*folders):
@@ -164,3 +165,14 @@ def test_it_loads_no_torch_and_users_names_stay_text():
     page = (out / "report.html").read_text(encoding="utf-8")
     assert "<script>" not in page and "<b>" not in page and "&lt;script&gt;" in page
     assert read_rows(out / "comparisons.csv")[0]["model"] == f"'{odd_name}/baseline"
+
+
+def test_the_legend_fits_the_long_names_of_default_folders():
+    folders = [f"_melanoma-10605-{digit * 8}" for digit in "1234"]
+    for folder in folders:
+        made_up_study(folder, seeds=[0])
+    figure = differences_figure(compare(*folders).summary)
+    figure.draw_without_rendering()
+    (legend,) = figure.legends
+    assert len(legend.get_texts()) == 3
+    assert legend.get_window_extent().width <= figure.bbox.width

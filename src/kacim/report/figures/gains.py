@@ -5,9 +5,11 @@ from itertools import cycle
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from kacim.report.figures.style import GUIDE_COLOUR, arm_colour
+from kacim.report.formats import shortened
 from kacim.report.pairing import Comparison
 from kacim.report.summary import Summary
 from kacim.results.metrics import in_a_sentence
@@ -15,6 +17,9 @@ from kacim.results.metrics import in_a_sentence
 _INCHES = (6.4, 4.4)
 _MOST_ARMS_WITH_LARGE_DOTS = 3
 _MARKERS = "osD^vP"
+_MOST_LEGEND_COLUMNS = 3
+_LEGEND_CHARACTERS = 78  # about as many as the figure is wide
+_KEY_CHARACTERS = 8  # the width that a name's marker and the gaps around it take
 # Dots that would cover each other are set a little apart.
 _WIDTH_OF_A_SEED = 0.5  # The arms of one seed share this much of the way to the next seed.
 _LAMBDA_BETWEEN_FAMILIES = 0.008
@@ -28,12 +33,15 @@ def differences_figure(summary: Summary) -> Figure:
     seed_axes, mean_axes = figure.subplots(1, 2, sharey=True, width_ratios=[4, width_of_means])
     dot_size = 6 if len(comparisons) <= _MOST_ARMS_WITH_LARGE_DOTS else 4
 
+    lines = []
     for position, comparison in enumerate(comparisons):
         colour = arm_colour(summary, comparison.arm)
         seeds = np.array(list(comparison.auroc_by_seed))
         gains = np.array(list(comparison.auroc_by_seed.values()))
         shift = _WIDTH_OF_A_SEED * ((position + 0.5) / len(comparisons) - 0.5)
-        seed_axes.plot(seeds + shift, 100 * gains, "o", color=colour, label=comparison.arm.name, markersize=dot_size)
+        lines += seed_axes.plot(
+            seeds + shift, 100 * gains, "o", color=colour, label=comparison.arm.name, markersize=dot_size
+        )
 
         difference = comparison.metrics[summary.primary]
         mean_axes.plot(position, 100 * difference.mean, "D", color=colour, markersize=dot_size)
@@ -49,7 +57,7 @@ def differences_figure(summary: Summary) -> Figure:
     seed_axes.ticklabel_format(useOffset=False, style="plain")
     interval_kind = {"fixed": "plain", "sites": "over sites"}.get(summary.design, "corrected")
     mean_axes.set(xlabel=f"mean, {interval_kind}\n95% interval", xticks=[], xlim=(-1, len(comparisons)))
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    _add_legend_on_top(figure, lines)
     return figure
 
 
@@ -71,6 +79,7 @@ def lambda_figure(summary: Summary) -> Figure:
     middle_position = (len(families) - 1) / 2
     markers = cycle(_MARKERS)
 
+    lines = []
     for position, family in enumerate(families):
         first_arm = family[0].arm
         colour = arm_colour(summary, first_arm)
@@ -79,7 +88,7 @@ def lambda_figure(summary: Summary) -> Figure:
         lambdas = [mean_lambda_of[comparison.arm] + shift for comparison in family]
         gains = [comparison.metrics[summary.primary] for comparison in family]
         mean_gains = [100 * gain.mean for gain in gains]
-        axes.plot(lambdas, mean_gains, marker=next(markers), color=colour, label=label, linewidth=1.3)
+        lines += axes.plot(lambdas, mean_gains, marker=next(markers), color=colour, label=label, linewidth=1.3)
         for weight, gain in zip(lambdas, gains, strict=True):
             if gain.plain_interval:
                 low, high = gain.plain_interval
@@ -87,7 +96,7 @@ def lambda_figure(summary: Summary) -> Figure:
 
     axes.axhline(0, color=GUIDE_COLOUR, linewidth=1, zorder=0)
     axes.set(xlabel="λ", ylabel=_gain_label(summary), xlim=(-0.03, 1.03))
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    _add_legend_on_top(figure, lines)
     return figure
 
 
@@ -99,6 +108,14 @@ def _families(comparisons: list[Comparison]) -> list[list[Comparison]]:
         all_but_lambda = repr((arm.regularizer, arm.overrides, arm.options, arm.grid))
         families[all_but_lambda].append(comparison)
     return list(families.values())
+
+
+def _add_legend_on_top(figure: Figure, lines: list[Line2D]) -> None:
+    """Add the legend, in as many columns as its names leave room for. Those of compared folders can be long."""
+    names = [shortened(str(line.get_label()), most=_LEGEND_CHARACTERS - _KEY_CHARACTERS) for line in lines]
+    column_width = _KEY_CHARACTERS + max(len(name) for name in names)
+    columns = min(_MOST_LEGEND_COLUMNS, _LEGEND_CHARACTERS // column_width)
+    figure.legend(lines, names, loc="outside upper center", ncols=columns, frameon=False)
 
 
 def _gain_label(summary: Summary) -> str:
