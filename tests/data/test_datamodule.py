@@ -133,3 +133,20 @@ def test_a_prepared_module_reads_nothing_and_gives_lightning_no_hook_to_wait_for
     features = torch.rand(len(first.cache.slots), 5)
     frozen = PreparedDataModule(first.settings, first.store, first.split, features)
     assert torch.equal(normalised(frozen.test_dataloader()), features[first.slots[first.split.test]])
+
+
+def lesion_numbers(data, rows):
+    return np.array([int(data.catalog.group_names[row].removeprefix("lesion")) for row in rows])
+
+
+def column_of_test_batches(data, name):
+    return torch.cat([batch.columns[name] for batch in data.test_dataloader()])
+
+
+def test_an_attribute_with_decimal_commas_reaches_batches_as_numbers(lesions):
+    table = with_columns(lesions, depth=lambda n: f"{n},25" if n % 5 else "")
+    data = ImageDataModule(table, image_size=8, attributes=["depth"])
+    numbers = lesion_numbers(data, data.split.test)
+    depth = column_of_test_batches(data, "depth")
+    assert depth.dtype == torch.float32
+    np.testing.assert_array_equal(depth, np.where(numbers % 5, numbers + 0.25, np.nan))

@@ -22,6 +22,7 @@ from kacim.plumbing.errors import UserError, short_list
 from kacim.results.records import DataDescription
 from kacim.tables.attributes import Attribute, Subgroups
 from kacim.tables.groups import connected_rows
+from kacim.tables.numbers import spelt_numbers
 from kacim.tables.spelling import column_key, group_key, is_missing, label_key, side_of, spellings
 
 _SAMPLED_SIDE = 16  # rows of an image that are enough to tell whether it is dark
@@ -73,11 +74,18 @@ class Catalog:
     def values_of(self, column: str) -> np.ndarray:
         """Return a column, (n,): numbers as float32 with NaN for gaps, and anything else as indices of its classes."""
         names, indices = self.classes_of(column)
-        try:
-            numbers = np.array([*names, "nan"], np.float32)  # the index −1 picks the NaN
-        except ValueError:
+        numbers = _as_numbers(names)
+        if numbers is None:
             return indices
-        return numbers[indices]
+        return np.append(numbers, np.nan).astype(np.float32)[indices]  # the index −1 picks the NaN
+
+
+def _as_numbers(texts: Sequence[str]) -> np.ndarray | None:
+    """Return the texts as numbers, whether Python or a spreadsheet wrote them, or None if one is no number."""
+    with suppress(ValueError):
+        return np.array(texts, float)
+    numbers = spelt_numbers(texts)
+    return None if np.isnan(numbers).any() else numbers
 
 
 def inspect_data(settings: DataSettings) -> Catalog:
