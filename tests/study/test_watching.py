@@ -9,6 +9,7 @@ import pytorch_lightning as pl
 import torch
 import yaml
 from pytorch_lightning.callbacks import EarlyStopping, ModelCheckpoint
+from pytorch_lightning.loggers.logger import DummyLogger
 from samples import TINY, read_rows, tiny_flags, tiny_settings
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -123,3 +124,21 @@ def test_released_combinations_that_ignore_a_setting_get_a_notice(settings, flag
 def test_such_a_combination_still_runs(lesions, capsys):
     (record,) = run_study(tiny_settings(lesions, runs=1, regularizer="kacim-multi", inner_lr=0.5)).records()[1:]
     assert record.finished and "--inner-lr has no effect on kacim-multi-0.1" in capsys.readouterr().err
+
+
+def test_generators_of_callbacks_and_loggers_serve_every_run(lesions):
+    started, logged = [], []
+
+    class Counter(pl.Callback):
+        def on_train_start(self, trainer, model):
+            started.append(model.hparams["seed"])
+
+    class Recorder(DummyLogger):
+        def log_hyperparams(self, settings):
+            if "arm" in settings:
+                logged.append(settings["seed"])
+
+    callbacks = (callback for callback in [Counter()])
+    loggers = (logger for logger in [Recorder()])
+    run_study(tiny_settings(lesions, lambdas=0, epochs=1), callbacks=callbacks, loggers=loggers)
+    assert started == logged == [0, 1]

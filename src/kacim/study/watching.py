@@ -75,8 +75,12 @@ class Watching:
     def __post_init__(self) -> None:
         for name in self.names:
             _require_installed(name)
+        # A generator can be read only once, and every run needs what it yields.
+        if not callable(self.loggers):
+            self.loggers = _as_list(self.loggers)
         if not callable(self.callbacks):
-            _refuse_shared_state(_as_list(self.callbacks))
+            self.callbacks = _as_list(self.callbacks)
+            _refuse_shared_state(self.callbacks)
 
     @property
     def is_used(self) -> bool:
