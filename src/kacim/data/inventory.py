@@ -14,6 +14,8 @@ from kacim.plumbing.process import in_parallel
 from kacim.tables.spelling import is_missing, side_of, spellings
 
 _DIGEST_DIGITS = 32
+# Their columns say which side an image is on, and the images of --test-data have their side already.
+_SETTINGS_THAT_PLACE = ("split_column", "leave_out")
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,12 +48,18 @@ def take_inventory(settings: DataSettings, attributes: Sequence[str] = ()) -> In
 
     test_entries = []
     if settings.test_data:
-        test_source = list_test_images(settings, attributes, source)
+        test_columns = _distinct([*columns_of_test_data(settings).values(), *attributes])
+        test_source = list_test_images(settings, test_columns, source)
         test_entries = _join_test_source(source, test_source, prefix=str(settings.test_data).rstrip("/"))
 
     if source.entries and not source.problems:
         classes_for(source, source.entries, settings)  # a wrong flag is refused before the slow part
     return Inventory(source, _hashed_images(source, test_entries))
+
+
+def columns_of_test_data(settings: DataSettings) -> dict[str, str]:
+    """Return the per-image columns that `--test-data` must have too, each under its setting's name."""
+    return {name: column for name, column in settings.columns().items() if name not in _SETTINGS_THAT_PLACE}
 
 
 def classes_for(source: Listing, entries: Iterable[Entry], settings: DataSettings) -> Classes:

@@ -1,0 +1,37 @@
+"""A fixed test set from another source: its columns, its labels, and its place in a folder's identity."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from samples import with_columns, write_image, write_table
+
+from kacim.config.fields import Spec
+from kacim.config.settings import SPECS, DataSettings
+from kacim.data.catalog import inspect_data
+
+
+def external_table(labels, **columns):
+    """Write a table with a new image for each label. Each further column is a list of cells."""
+    rows = [["path", "label", *columns]]
+    for number, label in enumerate(labels):
+        image = write_image(Path(f"external/{number}.png"), 9000 + number)
+        rows.append([image.name, label, *(cells[number] for cells in columns.values())])
+    return str(write_table(Path("external/test.csv"), rows))
+
+
+def by_test_image(catalog, values):
+    """Return the values of the external table's images, in the order of its rows."""
+    rows = {Path(catalog.paths[row]).stem: row for row in catalog.fixed_test.nonzero()[0]}
+    return [values[rows[str(number)]] for number in range(len(rows))]
+
+
+def test_a_new_per_image_column_has_its_values_for_the_test_images(lesions, monkeypatch):
+    @dataclass(frozen=True)
+    class WithWeights(DataSettings):
+        weight_column: str | None = None
+
+    monkeypatch.setitem(SPECS, "weight_column", Spec("weight_column", "data", None, "", str, column=True))
+    table = with_columns(lesions, weight=lambda n: 1, side=lambda n: "train")
+    test = external_table(["benign", "malignant"], weight=[2, 3])
+    catalog = inspect_data(WithWeights(data=str(table), test_data=test, weight_column="weight", split_column="side"))
+    assert by_test_image(catalog, catalog.values_of("weight")) == [2, 3]
