@@ -3,11 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from samples import with_columns, write_image, write_table
+import pytest
+from samples import tiny_settings, with_columns, write_image, write_table
 
 from kacim.config.fields import Spec
 from kacim.config.settings import SPECS, DataSettings
 from kacim.data.catalog import inspect_data
+from kacim.plumbing import checksums
+from kacim.plumbing.errors import UserError
+from kacim.study.runner import run_study
 
 
 def external_table(labels, **columns):
@@ -35,3 +39,21 @@ def test_a_new_per_image_column_has_its_values_for_the_test_images(lesions, monk
     test = external_table(["benign", "malignant"], weight=[2, 3])
     catalog = inspect_data(WithWeights(data=str(table), test_data=test, weight_column="weight", split_column="side"))
     assert by_test_image(catalog, catalog.values_of("weight")) == [2, 3]
+
+
+def test_other_nuisance_values_in_the_test_set_are_refused_and_leave_the_folders_name(lesions):
+    table = with_columns(lesions, site=lambda n: "AB"[n % 2])
+
+    def prepare(sites):
+        test = external_table(["benign", "malignant"] * 2, site=sites)
+        return run_study(tiny_settings(table, test_data=test, nuisance="site", out=None), prepare_only=True).path
+
+    folder = prepare("AABB")
+    assert prepare("aabb") == folder
+    with pytest.raises(UserError, match="nuisance values of --test-data"):
+        prepare("ABBA")
+
+    older = checksums.read_checked_json(folder / "study.json")
+    del older["checks"]
+    checksums.write_checked_json(folder / "study.json", older)
+    assert prepare("ABBA") == folder

@@ -5,11 +5,14 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from kacim.audit.stored import save_attributes, stored_attributes
 from kacim.config.arms import Arm, Run
 from kacim.config.named_sources import DEMO_NOTICE
 from kacim.config.settings import DataSettings, Recipe, Settings
 from kacim.data.catalog import Catalog
+from kacim.data.inventory import columns_of_test_data
 from kacim.plumbing.progress import bars, say
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
 from kacim.results.folder import ResultsFolder
@@ -75,7 +78,15 @@ def run_study(
 
 def _study_of(settings: Settings, workspace: Workspace) -> Study:
     """Return what all runs in the results folder must share."""
-    return Study(settings.identity() | workspace.identity(), workspace.store.catalog.description)
+    catalog = workspace.store.catalog
+    identity = settings.identity() | workspace.identity()
+    # These are checked like the identity, but are no part of the folder's name, which must stay as it was released.
+    checks = {}
+    if settings.test_data:
+        test_rows = np.flatnonzero(catalog.fixed_test)
+        for name, column in columns_of_test_data(settings).items():
+            checks[f"the {name} values of --test-data"] = catalog.fingerprint(test_rows, [column])
+    return Study(identity, catalog.description, checks)
 
 
 def _check_recipes(arms: Sequence[Arm], recipe: Recipe) -> None:
