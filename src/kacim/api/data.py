@@ -30,6 +30,7 @@ class DataOverview:
     def as_json(self) -> dict[str, Any]:
         """Return the overview for a program to read."""
         description = asdict(self.catalog.description)
+        description["notes"] += description.pop("facts")
         return description | {"labels": self.catalog.source_labels, "auroc_alone": self.aurocs_alone}
 
     def lines(self) -> list[str]:
@@ -39,7 +40,7 @@ class DataOverview:
         lines += self._class_lines()
         lines.append(f"Source: {self.catalog.how}")
         lines += self._attribute_lines()
-        lines += [f"Note: {note}" for note in data.notes]
+        lines += [f"Note: {note}" for note in data.notes + data.facts]
         lines += [f"Left out: {image}: {reason}" for image, reason in data.skipped.items()]
         return lines
 

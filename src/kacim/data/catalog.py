@@ -13,7 +13,7 @@ import numpy as np
 from kacim.config.settings import DataSettings
 from kacim.data.classes import Classes, joins_findings
 from kacim.data.inventory import Inventory, ListedImage, classes_for, take_inventory
-from kacim.data.notes import notes_on
+from kacim.data.notes import facts_on, notes_on
 from kacim.data.pixels import PixelCache, decode_all
 from kacim.data.sources import ham10000
 from kacim.data.sources.listing import Entry
@@ -146,6 +146,7 @@ def _build_catalog(
         positive=classes.positive,
         root=str(source.root),
         notes=notes_on(source, images, labels, classes, brightest),
+        facts=facts_on(source, images),
         skipped=skipped,
         demo=settings.data in (None, "demo"),
     )

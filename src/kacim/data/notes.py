@@ -1,4 +1,4 @@
-"""What a user should know about their images before trusting a score. The plan and the report show these notes."""
+"""What a user should know about their images. A note may call for action, and a fact needs none."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -24,12 +24,15 @@ def notes_on(
     return [
         *source.notes,
         *_on_missing_groups(images),
-        *_on_identical_files(images, labels),
-        *_on_spellings(images),
+        *_on_conflicting_classes(images, labels),
         *_on_mixed_findings(classes),
         *_on_dark_images(images, brightest),
-        *_on_a_partial_ham10000(source),
     ]
+
+
+def facts_on(source: Listing, images: Sequence[ListedImage]) -> list[str]:
+    """Return what is worth knowing about the usable images, though it is no reason to doubt a score."""
+    return [*_on_identical_files(images), *_on_spellings(images), *_on_a_partial_ham10000(source)]
 
 
 def _on_missing_groups(images: Sequence[ListedImage]) -> Iterator[str]:
@@ -43,14 +46,16 @@ def _on_missing_groups(images: Sequence[ListedImage]) -> Iterator[str]:
     )
 
 
-def _on_identical_files(images: Sequence[ListedImage], labels: np.ndarray) -> Iterator[str]:
-    digests = [image.digest for image in images]
-    distinct_files = len(set(digests))
-    copies = len(digests) - distinct_files
+def _on_identical_files(images: Sequence[ListedImage]) -> Iterator[str]:
+    copies = len(images) - len({image.digest for image in images})
     if copies:
         yield f"Byte-identical copies of other images: {copies}. Each shares its original's group."
+
+
+def _on_conflicting_classes(images: Sequence[ListedImage], labels: np.ndarray) -> Iterator[str]:
+    digests = [image.digest for image in images]
     files_with_classes = set(zip(digests, labels.tolist(), strict=True))
-    conflicts = len(files_with_classes) - distinct_files
+    conflicts = len(files_with_classes) - len(set(digests))
     if conflicts:
         yield f"Byte-identical images that have different classes: {conflicts}."
 

@@ -34,6 +34,8 @@ def _say_data(catalog: Catalog) -> None:
     classes = ", ".join(f"{name} {count}" for name, count in data.classes.items())
     say(f"Data:     {data.name}, {data.images} images in {data.groups} groups ({classes})")
     say(f"Source:   {catalog.how}")
+    for fact in data.facts:
+        say(f"          {fact}")
     if data.skipped:
         say(f"          {len(data.skipped)} images left out; the report lists them", "yellow")
 
