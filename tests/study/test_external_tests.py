@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from samples import tiny_settings, with_columns, write_image, write_table
+from samples import class_folders, tiny_settings, with_columns, write_image, write_table
 
 from kacim.config.fields import Spec
 from kacim.config.settings import SPECS, DataSettings
-from kacim.data.catalog import inspect_data
+from kacim.data.catalog import inspect_data, load_data
+from kacim.data.classes import class_of
 from kacim.plumbing import checksums
 from kacim.plumbing.errors import UserError
 from kacim.study.runner import run_study
@@ -57,3 +58,30 @@ def test_other_nuisance_values_in_the_test_set_are_refused_and_leave_the_folders
     del older["checks"]
     checksums.write_checked_json(folder / "study.json", older)
     assert prepare("ABBA") == folder
+
+
+@pytest.mark.parametrize(
+    ("training_labels", "positive", "expected"),
+    [
+        (["benign", "malignant"], (), {"mel": 1, "nv": 0, "BCC": 1, "Benign": 0}),
+        (["nv", "mel"], ("mel",), {"mel": 1, "nv": 0, "bcc|mel": 1}),
+        (["nv", "bkl", "mel", "bcc"], ("mel", "bcc"), {"bcc": 1, "scc": 0, "scc|mel": 1, "not bcc+mel": 0}),
+    ],
+)
+def test_labels_are_mapped_as_a_saved_model_maps_them(training_labels, positive, expected):
+    folder = class_folders(Path("train"), dict.fromkeys(training_labels, 2))
+    catalog = inspect_data(DataSettings(data=str(folder), positive=positive, test_data=external_table(expected)))
+    names = list(catalog.description.classes)
+    assert by_test_image(catalog, catalog.labels) == list(expected.values())
+    assert [class_of(label, names) for label in expected] == list(expected.values())
+    assert any("were read so" in note for note in catalog.description.notes)
+
+
+@pytest.mark.parametrize("skip_bad", [False, True])
+def test_a_label_with_no_class_is_refused_before_any_image_is_decoded(lesions, skip_bad):
+    test = external_table(["mel", "wart", "nv"])
+    if skip_bad:
+        Path("external/2.png").unlink()
+    with pytest.raises(UserError, match=r"'wart'.*one of 'benign', 'malignant'"):
+        load_data(tiny_settings(lesions, test_data=test, skip_bad=skip_bad))
+    assert not list(Path().glob("data/.cache/pixels-*"))

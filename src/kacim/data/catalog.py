@@ -11,12 +11,10 @@ from typing import Any
 import numpy as np
 
 from kacim.config.settings import DataSettings
-from kacim.data.classes import Classes, joins_findings
-from kacim.data.inventory import Inventory, ListedImage, classes_for, take_inventory
+from kacim.data.inventory import Inventory, ListedImage, class_indices, classes_for, take_inventory
 from kacim.data.notes import facts_on, notes_on
 from kacim.data.pixels import PixelCache, decode_all
 from kacim.data.sources import ham10000
-from kacim.data.sources.listing import Entry
 from kacim.data.sources.resolve import source_name
 from kacim.plumbing.errors import UserError, short_list
 from kacim.results.records import DataDescription
@@ -135,7 +133,7 @@ def _build_catalog(
     if settings.test_data and not fixed_test.any():
         raise UserError(f"--test-data {settings.test_data} has no usable image.")
 
-    labels = np.array([_class_index(image.entry, classes) for image in images])
+    labels = class_indices([image.entry for image in images], classes)
     groups = connected_rows([_group_keys(image, settings) for image in images])
     columns = _further_columns(images)
     description = DataDescription(
@@ -191,15 +189,6 @@ def _order_of_content(image: ListedImage) -> tuple[Any, ...]:
     """Return an image's place in the catalog. Its name decides only between images that are otherwise alike."""
     entry = image.entry
     return image.fixed_test, image.digest, label_key(entry.label), entry.groups, entry.name
-
-
-def _class_index(entry: Entry, classes: Classes) -> int:
-    key = label_key(entry.label)
-    is_known = key in classes.index or joins_findings(key) or key in map(label_key, classes.names)
-    index = classes.index_of(entry.label) if is_known else None
-    if index is None:
-        raise UserError(f"{entry.name} has the label {entry.label!r}, which the training data lacks. Relabel it.")
-    return index
 
 
 def _label_counts(images: Sequence[ListedImage]) -> dict[str, int]:

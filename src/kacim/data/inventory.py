@@ -5,11 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from kacim.config.settings import DataSettings
 from kacim.data.classes import Classes, choose_classes
 from kacim.data.sources.listing import Entry, Listing
 from kacim.data.sources.resolve import list_test_images, list_training_images
-from kacim.plumbing.errors import UserError
+from kacim.plumbing.errors import UserError, short_list
 from kacim.plumbing.process import in_parallel
 from kacim.tables.spelling import is_missing, side_of, spellings
 
@@ -52,8 +54,9 @@ def take_inventory(settings: DataSettings, attributes: Sequence[str] = ()) -> In
         test_source = list_test_images(settings, test_columns, source)
         test_entries = _join_test_source(source, test_source, prefix=str(settings.test_data).rstrip("/"))
 
-    if source.entries and not source.problems:
-        classes_for(source, source.entries, settings)  # a wrong flag is refused before the slow part
+    # A wrong flag or test label is refused before the slow part, unless missing images may be its true cause.
+    if source.entries and (settings.skip_bad or not source.problems):
+        class_indices(test_entries, classes_for(source, source.entries, settings))
     return Inventory(source, _hashed_images(source, test_entries))
 
 
@@ -66,6 +69,20 @@ def classes_for(source: Listing, entries: Iterable[Entry], settings: DataSetting
     """Return the classes that the labels of these entries make."""
     labels = spellings(entry.label for entry in entries)
     return choose_classes(labels, settings.task, settings.positive, source.is_ham10000, settings.keep_labels)
+
+
+def class_indices(entries: Sequence[Entry], classes: Classes) -> np.ndarray:
+    """Return each entry's class, (n,). Refuse a label of the test set that belongs to no class."""
+    indices = []
+    for entry in entries:
+        index = classes.index_of(entry.label)
+        if index is None:
+            raise UserError(
+                f"{entry.name} has the label {entry.label!r}, which the training data lacks. "
+                f"Relabel it as one of {short_list(map(repr, classes.names))}."
+            )
+        indices.append(index)
+    return np.array(indices)
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

@@ -9,7 +9,7 @@ from kacim.data.inventory import ListedImage
 from kacim.data.sources import ham10000
 from kacim.data.sources.listing import Listing
 from kacim.plumbing.errors import short_list
-from kacim.tables.spelling import spellings
+from kacim.tables.spelling import label_key, spellings
 
 _DARK = 64  # of 255: the most that 14 bits in a 16-bit file come to
 
@@ -25,6 +25,7 @@ def notes_on(
         *source.notes,
         *_on_missing_groups(images),
         *_on_conflicting_classes(images, labels),
+        *_on_new_test_labels(images, labels, classes),
         *_on_mixed_findings(classes),
         *_on_dark_images(images, brightest),
     ]
@@ -67,6 +68,18 @@ def _on_spellings(images: Sequence[ListedImage]) -> Iterator[str]:
         rarer_spellings = sorted(set(texts) - set(spellings(texts).values()))
         if rarer_spellings:
             yield f"Read as other spellings of {kind}: {short_list(map(repr, rarer_spellings))}."
+
+
+def _on_new_test_labels(images: Sequence[ListedImage], labels: np.ndarray, classes: Classes) -> Iterator[str]:
+    """Say which class each label of the test set was given, where the training data has no such label or class."""
+    known_keys = {*classes.index, *map(label_key, classes.names)}
+    class_names = {}  # by label
+    for image, index in zip(images, labels.tolist(), strict=True):
+        if image.fixed_test and label_key(image.entry.label) not in known_keys:
+            class_names[image.entry.label] = classes.names[index]
+    if class_names:
+        readings = short_list(f"{label!r} as {name!r}" for label, name in sorted(class_names.items()))
+        yield f"--test-data has labels that the training data lacks. They were read so: {readings}."
 
 
 def _on_mixed_findings(classes: Classes) -> Iterator[str]:
