@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from kacim.config.settings import DataSettings
-from kacim.data.inventory import Inventory, ListedImage, class_indices, classes_for, take_inventory
+from kacim.data.inventory import Inventory, ListedImage, class_indices, classes_for, holds_labels, take_inventory
 from kacim.data.notes import facts_on, notes_on
 from kacim.data.pixels import PixelCache, decode_all
 from kacim.data.sources import ham10000
@@ -43,6 +43,7 @@ class Catalog:
     fixed_test: np.ndarray  # (n,) true for the images of --test-data
     columns: dict[str, list[str]]  # further columns, by the names that they were asked for under
     attributes: dict[str, Attribute]  # those of the columns that are audited
+    label_columns: list[str]  # those of the columns whose numbers are names, as --labels says
     source_labels: dict[str, int]  # the images of each label, before a binary task merged labels
     description: DataDescription
     how: str  # says how the source was read
@@ -73,7 +74,7 @@ class Catalog:
         """Return a column, (n,): numbers as float32 with NaN for gaps, and anything else as indices of its classes."""
         names, indices = self.classes_of(column)
         numbers = _as_numbers(names)
-        if numbers is None:
+        if numbers is None or column in self.label_columns:
             return indices
         return np.append(numbers, np.nan).astype(np.float32)[indices]  # the index −1 picks the NaN
 
@@ -157,6 +158,7 @@ def _build_catalog(
         fixed_test=fixed_test,
         columns=columns,
         attributes=_audited_attributes(columns, labels, settings, source.is_ham10000),
+        label_columns=[name for name in columns if holds_labels(name, settings)],
         source_labels=_label_counts(images),
         description=description,
         how=source.how,
@@ -234,11 +236,15 @@ def _audited_attributes(
     columns: Mapping[str, list[str]], labels: np.ndarray, settings: DataSettings, is_ham10000: bool
 ) -> dict[str, Attribute]:
     """Return the attributes that were asked for, and by default those of HAM10000's own that can be audited."""
-    attributes = {name: Attribute.checked(name, columns[name], labels) for name in settings.audited}
+
+    def checked(name: str) -> Attribute:
+        return Attribute.checked(name, columns[name], labels, as_labels=holds_labels(name, settings))
+
+    attributes = {name: checked(name) for name in settings.audited}
     if is_ham10000 and not settings.attributes:
         asked_for = {column_key(name) for name in attributes}
         for name in ham10000.ATTRIBUTES:
             if name in columns and name not in asked_for:
                 with suppress(UserError):  # nobody asked for it, so it is no reason to stop
-                    attributes[name] = Attribute.checked(name, columns[name], labels)
+                    attributes[name] = checked(name)
     return attributes

@@ -13,7 +13,7 @@ from kacim.data.sources.listing import Entry, Listing
 from kacim.data.sources.resolve import list_test_images, list_training_images
 from kacim.plumbing.errors import UserError, short_list
 from kacim.plumbing.process import in_parallel
-from kacim.tables.spelling import is_missing, side_of, spellings
+from kacim.tables.spelling import column_key, is_missing, side_of, spellings
 
 _DIGEST_DIGITS = 32
 # Their columns say which side an image is on, and the images of --test-data have their side already.
@@ -46,6 +46,7 @@ def take_inventory(settings: DataSettings, attributes: Sequence[str] = ()) -> In
     attributes = _distinct([*attributes, *settings.audited])
     columns = _distinct([*settings.columns().values(), *attributes])
     source = list_training_images(settings, columns)
+    _refuse_unread_label_columns(source, settings)
     _set_aside_unplaced_images(source, settings)
 
     test_entries = []
@@ -63,6 +64,11 @@ def take_inventory(settings: DataSettings, attributes: Sequence[str] = ()) -> In
 def columns_of_test_data(settings: DataSettings) -> dict[str, str]:
     """Return the per-image columns that `--test-data` must have too, each under its setting's name."""
     return {name: column for name, column in settings.columns().items() if name not in _SETTINGS_THAT_PLACE}
+
+
+def holds_labels(column: str, settings: DataSettings) -> bool:
+    """Return whether `--labels` names the column, so that its numbers are the names of classes."""
+    return column_key(column) in map(column_key, settings.labels)
 
 
 def classes_for(source: Listing, entries: Iterable[Entry], settings: DataSettings) -> Classes:
@@ -87,6 +93,18 @@ def class_indices(entries: Sequence[Entry], classes: Classes) -> np.ndarray:
 
 def _distinct(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
+
+
+def _refuse_unread_label_columns(source: Listing, settings: DataSettings) -> None:
+    if not source.entries:
+        return
+    read_keys = {column_key(column) for column, _ in source.entries[0].cells}
+    for column in settings.labels:
+        if column_key(column) not in read_keys:
+            raise UserError(
+                f"--labels {column} says that an attribute's numbers are names, but no attribute is called so. "
+                "Name it in --attributes too. For the column of the classes, give --label-column."
+            )
 
 
 def _set_aside_unplaced_images(source: Listing, settings: DataSettings) -> None:

@@ -12,7 +12,7 @@ from kacim.config.arms import Arm, Run
 from kacim.config.named_sources import DEMO_NOTICE
 from kacim.config.settings import DataSettings, Recipe, Settings
 from kacim.data.catalog import Catalog
-from kacim.data.inventory import columns_of_test_data
+from kacim.data.inventory import columns_of_test_data, holds_labels
 from kacim.plumbing.progress import bars, say
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
 from kacim.results.folder import ResultsFolder
@@ -80,6 +80,10 @@ def _study_of(settings: Settings, workspace: Workspace) -> Study:
     """Return what all runs in the results folder must share."""
     catalog = workspace.store.catalog
     identity = settings.identity() | workspace.identity()
+    # --labels changes the subgroups of a nuisance, and so the runs. For other columns it changes only the audit.
+    if settings.nuisance and holds_labels(settings.nuisance, settings):
+        identity["labels"] = [identity["nuisance"]]
+
     # These are checked like the identity, but are no part of the folder's name, which must stay as it was released.
     checks = {}
     if settings.test_data:
@@ -138,7 +142,7 @@ def _store_attributes(results: ResultsFolder, catalog: Catalog, settings: Settin
     keeps_those_stored = catalog.attributes and stored_names <= catalog.attributes.keys()
     if settings.attributes or keeps_those_stored:
         columns = {name: catalog.columns[name] for name in catalog.attributes}
-        save_attributes(results, catalog.paths, columns)
+        save_attributes(results, catalog.paths, columns, labels=catalog.label_columns)
 
 
 def _update_gallery(results: ResultsFolder, workspace: Workspace, settings: Settings) -> None:

@@ -1,0 +1,49 @@
+"""How a study reads the table's further columns: codes that are names, and groups that are too few."""
+
+import json
+
+import pytest
+from samples import tiny_settings, with_columns
+
+from kacim import ImageDataModule
+from kacim.audit.stored import stored_attributes
+from kacim.cli.main import main
+from kacim.plumbing.errors import UserError
+from kacim.study.runner import run_study
+
+
+@pytest.fixture
+def coded_sites(lesions):
+    """Thirteen sites, whose codes look like quantities. Only the first has lesions of both classes."""
+    return with_columns(lesions, site=lambda n: 100 + 7 * max(0, n % 15 - 2))
+
+
+def test_the_codes_in_a_column_of_labels_are_classes(coded_sites):
+    as_numbers = ImageDataModule(coded_sites, image_size=8, nuisance="site")
+    as_labels = ImageDataModule(coded_sites, image_size=8, nuisance="site", labels=["Site"])
+    assert len(as_numbers.nuisance_counts()) == 4 and len(as_labels.nuisance_counts()) == 13
+    assert as_numbers.store.columns["site"].max() == 184 and as_labels.store.columns["site"].max() == 12
+
+
+def test_kacim_data_scores_the_codes_as_classes(coded_sites, capsys):
+    def auroc_alone(*flags):
+        assert main(["data", str(coded_sites), "--json", "--attributes", "site", *flags]) == 0
+        return json.loads(capsys.readouterr().out)["auroc_alone"]["site"]
+
+    assert auroc_alone("--labels", "site") > 0.75 > auroc_alone()
+    assert main(["data", str(coded_sites), "--labels", "site"]) == 2
+    assert "--attributes" in capsys.readouterr().err
+
+
+def test_labels_are_part_of_a_folders_identity_only_for_the_nuisance(coded_sites):
+    def prepare(**settings):
+        return run_study(tiny_settings(coded_sites, **{"out": None} | settings), prepare_only=True)
+
+    audited = prepare(attributes="site", labels="site")
+    assert stored_attributes(audited)["labels"] == ["site"]
+    assert prepare(attributes="site").path == audited.path
+
+    without = prepare(nuisance="site").path
+    assert prepare(nuisance="site", labels="site").path != without
+    with pytest.raises(UserError, match="labels is None"):
+        prepare(nuisance="site", labels="site", out=without)
