@@ -1,9 +1,10 @@
 """How a study reads the table's further columns: codes that are names, and groups that are too few."""
 
 import json
+from pathlib import Path
 
 import pytest
-from samples import tiny_settings, with_columns
+from samples import read_rows, tiny_settings, with_columns, write_table
 
 from kacim import ImageDataModule
 from kacim.audit.stored import stored_attributes
@@ -47,3 +48,26 @@ def test_labels_are_part_of_a_folders_identity_only_for_the_nuisance(coded_sites
     assert prepare(nuisance="site", labels="site").path != without
     with pytest.raises(UserError, match="labels is None"):
         prepare(nuisance="site", labels="site", out=without)
+
+
+def regrouped(lesions, group_of):
+    """Return a copy of the table in which `group_of(number, label)` gives each row's group."""
+    rows = [["path", "label", "group"]]
+    for number, row in enumerate(read_rows(lesions)):
+        rows.append([lesions.parent / row["path"], row["label"], group_of(number, row["label"])])
+    return write_table(Path("regrouped.csv"), rows)
+
+
+@pytest.mark.parametrize(("groups", "warns"), [(4, True), (19, True), (20, False)])
+def test_a_study_warns_of_few_groups_and_keeps_them(lesions, capsys, groups, warns):
+    results = run_study(tiny_settings(regrouped(lesions, lambda number, label: number % groups)), prepare_only=True)
+    assert results.study.data.groups == groups
+    assert ("--group-column none" in capsys.readouterr().err) == warns
+    assert any("--group-column none" in note for note in results.study.data.notes) == warns
+
+
+@pytest.mark.parametrize("settings", [{}, {"folds": 3}, {"test_fraction": 0, "validate": True}])
+def test_groups_too_few_to_split_are_refused_with_the_way_out(lesions, settings):
+    table = regrouped(lesions, lambda number, label: "case" if label == "malignant" else "control")
+    with pytest.raises(UserError, match="--group-column none"):
+        run_study(tiny_settings(table, **settings), prepare_only=True)

@@ -144,7 +144,7 @@ def _build_catalog(
         classes=dict(zip(classes.names, np.bincount(labels).tolist(), strict=True)),
         positive=classes.positive,
         root=str(source.root),
-        notes=notes_on(source, images, labels, classes, brightest),
+        notes=notes_on(source, images, labels, groups, classes, brightest),
         facts=facts_on(source, images),
         skipped=skipped,
         demo=settings.data in (None, "demo"),

@@ -11,19 +11,26 @@ from kacim.data.sources.listing import Listing
 from kacim.plumbing.errors import short_list
 from kacim.tables.spelling import label_key, spellings
 
+FEW_GROUPS = 20  # a column with fewer values is more likely to hold a study's arms or sites than its patients
 _DARK = 64  # of 255: the most that 14 bits in a 16-bit file come to
 
 
 def notes_on(
-    source: Listing, images: Sequence[ListedImage], labels: np.ndarray, classes: Classes, brightest: Mapping[str, int]
+    source: Listing,
+    images: Sequence[ListedImage],
+    labels: np.ndarray,
+    groups: np.ndarray,
+    classes: Classes,
+    brightest: Mapping[str, int],
 ) -> list[str]:
     """Return the source's own notes, and those on its usable images.
 
-    `labels` (n,) has each image's class, and `brightest` has each image's brightest value, by digest.
+    `labels` and `groups` (n,) have each image's class and group. `brightest` has its brightest value, by digest.
     """
     return [
         *source.notes,
         *_on_missing_groups(images),
+        *_on_few_groups(images, groups),
         *_on_conflicting_classes(images, labels),
         *_on_new_test_labels(images, labels, classes),
         *_on_mixed_findings(classes),
@@ -44,6 +51,19 @@ def _on_missing_groups(images: Sequence[ListedImage]) -> Iterator[str]:
     yield (
         f"{subject}, so each distinct image is its own group. If one lesion or patient has several images, "
         "splits leak and scores are too high: give a table with --group-column."
+    )
+
+
+def _on_few_groups(images: Sequence[ListedImage], groups: np.ndarray) -> Iterator[str]:
+    groups_with_ids = [group for image, group in zip(images, groups.tolist(), strict=True) if image.entry.groups]
+    count = len(set(groups_with_ids))
+    if count >= FEW_GROUPS or count == len(groups_with_ids):  # groups of one image each change no split
+        return
+    columns = sorted({column for image in images for column, _ in image.entry.groups})
+    yield (
+        f"The ids in {short_list(map(repr, columns))} make few groups: {count} for {len(groups_with_ids)} images. "
+        "Splits and the audit count each group as one patient. If these are no patients or lesions, "
+        "name the right column with --group-column, or give --group-column none."
     )
 
 

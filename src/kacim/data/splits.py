@@ -12,6 +12,7 @@ import numpy as np
 
 from kacim.config.settings import SplitSettings
 from kacim.data.catalog import Catalog
+from kacim.data.notes import FEW_GROUPS
 from kacim.plumbing.errors import UserError
 from kacim.tables.spelling import side_of
 
@@ -78,7 +79,7 @@ def with_validation(split: Split, groups: np.ndarray, share: float, seed: int) -
     if _count_distinct(split.labels[split.train]) < 2 or _count_distinct(split.labels[split.validation]) < 2:
         raise UserError(
             f"{len(split.train)} training and {len(split.validation)} validation images leave fewer than two classes "
-            "on one side. Add images, or do without validation and --tune."
+            "on one side. Add images, or do without validation and --tune." + _advice_on_few_groups(groups)
         )
     return split
 
@@ -138,7 +139,8 @@ def _tested_fold(catalog: Catalog, groups: np.ndarray, folds: int, seed: int) ->
         group_count = _count_distinct(groups[catalog.labels == label])
         if group_count < folds:
             remedy = f"Give --folds {group_count}" if group_count > 1 else "Add images, or leave that class out"
-            raise UserError(f"--folds {folds} is more than the {group_count} groups of {name!r}. {remedy}.")
+            message = f"--folds {folds} is more than the {group_count} groups of {name!r}. {remedy}."
+            raise UserError(message + _advice_on_few_groups(groups))
     repeat, fold = divmod(seed, folds)
     return stratified_folds(catalog.labels, groups, folds, repeat) == fold
 
@@ -193,7 +195,15 @@ def _check_sides(split: Split, groups: np.ndarray, settings: SplitSettings) -> N
     )
     if split.dropped:
         message += f" {split.dropped} share a group with the test side: if not truly, give --separate-groups."
-    raise UserError(message)
+    raise UserError(message + _advice_on_few_groups(groups))
+
+
+def _advice_on_few_groups(groups: np.ndarray) -> str:
+    """Return a sentence to add to a refusal whose cause may be a column that was taken for the groups, or nothing."""
+    count = _count_distinct(groups)
+    if count >= FEW_GROUPS or count == len(groups):
+        return ""
+    return " If the groups are no patients or lesions, give --group-column none."
 
 
 def _with_wrong_labels(split: Split, share: float, class_count: int, seed: int) -> Split:
