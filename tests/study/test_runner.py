@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 import samples
 from samples import read_rows, tiny_settings
+from sklearn.metrics import roc_auc_score
 
+from kacim import ImageDataModule
 from kacim.plumbing.errors import UserError
 from kacim.study.runner import run_study
 
@@ -65,3 +67,15 @@ def test_a_run_that_diverges_is_recorded_as_failed(lesions):
 def test_prepare_trains_nothing(lesions):
     assert run_study(tiny_settings(lesions), prepare_only=True).records() == []
     assert len(list(Path("data/.cache").glob("pixels-16-*"))) == 1
+
+
+def test_a_final_model_saves_the_predictions_that_validated_it(lesions, capsys):
+    settings = tiny_settings(lesions, runs=1, lambdas=0, test_fraction=0, validate=True)
+    (record,) = run_study(settings).records()
+    assert "every image trains" not in capsys.readouterr().err
+
+    rows = read_rows("out/runs/baseline-seed0/validation.csv")
+    data = ImageDataModule(settings)
+    assert {row["path"] for row in rows} == {data.catalog.paths[row] for row in data.split.validation}
+    auroc = roc_auc_score([row["truth"] for row in rows], [float(row["p_malignant"]) for row in rows])
+    assert auroc == pytest.approx(record.by_epoch[-1]["auroc"])

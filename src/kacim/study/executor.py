@@ -165,7 +165,7 @@ class Executor:
         model_file = None
         if self.save_models and record.finished:
             model_file = partial(self._model_file, result.model, spec.recipe, record)
-        self.results.save(record, curves, result.predictions, model_file)
+        self.results.save(record, curves, result.predictions, model_file, validation=result.validation_predictions)
 
     def _model_file(self, model: KacIMClassifier, recipe: Recipe, record: RunRecord) -> bytes:
         """Return the content of the run's model file."""
