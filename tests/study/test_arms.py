@@ -74,6 +74,7 @@ def test_an_arm_keeps_its_meaning_in_a_folder(lesions):
         ([{"epochs": 1}], "needs a name"),
         ([{"name": "../up", "epochs": 1}], "names folders"),
         ([{"name": "big", "image_size": 64}], "can't set image_size"),
+        ([{"name": "deep", "encoder": "resnet50"}], "kacim compare"),
         ([{"name": "a", "epochs": 1}, {"name": "A", "epochs": 2}], "2 arms are called"),
         ([{"regularizer": "hsic"}, {"name": "gce", "gce_q": [0.3, 0.7]}], "same number of values"),
     ],

@@ -14,6 +14,7 @@ from kacim.regularizers.registry import find_regularizer
 
 # The other settings decide the images, the split or the network, which all arms share.
 _ARM_SETTINGS = [spec.key for spec in SPECS.values() if spec.arm]
+_RECIPE_SETTINGS = [spec.key for spec in SPECS.values() if spec.section == "recipe"]
 _FOLDER_SAFE_NAME = re.compile(r"\w[\w.+-]{0,59}")
 
 
@@ -96,7 +97,10 @@ def _checked_values(key: str, written: Any) -> list[Any]:
     has_empty_value = len(values) < len(written_values) or None in values  # `checked` passes over an empty one
     if key not in _ARM_SETTINGS or has_empty_value:
         allowed = short_list(_ARM_SETTINGS, most=len(_ARM_SETTINGS))
-        raise UserError(f"An arm can't set {key} to {written}. It may set regularizer, options, {allowed}.")
+        message = f"An arm can't set {key} to {written}. It may set regularizer, options, {allowed}."
+        if key in _RECIPE_SETTINGS and key not in _ARM_SETTINGS:
+            message += f" To compare values of {key}, run a study for each, and then `kacim compare OUT1 OUT2`."
+        raise UserError(message)
     if key == "lambda":
         values = [lambdas[0] for lambdas in values]  # the flag takes many, so each was parsed into a tuple
     return list(dict.fromkeys(values))
