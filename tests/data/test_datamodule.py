@@ -150,3 +150,11 @@ def test_an_attribute_with_decimal_commas_reaches_batches_as_numbers(lesions):
     depth = column_of_test_batches(data, "depth")
     assert depth.dtype == torch.float32
     np.testing.assert_array_equal(depth, np.where(numbers % 5, numbers + 0.25, np.nan))
+
+
+def test_class_indices_are_int64_where_numpy_makes_int32(lesions):
+    data = ImageDataModule(with_columns(lesions, site=lambda n: "AB"[n % 2]), image_size=8, nuisance="site")
+    data.split = replace(data.split, labels=data.split.labels.astype(np.int32))
+    data.store.columns = {name: values.astype(np.int32) for name, values in data.store.columns.items()}
+    batch = next(iter(data.train_dataloader()))
+    assert {values.dtype for values in (batch.labels, *batch.columns.values())} == {torch.int64}

@@ -203,8 +203,8 @@ class Batches(Dataset[_Unfinished]):
                 big_endian = seeds.astype(">u8")  # so that every machine gets the bytes in one order
                 random_bytes = torch.from_numpy(big_endian.view(np.uint8).reshape(-1, 8))
 
-        labels = torch.from_numpy(self.labels[step.rows])
-        columns = {name: torch.from_numpy(values[step.rows]) for name, values in self.store.columns.items()}
+        labels = _as_tensor(self.labels[step.rows])
+        columns = {name: _as_tensor(values[step.rows]) for name, values in self.store.columns.items()}
         return _Unfinished(torch.from_numpy(pixels), labels, columns, random_bytes, step.weight)
 
     def finish(self, read: _Unfinished) -> Batch:
@@ -225,6 +225,13 @@ class Batches(Dataset[_Unfinished]):
 
     def _on_device(self, values: Tensor) -> Tensor:
         return values.to(self.device, non_blocking=self.device.type == "cuda")
+
+
+def _as_tensor(values: np.ndarray) -> Tensor:
+    """Return the values with whole numbers as int64, which the losses need. On Windows, NumPy 1 makes int32."""
+    if values.dtype.kind == "i":
+        values = values.astype(np.int64, copy=False)
+    return torch.from_numpy(values)
 
 
 class Loader(DataLoader[Any]):

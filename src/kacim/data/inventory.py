@@ -88,7 +88,7 @@ def class_indices(entries: Sequence[Entry], classes: Classes) -> np.ndarray:
                 f"Relabel it as one of {short_list(map(repr, classes.names))}."
             )
         indices.append(index)
-    return np.array(indices)
+    return np.array(indices, np.int64)
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
