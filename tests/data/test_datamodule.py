@@ -1,6 +1,7 @@
 import inspect
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -158,3 +159,16 @@ def test_class_indices_are_int64_where_numpy_makes_int32(lesions):
     data.store.columns = {name: values.astype(np.int32) for name, values in data.store.columns.items()}
     batch = next(iter(data.train_dataloader()))
     assert {values.dtype for values in (batch.labels, *batch.columns.values())} == {torch.int64}
+
+
+def test_all_runs_and_loaders_share_one_copy_of_the_features_on_the_device(lesions):
+    first = ImageDataModule(tiny_settings(lesions, validate=True))
+    features = torch.rand(len(first.cache.slots), 5)
+    strategy = SimpleNamespace(root_device=torch.device("meta"))
+    copies = []
+    for seed in range(2):
+        data = PreparedDataModule(first.settings, first.store, first.split, features, seed=seed)
+        data.trainer = SimpleNamespace(strategy=strategy, global_rank=0, world_size=1)
+        loaders = data.train_dataloader(), data.val_dataloader(), data.test_dataloader()
+        copies += [loader.dataset.features for loader in loaders]
+    assert copies[0].is_meta and all(copy is copies[0] for copy in copies)

@@ -48,6 +48,7 @@ class ImageStore:
         if settings.nuisance:
             self.columns[NUISANCE] = self.catalog.nuisance(settings.nuisance).indices
         self._resident: dict[torch.device, Tensor | None] = {}
+        self._resident_features: dict[tuple[Tensor, torch.device], Tensor] = {}  # a tensor is hashed by its identity
 
     def resident(self, device: torch.device) -> Tensor | None:
         """Return the pixels on `device`, (slots, size, size, 3), if it is a GPU with room for them."""
@@ -62,6 +63,12 @@ class ImageStore:
                 log.info("The images take %.1f GB, too much for the GPU: streaming them.", self.cache.bytes / 1e9)
         return self._resident[device]
 
+    def resident_features(self, features: Tensor, device: torch.device) -> Tensor:
+        """Return a frozen encoder's features, (slots, width), on `device`. All loaders share one copy there."""
+        if (features, device) not in self._resident_features:
+            self._resident_features = {(features, device): features.to(device)}
+        return self._resident_features[features, device]
+
     def _copied_to(self, device: torch.device) -> Tensor:
         """Return a copy of the pixels on `device`. It is made in parts, so that the host's memory stays flat."""
         pixels = torch.empty(self.cache.shape, dtype=torch.uint8, device=device)
@@ -72,7 +79,7 @@ class ImageStore:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave what is on a device out of a pickle. Another process has a device of its own."""
-        return vars(self) | {"_resident": {}}
+        return vars(self) | {"_resident": {}, "_resident_features": {}}
 
     def thumbnail(self, path: str) -> Image.Image | None:
         """Return the image that predictions.csv calls `path`, as the model gets it or smaller.
@@ -179,7 +186,7 @@ class Batches(Dataset[_Unfinished]):
     def __post_init__(self) -> None:
         # Resident images are on the device already, so a step has only their slots to read.
         if self.features is not None:
-            self.features = self.features.to(self.device)
+            self.features = self.store.resident_features(self.features, self.device)
             self.is_resident = True
         elif self.augment:
             self.is_resident = False
