@@ -1,4 +1,6 @@
 import inspect
+import multiprocessing
+import threading
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -172,3 +174,22 @@ def test_all_runs_and_loaders_share_one_copy_of_the_features_on_the_device(lesio
         loaders = data.train_dataloader(), data.val_dataloader(), data.test_dataloader()
         copies += [loader.dataset.features for loader in loaders]
     assert copies[0].is_meta and all(copy is copies[0] for copy in copies)
+
+
+@pytest.mark.parametrize("augment", [None, ["D4", "GaussNoise", {"Affine": {"rotate": [-30, 30], "p": 1}}]])
+def test_where_workers_are_not_forked_threads_read_the_same_batches(lesions, monkeypatch, augment):
+    def passes(workers):
+        data = ImageDataModule(lesions, image_size=16, batch_size=2, augment=augment, num_workers=workers)
+        loaders = data.train_dataloader(), data.train_dataloader(), data.test_dataloader()
+        return [(images, labels) for loader in loaders for images, labels in loader]
+
+    monkeypatch.setattr(multiprocessing, "get_start_method", lambda allow_none=False: "spawn")
+    monkeypatch.setattr(multiprocessing.process.BaseProcess, "start", lambda _: pytest.fail("a process started"))
+    assert_close(passes(workers=3), passes(workers=0), rtol=0, atol=0)
+
+    before = set(threading.enumerate())
+    unfinished_pass = iter(ImageDataModule(lesions, image_size=16, num_workers=2).train_dataloader())
+    next(unfinished_pass)
+    assert set(threading.enumerate()) > before
+    del unfinished_pass
+    assert set(threading.enumerate()) <= before

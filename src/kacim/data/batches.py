@@ -4,9 +4,13 @@
 images, and `Loader` joins the two.
 """
 
+import copy
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+import multiprocessing
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -30,6 +34,7 @@ _RESIDENT_SHARE = 0.4  # of a GPU's free memory; the rest is for the model and i
 _IMAGES_COPIED_AT_ONCE = 512
 _LARGEST_THUMBNAIL = 224  # pixels a side
 _MOST_WORKERS = 8
+_STEPS_AHEAD = 2  # for each thread that reads, as a DataLoader has it for each worker
 
 
 class ImageStore:
@@ -128,6 +133,16 @@ def loader_workers(cores: int) -> int:
     return min(_MOST_WORKERS, spare_cores)
 
 
+def workers_are_forked() -> bool:
+    """Return whether a DataLoader's workers start as forks of this process.
+
+    On macOS, on Windows and from Python 3.14 they don't. Each would then import torch again in every epoch, and run
+    the user's script again too.
+    """
+    default_method = multiprocessing.get_all_start_methods()[0]
+    return (multiprocessing.get_start_method(allow_none=True) or default_method) == "fork"
+
+
 @dataclass
 class Steps(DistributedSampler[Step]):
     """The steps of one pass over `rows`.
@@ -168,6 +183,16 @@ class _Unfinished(NamedTuple):
     random_bytes: Tensor | None  # (n, 8), for the augmentation that is still to be done
     weight: float
 
+    def pinned(self) -> "_Unfinished":
+        """Return the batch in page-locked memory, from which a GPU copies while the host goes on."""
+        return _Unfinished(
+            pixels=self.pixels.pin_memory(),
+            labels=self.labels.pin_memory(),
+            columns={name: values.pin_memory() for name, values in self.columns.items()},
+            random_bytes=None if self.random_bytes is None else self.random_bytes.pin_memory(),
+            weight=self.weight,
+        )
+
 
 @dataclass
 class Batches(Dataset[_Unfinished]):
@@ -182,6 +207,7 @@ class Batches(Dataset[_Unfinished]):
     normalize: Normalize
     device: torch.device
     features: Tensor | None = None  # by slot, in place of the pixels
+    threads: int = 0  # that read ahead, in place of a DataLoader's workers
 
     def __post_init__(self) -> None:
         # Resident images are on the device already, so a step has only their slots to read.
@@ -213,6 +239,28 @@ class Batches(Dataset[_Unfinished]):
         labels = _as_tensor(self.labels[step.rows])
         columns = {name: _as_tensor(values[step.rows]) for name, values in self.store.columns.items()}
         return _Unfinished(torch.from_numpy(pixels), labels, columns, random_bytes, step.weight)
+
+    def read_ahead(self, steps: Iterable[Step]) -> Iterator[_Unfinished]:
+        """Yield the steps' batches in order, while threads read the next ones.
+
+        Threads serve because NumPy and OpenCV release the interpreter's lock while they work on pixels.
+        """
+        under_way: deque[Future[_Unfinished]] = deque()
+        pool = ThreadPoolExecutor(self.threads)
+        try:
+            for step in steps:
+                under_way.append(pool.submit(self._read_in_thread, step))
+                if len(under_way) > _STEPS_AHEAD * self.threads:
+                    yield under_way.popleft().result()
+            while under_way:
+                yield under_way.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _read_in_thread(self, step: Step) -> _Unfinished:
+        reader = copy.copy(self)
+        reader.augment = copy.deepcopy(self.augment)  # a pipeline holds its random state, so threads can't share one
+        return reader[step]
 
     def finish(self, read: _Unfinished) -> Batch:
         """Return the batch on the device, augmented and normalised."""
@@ -248,5 +296,9 @@ class Loader(DataLoader[Any]):
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
         # This is a generator, so that workers start only once a resumed Trainer knows its epoch.
-        for read in super().__iter__():
-            yield self.dataset.finish(read)
+        if self.dataset.threads == 0:
+            yield from map(self.dataset.finish, super().__iter__())
+            return
+        for read in self.dataset.read_ahead(self.sampler):
+            # Memory is pinned here, because only this thread has chosen its GPU.
+            yield self.dataset.finish(read.pinned() if self.pin_memory else read)

@@ -14,7 +14,7 @@ import torch
 from kacim.config import Settings, load_settings
 from kacim.config.named_sources import find_ham10000
 from kacim.config.settings import BatchSettings, DataSettings, checked
-from kacim.data.batches import Batches, ImageStore, Loader, Steps, loader_workers
+from kacim.data.batches import Batches, ImageStore, Loader, Steps, loader_workers, workers_are_forked
 from kacim.data.catalog import Catalog
 from kacim.data.pixels import PixelCache
 from kacim.data.splits import Split, counts_by_nuisance, make_split
@@ -52,7 +52,8 @@ class ImageDataModule(pl.LightningDataModule):
         validate: Hold out a part of the training side for `val_dataloader`.
         attributes: Further columns of the table. `batch.columns[name]` (n,) has numbers as floats, with NaN
             where one is missing, and text as indices of `catalog.classes_of(name)[0]`, with −1.
-        num_workers: Processes that read images which are not on the device. Default: for a GPU, up to 8.
+        num_workers: Processes that read images which are not on the device. Default: for a GPU, up to 8. Where
+            Python does not fork its processes, they are threads.
         channels_last: Yield that memory layout, which is faster but which `Tensor.view` may refuse.
         **keywords: The flags of `kacim train` about data, splits and batches, such as `image_size`,
             `batch_size`, `label_column`, `split_column`, `folds`, `flips` and `augment`.
@@ -227,11 +228,16 @@ class ImageDataModule(pl.LightningDataModule):
             device=device,
             features=self.features,
         )
+        processes = 0
+        if workers_are_forked():
+            processes = self._workers_for(batches)
+        else:
+            batches.threads = self._workers_for(batches)
         return Loader(
             batches,
             batch_size=None,
             sampler=Steps(rows, self.batch_size, self.seed, next_epoch, rank, ranks),
-            num_workers=self._workers_for(batches),
+            num_workers=processes,
             pin_memory=device.type == "cuda" and not batches.is_resident,
             generator=torch.Generator(),  # or each epoch draws from the global one
         )
