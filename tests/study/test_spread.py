@@ -20,6 +20,7 @@ from kacim.study.arms import plan_arms
 from kacim.study.display import StudyDisplay
 from kacim.study.plan import plan_runs, shard_of
 from kacim.study.runner import run_study
+from kacim.training.workspace import Workspace
 
 STUDY = {"runs": 3, "epochs": 4}
 
@@ -63,6 +64,15 @@ def test_two_shards_at_once_inside_a_slurm_job(lesions, undisturbed):
 def test_two_devices(lesions, undisturbed):
     run_study(tiny_settings(lesions, devices=2, **STUDY), callbacks=lambda run: Path(run.name).touch())
     assert outputs() == undisturbed and Path("kacim-0.1-seed2").exists()
+
+
+def test_with_a_frozen_encoder_only_the_workers_encode(lesions, monkeypatch):
+    with monkeypatch.context() as patch:  # the workers are new processes, which lack this patch
+        patch.setattr(Workspace, "features", property(lambda _: pytest.fail("the parent used a device")))
+        run_study(tiny_settings(lesions, freeze=True, devices=2, runs=1))
+    run_study(tiny_settings(lesions, freeze=True, runs=1, out="alone"))
+    assert len(outputs()) == 4 and outputs() == outputs("alone")
+    assert len(list(Path("data/.cache").glob("features-*"))) == 1
 
 
 def test_killed_and_started_again(lesions, undisturbed):

@@ -77,6 +77,11 @@ class Executor:
         recipe = replace(self.recipe, **changes)
         return RunSpec(run.seed, self.workspace.split(run.seed), recipe, arm.regularizer, arm.weight, arm.options)
 
+    def prepare(self) -> None:
+        """Do on this process's device what all runs share, so that it counts in no run's seconds."""
+        if self.recipe.freeze:
+            _ = self.workspace.features  # one process encodes the images, and the others read its cache
+
     def __call__(self, run: Run, on_progress: OnProgress) -> RunRecord:
         """Do the run, save its files and return its record."""
         choices = choices_of(run.arm)

@@ -157,17 +157,16 @@ def _run_all(executor: Executor, runs: list[Run]) -> None:
     if not runs:
         return
     hardware = executor.workspace.hardware
-    if executor.recipe.freeze:
-        _ = executor.workspace.features  # once, before the workers and the runs' clocks start
+    if hardware.devices > 1 and hardware.cluster is None:
+        run_on_devices(executor, runs)
+        return
+    executor.prepare()
     if not hardware.is_global_zero:
         for run in runs:
             executor(run, lambda share: None)  # the first rank shows the progress of all
         return
     with bars() as study_bars:
         display = StudyDisplay(study_bars, len(runs))
-        if hardware.devices > 1 and hardware.cluster is None:
-            run_on_devices(executor, runs, display)
-            return
         for run in runs:
             record = executor(run, partial(display.advance, run))
             display.finish(record)

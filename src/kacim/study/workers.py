@@ -1,7 +1,8 @@
 """A process for each device of this machine: each with runs of its own, or all as the ranks of one run.
 
 The parent sends a worker its place, then the executor, and then one run at a time, or None when there are no more.
-The worker answers with shares of progress, log records, and at the end of each run its record or an error.
+The worker says when it is ready. Then it sends shares of progress, and at the end of each run its record. It may send
+a log record or an error at any time. The parent itself never uses a device.
 """
 
 import logging
@@ -23,6 +24,7 @@ import cloudpickle
 from kacim.config.arms import Run
 from kacim.plumbing.errors import UserError
 from kacim.plumbing.process import keep_freed_memory
+from kacim.plumbing.progress import bars
 from kacim.results.records import RunRecord
 from kacim.study.signals import Stopped
 
@@ -36,6 +38,7 @@ log = logging.getLogger("kacim")
 # A process that a signal has ended has minus that signal's number as its exit code.
 _TOLD_TO_STOP = [-getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
 _KILLED = -9
+_READY = "ready"
 
 
 @dataclass
@@ -75,14 +78,17 @@ class _Worker:
         if exit_code in _TOLD_TO_STOP:
             return Stopped(signal.SIGTERM)
         hint = ", as when memory runs out" if exit_code == _KILLED else ""
-        return ChildProcessError(f"The process for {self.run} ended with {exit_code}{hint}")
+        name = f"The process for {self.run}" if self.run else "A worker's process"
+        return ChildProcessError(f"{name} ended with {exit_code}{hint}")
 
 
 _Team = list[_Worker]  # the workers that share a run. The first speaks for all.
 
 
-def run_on_devices(executor: "Executor", runs: Sequence[Run], display: "StudyDisplay") -> None:
+def run_on_devices(executor: "Executor", runs: Sequence[Run]) -> None:
     """Do the runs in workers. Whoever is free takes the next: a single worker, or under DDP all of them together."""
+    from kacim.study.display import StudyDisplay
+
     hardware = executor.workspace.hardware
     worker_count = hardware.devices if hardware.ddp else min(hardware.devices, len(runs))
     workers: list[_Worker] = []
@@ -91,7 +97,9 @@ def run_on_devices(executor: "Executor", runs: Sequence[Run], display: "StudyDis
             workers.append(_Worker.start())
         _brief(workers, executor)
         teams = [workers] if hardware.ddp else [[worker] for worker in workers]
-        _keep_busy(teams, iter(runs), display)
+        _wait_until_ready(workers)  # a worker may show a bar of its own until then
+        with bars() as study_bars:
+            _keep_busy(teams, iter(runs), StudyDisplay(study_bars, len(runs)))
     finally:
         for worker in workers:
             worker.process.kill()  # safe at any moment: every file appears atomically
@@ -108,6 +116,17 @@ def _brief(workers: Sequence[_Worker], executor: "Executor") -> None:
     pickled_executor = cloudpickle.dumps(executor)  # users' callbacks come from lambdas, which pickle refuses
     for worker in workers:
         worker.send(pickled_executor)
+
+
+def _wait_until_ready(workers: Sequence[_Worker]) -> None:
+    starting = list(workers)
+    while starting:
+        _, worker = _next_to_report([starting])
+        message = worker.receive()
+        if message == _READY:
+            starting.remove(worker)
+        else:
+            log.handle(message)
 
 
 def _keep_busy(teams: Sequence[_Team], waiting_runs: Iterator[Run], display: "StudyDisplay") -> None:
@@ -150,6 +169,8 @@ def _work(connection: Connection) -> None:
 
     try:
         executor = _receive_executor(connection)
+        executor.prepare()
+        connection.send(_READY)
         hardware = executor.workspace.hardware
         with process_group(hardware.cluster, hardware.accelerator):
             while run := connection.recv():
