@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -193,3 +194,13 @@ def test_where_workers_are_not_forked_threads_read_the_same_batches(lesions, mon
     assert set(threading.enumerate()) > before
     del unfinished_pass
     assert set(threading.enumerate()) <= before
+
+
+def test_a_dataframe_gives_the_batches_of_its_file(lesions):
+    table = with_columns(lesions)
+    from_frame = ImageDataModule(pd.read_csv(table), image_size=8)
+    from_file = ImageDataModule(table, image_size=8)
+    assert torch.equal(normalised(from_frame.train_dataloader()), normalised(from_file.train_dataloader()))
+    assert from_frame.hparams["data"] == "DataFrame"
+    with pytest.raises(UserError, match="ImageDataModule"):
+        HAM10000DataModule(pd.read_csv(table))

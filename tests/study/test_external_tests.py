@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import pandas as pd
 import pytest
-from samples import class_folders, tiny_settings, with_columns, write_image, write_table
+from samples import TINY, class_folders, tiny_settings, with_columns, write_image, write_table
 
+import kacim
 from kacim.config.fields import Spec
 from kacim.config.settings import SPECS, DataSettings
 from kacim.data.catalog import inspect_data, load_data
@@ -85,3 +87,12 @@ def test_a_label_with_no_class_is_refused_before_any_image_is_decoded(lesions, s
     with pytest.raises(UserError, match=r"'wart'.*one of 'benign', 'malignant'"):
         load_data(tiny_settings(lesions, test_data=test, skip_bad=skip_bad))
     assert not list(Path().glob("data/.cache/pixels-*"))
+
+
+def test_a_study_of_dataframes_audits_a_column_that_only_the_test_set_has(lesions):
+    training = pd.read_csv(with_columns(lesions))
+    test = pd.read_csv(external_table(["mel", "nv"] * 6, scanner="AABB" * 3))
+    test["path"] = "external/" + test["path"]
+    study = kacim.run_study(**TINY, data=training, test_data=test, attributes="scanner", runs=1, lambdas=0)
+    assert study.runs["n_test"].tolist() == [12]
+    assert set(pd.read_csv(study.path / "subgroups.csv")["subgroup"]) == {"A", "B"}

@@ -51,6 +51,7 @@ def run_study(
             Callbacks with no `state_dict` may be given as a list, which all runs then share.
         logger: "csv", "tensorboard" or "wandb", a function from a run to its Lightning logger, or one logger.
         **settings: The flags of `kacim train`, such as `data`, `runs` and `out`. For λ, `lambdas`.
+            A DataFrame serves wherever a table does.
 
     Raises:
         ValueError: A mistake in the settings or the data. The message has the remedy.

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 import pytorch_lightning as pl
 import torch
 
@@ -45,7 +46,8 @@ class ImageDataModule(pl.LightningDataModule):
     Under DDP, `batch_size` counts the images of all ranks, and no image is repeated to fill a batch.
 
     Args:
-        data: As `--data`: demo, or a folder, archive or table. A `Settings` stands for all the flags.
+        data: As `--data`: demo, or a folder, archive or table. A DataFrame serves as a table, and a `Settings`
+            stands for all the flags.
         mean: The mean of each channel, from 0 to 1, as the encoder expects it.
         std: The standard deviation of each channel, on the same scale.
         seed: Fixes the split, the order and the augmentation.
@@ -62,7 +64,7 @@ class ImageDataModule(pl.LightningDataModule):
     @_spelling_out_keywords
     def __init__(
         self,
-        data: str | Path | DataSettings | None = None,
+        data: str | Path | pd.DataFrame | DataSettings | None = None,
         mean: Sequence[float] = IMAGENET_MEAN,
         std: Sequence[float] = IMAGENET_STD,
         *,
@@ -93,12 +95,12 @@ class ImageDataModule(pl.LightningDataModule):
         self._split: Split | None = None
         self._passes = 0
 
-        self.save_hyperparameters({})
+        self.save_hyperparameters({}, ignore="data")  # it compares each argument with {}, which a DataFrame refuses
         self.hparams.update(self._plain_hyperparameters())
         if isinstance(data, Settings):
             self.setup("fit")
 
-    def _source(self, data: str | Path | None) -> str | Path | None:
+    def _source(self, data: str | Path | pd.DataFrame | None) -> str | Path | pd.DataFrame | None:
         """Return where the images are. A subclass for one data set looks for them here."""
         return data
 
@@ -290,7 +292,9 @@ class HAM10000DataModule(ImageDataModule):
     `kacim fetch ham10000` puts it. The other arguments are those of `ImageDataModule`.
     """
 
-    def _source(self, data: str | Path | None) -> Path:
+    def _source(self, data: str | Path | pd.DataFrame | None) -> Path:
+        if isinstance(data, pd.DataFrame):
+            raise UserError("HAM10000DataModule takes a folder or an archive. Give a DataFrame to ImageDataModule.")
         path = Path(data or "data").expanduser()
         source = path if path.is_file() else find_ham10000(path)
         if source is None:
