@@ -1,12 +1,15 @@
+import json
 import shutil
 from pathlib import Path
 
 import pytest
 import samples
+from safetensors import safe_open
 from samples import read_rows, tiny_settings
 from sklearn.metrics import roc_auc_score
 
 from kacim import ImageDataModule
+from kacim.data.classes import Classes
 from kacim.plumbing.errors import UserError
 from kacim.study.runner import run_study
 
@@ -79,3 +82,12 @@ def test_a_final_model_saves_the_predictions_that_validated_it(lesions, capsys):
     assert {row["path"] for row in rows} == {data.catalog.paths[row] for row in data.split.validation}
     auroc = roc_auc_score([row["truth"] for row in rows], [float(row["p_malignant"]) for row in rows])
     assert auroc == pytest.approx(record.by_epoch[-1]["auroc"])
+
+
+def test_a_saved_model_says_which_labels_its_classes_hold():
+    folder = samples.class_folders(Path("images"), {"nv": 6, "bkl": 6, "mel": 6})
+    run_study(tiny_settings(folder, runs=1, lambdas=0, epochs=1, positive="mel", save_models=True))
+    with safe_open("out/runs/baseline-seed0/model.safetensors", "pt") as file:
+        card = json.loads(file.metadata()["kacim"])
+    classes = Classes.from_json(card["origin"]["classes"])
+    assert classes.names == card["classes"] and classes.index == {"bkl": 0, "mel": 1, "nv": 0}

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from kacim.config.settings import DataSettings
+from kacim.data.classes import Classes
 from kacim.data.inventory import Inventory, ListedImage, class_indices, classes_for, holds_labels, take_inventory
 from kacim.data.notes import facts_on, notes_on
 from kacim.data.pixels import PixelCache, decode_all
@@ -38,6 +39,7 @@ class Catalog:
     paths: list[str]
     digests: list[str]  # a hash of each file's bytes
     labels: np.ndarray  # (n,) class indices
+    classes: Classes
     groups: np.ndarray  # (n,) the first row of each row's group
     group_names: list[str]  # the name of each row's group
     fixed_test: np.ndarray  # (n,) true for the images of --test-data
@@ -153,6 +155,7 @@ def _build_catalog(
         paths=[image.entry.name for image in images],
         digests=[image.digest for image in images],
         labels=labels,
+        classes=classes,
         groups=groups,
         group_names=_group_names(images, groups),
         fixed_test=fixed_test,

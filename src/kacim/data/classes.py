@@ -7,8 +7,8 @@ compared by their `label_key`, so that spelling does not matter.
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 from kacim.data.sources import ham10000
 from kacim.plumbing.errors import UserError, short_list, suggestion
@@ -33,9 +33,19 @@ class Classes:
     positive_findings: frozenset[str] = frozenset()  # a label that has one of them is in the second class
     rest_is_negative: bool = False  # any other label is in the first class
 
+    def as_json(self) -> dict[str, Any]:
+        """Return the classes as a model file stores them."""
+        return asdict(self) | {"positive_findings": sorted(self.positive_findings)}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Self:
+        """Return the classes that `as_json` described."""
+        positive_findings = frozenset(stored["positive_findings"])
+        return cls(stored["names"], stored["positive"], stored["index"], positive_findings, stored["rest_is_negative"])
+
     @classmethod
     def from_stored_names(cls, names: Sequence[str]) -> Self:
-        """Return what the names alone say of the classes, since results folders and model files store no more.
+        """Return what the names alone say of the classes. Results folders and older model files store no more.
 
         This is the only place that reads back the names which `choose_classes` makes, such as `a+b` and `not a+b`.
         """

@@ -176,6 +176,12 @@ class Executor:
         """Return the content of the run's model file."""
         encoder = self.workspace.encoder
         hardware = self.workspace.hardware
+        # Older releases refuse a card with a new field, but pass over what its origin holds.
+        origin = record.run.as_json() | {
+            "choice": record.choice,
+            "settings": record.settings,
+            "classes": self.workspace.store.catalog.classes.as_json(),
+        }
         card = ModelCard(
             encoder=encoder.name,
             encoder_options=encoder.options,
@@ -188,7 +194,7 @@ class Executor:
             test_flips=recipe.test_flips,
             accelerator=hardware.accelerator,
             precision=hardware.precision,
-            origin=record.run.as_json() | {"choice": record.choice, "settings": record.settings},
+            origin=origin,
             frozen_width=self.workspace.features.shape[1] if recipe.freeze else None,
         )
         if recipe.freeze:
