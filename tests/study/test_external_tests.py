@@ -95,4 +95,4 @@ def test_a_study_of_dataframes_audits_a_column_that_only_the_test_set_has(lesion
     test["path"] = "external/" + test["path"]
     study = kacim.run_study(**TINY, data=training, test_data=test, attributes="scanner", runs=1, lambdas=0)
     assert study.runs["n_test"].tolist() == [12]
-    assert set(pd.read_csv(study.path / "subgroups.csv")["subgroup"]) == {"A", "B"}
+    assert set(pd.read_csv(study.path / "subgroups.csv")["value"]) == {"A", "B"}
