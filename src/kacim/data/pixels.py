@@ -47,7 +47,7 @@ def open_image(path: Path) -> Image.Image:
         with path.open("rb") as file:
             _refuse_empty_or_dicom(file, path.suffix)
             with Image.open(file) as image:
-                return _decoded(image)
+                return upright_rgb(image)
     except BadImage:
         raise
     except Image.DecompressionBombError:
@@ -68,7 +68,8 @@ def _refuse_empty_or_dicom(file: BinaryIO, suffix: str) -> None:
         raise BadImage("DICOM is not read; export it as PNG with the window that you want")
 
 
-def _decoded(image: Image.Image) -> Image.Image:
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """Return an opened image decoded, turned as its EXIF tag says, and in RGB. It may be turned in place too."""
     if image.width * image.height > MAX_PIXELS:
         raise BadImage(f"{image.width} × {image.height} is {_TOO_LARGE}")
     image.load()
