@@ -2,19 +2,21 @@
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from kacim.config.settings import SPECS, checked
-from kacim.data.batches import NUISANCE
+from kacim.data.batches import NUISANCE, Batch
 from kacim.data.datamodule import ImageDataModule
-from kacim.plumbing.errors import UserError
+from kacim.plumbing.errors import UserError, short_list
 from kacim.regularizers.registry import find_regularizer
 from kacim.training.encoder import Normalization
 
 DEFAULT_LAMBDA = SPECS["lambdas"].default[0]
+
+AnyBatch = Batch | Sequence[Tensor] | Mapping[str, Any]
 
 _NESTED_ARGUMENTS = ("options", "class_counts", "nuisance_counts")
 
@@ -68,10 +70,55 @@ def check_normalization(expected: Normalization | None, data: ImageDataModule) -
         warnings.warn(f"The encoder's weights expect the data module to have mean={mean}, std={std}.", stacklevel=1)
 
 
-def nuisance_of(batch: Any) -> Tensor:
-    """Return the index (n,) of each image's nuisance value: the batch's third item, or a data module's column."""
-    if len(batch) > 2:
-        return batch[2]
-    if NUISANCE in getattr(batch, "columns", ()):
-        return batch.columns[NUISANCE]
-    raise UserError("The batch has no nuisance. Use ImageDataModule(nuisance=COLUMN), or add it as a third item.")
+def images_and_labels(batch: AnyBatch) -> tuple[Tensor, Tensor]:
+    """Return a batch's images (n, 3, size, size) and class indices (n,). A batch of another form is refused."""
+    images = _item(batch, 0, "image")
+    labels = _item(batch, 1, "label")
+    if not (isinstance(images, Tensor) and isinstance(labels, Tensor)):
+        raise _unknown_form(batch)
+    if not labels.is_floating_point():
+        labels = labels.long()  # the cross-entropy takes no narrower integers
+    return images, labels
+
+
+def images_of(batch: AnyBatch | Tensor) -> Tensor:
+    """Return the images (n, 3, size, size) of a batch that needs no labels, and may be bare images."""
+    images = batch if isinstance(batch, Tensor) else _item(batch, 0, "image")
+    if not isinstance(images, Tensor):
+        raise _unknown_form(batch)
+    return images
+
+
+def nuisance_of(batch: AnyBatch) -> Tensor:
+    """Return the index (n,) of each image's nuisance value."""
+    nuisance = batch.columns.get(NUISANCE) if isinstance(batch, Batch) else _item(batch, 2, "nuisance")
+    if nuisance is None:
+        raise UserError(
+            "The batch has no nuisance. Use ImageDataModule(nuisance=COLUMN), or add it as a third item, "
+            "or to a dict as 'nuisance'."
+        )
+    return nuisance
+
+
+def _item(batch: Any, position: int, key: str) -> Any:
+    """Return a dict's entry for `key`, or a sequence's at `position`, or None if the batch has no such entry."""
+    if isinstance(batch, Mapping):
+        return batch.get(key)
+    if isinstance(batch, Tensor | str):  # their items are no parts of a batch
+        return None
+    try:
+        return batch[position]
+    except (TypeError, LookupError):
+        return None
+
+
+def _unknown_form(batch: Any) -> UserError:
+    form = f"a {type(batch).__name__}"
+    if isinstance(batch, Mapping):
+        form += " with " + short_list(f"{key!r}: {type(value).__name__}" for key, value in batch.items())
+    elif isinstance(batch, list | tuple):
+        form += f" of ({short_list(type(value).__name__ for value in batch)})"
+    return UserError(
+        "A batch must be (images, labels), or a dict with 'image' and 'label'. Both must be tensors: "
+        f"images (n, 3, size, size) and class indices (n,). This one is {form}."
+    )

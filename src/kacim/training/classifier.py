@@ -15,17 +15,25 @@ from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.lr_scheduler import LambdaLR
+from torch.torch_version import TorchVersion
 
 from kacim.config.settings import ModelSettings
-from kacim.data.batches import Batch
 from kacim.data.datamodule import ImageDataModule
 from kacim.plumbing.errors import UserError
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
-from kacim.training.arguments import DEFAULT_LAMBDA, check_normalization, checked_arguments, nuisance_of
+from kacim.training.arguments import (
+    DEFAULT_LAMBDA,
+    AnyBatch,
+    check_normalization,
+    checked_arguments,
+    images_and_labels,
+    images_of,
+    nuisance_of,
+)
 from kacim.training.checkpoints import with_current_names
 from kacim.training.curves import KeepsCurves, TracksKappa
 from kacim.training.encoder import EncoderSource, starting_encoder
-from kacim.training.network import bottleneck_of, make_head, network_pass, probabilities, view_logits
+from kacim.training.network import bottleneck_of, make_head, probabilities, training_pass, view_logits
 from kacim.training.remedies import Remedy
 from kacim.training.scores import Scores
 
@@ -35,10 +43,16 @@ _RISING_SHARE = 0.2  # of a one-cycle schedule's steps
 class KacIMClassifier(TracksKappa, KeepsCurves):
     """An encoder and a head, trained with AdamW on (1 − λ) · cross-entropy − λ · κ(features, labels).
 
-    Batches are (images (n, 3, size, size), class indices (n,)). A call gives logits (n, classes), and
-    `predict_step` probabilities. It logs `train/loss`, `train/cross_entropy` and `train/kappa` for each step,
-    and their means at an epoch's end. Under `val/` and `test/` it logs `loss`, which is without the regulariser,
-    `auroc`, `accuracy` and `balanced_accuracy`, and for two classes `sensitivity` and `specificity`.
+    A batch is (images (n, 3, size, size), class indices (n,)), or a dict with those as `image` and `label`. A call
+    gives logits (n, classes), and `predict_step` probabilities.
+
+    It logs `train/loss`, `train/cross_entropy` and `train/kappa` for each step, and their means at an epoch's end.
+    Under `val/` and `test/` it logs `loss`, which is without the regulariser, `auroc`, `accuracy` and
+    `balanced_accuracy`, and for two classes `sensitivity` and `specificity`. Each of several loaders gets its own,
+    such as `val/auroc/dataloader_idx_1`.
+
+    It is a module of `pytorch_lightning`, which the Trainer of `import lightning` does not take. `KacIMCallback` and
+    the losses work with either.
 
     Args:
         num_classes: The number of classes, two or more.
@@ -59,7 +73,7 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
         inner_lr: The learning rate of the paper's frequencies.
         inner_weight_decay: The weight decay of those frequencies.
         remedy: Against a nuisance: "offset", "weights" or "dro". For it, and for `regularizer="invariance"`, batches
-            come from a data module with `nuisance`, or have its indices as a third item.
+            come from a data module with `nuisance`, or have its indices as a third item or as `nuisance`.
         warm_up: A share of the Trainer's steps. λ is 0 in its first half, and rises in the second.
         test_flips: Outside training, average the probabilities over four mirror images.
         class_counts: The training images of each class. Default: those of an `ImageDataModule`.
@@ -125,12 +139,12 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
         """Return the logits (n, classes) of images (n, 3, size, size)."""
         return self.head(bottleneck_of(self.encoder, images))
 
-    def training_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+    def training_step(self, batch: AnyBatch, batch_idx: int = 0) -> Tensor:
         """Return the batch's loss, (1 − λ) · cross-entropy − λ · κ."""
-        images, labels = batch[0], batch[1]
+        images, labels = images_and_labels(batch)
         lam = self._current_lambda()
 
-        bottleneck, logits = network_pass(self.compile_mode)(self.encoder, self.head, images)
+        bottleneck, logits = training_pass(self.encoder, self.head, images, self.compile_mode)
         cross_entropy = self._cross_entropy(logits, labels, batch)
         if lam == 0 and self._regularizer_is_kappa:
             loss, term = cross_entropy, None  # the baseline
@@ -158,22 +172,21 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
             scheduler = LambdaLR(optimizer, lambda step: 1)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
-    def validation_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+    def validation_step(self, batch: AnyBatch, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         """Score the batch, and return its probabilities (n, classes)."""
-        return self._score(batch, self.val_scores)
+        return self._score(batch, self.val_scores, "val")
 
-    def test_step(self, batch: Batch, batch_idx: int = 0) -> Tensor:
+    def test_step(self, batch: AnyBatch, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         """Score the batch, and return its probabilities (n, classes)."""
-        return self._score(batch, self.test_scores)
+        return self._score(batch, self.test_scores, "test")
 
-    def predict_step(self, batch: Batch | Tensor, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
+    def predict_step(self, batch: AnyBatch | Tensor, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         """Return the probabilities (n, classes) of a batch, or of bare images."""
-        images = batch if isinstance(batch, Tensor) else batch[0]
-        return probabilities(self._view_logits(images))
+        return probabilities(self._view_logits(images_of(batch)))
 
     # The parts of the loss
 
-    def _cross_entropy(self, logits: Tensor, labels: Tensor, batch: Batch) -> Tensor:
+    def _cross_entropy(self, logits: Tensor, labels: Tensor, batch: AnyBatch) -> Tensor:
         """Return the main loss of a training batch, with the remedy against a nuisance if there is one."""
         if self.remedy is None:
             loss = main_loss(logits, labels, **self._loss_options())
@@ -191,7 +204,7 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
             "class_weights": self.class_weights,
         }
 
-    def _regularizer_term(self, bottleneck: Tensor, labels: Tensor, batch: Batch) -> Tensor:
+    def _regularizer_term(self, bottleneck: Tensor, labels: Tensor, batch: AnyBatch) -> Tensor:
         """Return the regulariser's value on the bottleneck (n, d), as a scalar."""
         if self._takes_nuisance:
             return self.regularizer(bottleneck, nuisance_of(batch), labels).reshape(())
@@ -214,8 +227,13 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
         return self._steps
 
     def _can_fuse_optimizer(self) -> bool:
-        # Lightning's mixed precision refuses to clip the gradients of a fused optimiser.
-        return self._trainer is None or not self.trainer.gradient_clip_val
+        if self._trainer is None:
+            return True
+        if self.trainer.gradient_clip_val:  # Lightning's mixed precision refuses to clip for a fused optimiser
+            return False
+        # Before torch 2.13, the fused kernel of MPS takes a step even where the gradient scaler found an overflow.
+        scales_on_mps = self.device.type == "mps" and self.trainer.precision == "16-mixed"
+        return not (scales_on_mps and TorchVersion(torch.__version__) < "2.13")
 
     # The start of training
 
@@ -272,19 +290,20 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
             return images.new_empty(1, 0, self.hparams["num_classes"], dtype=torch.float32)
         return view_logits(self, images, self.hparams["test_flips"])
 
-    def _score(self, batch: Batch, scores: Scores) -> Tensor:
-        images, labels = batch[0], batch[1]
+    def _score(self, batch: AnyBatch, scores: Scores, stage: str) -> Tensor:
+        images, labels = images_and_labels(batch)
         logits = self._view_logits(images)
         predicted = probabilities(logits)
         unmirrored_loss = main_loss(logits[0], labels, **self._loss_options())
+        scores.follow_loader(self, stage)
         scores.update(predicted, labels, unmirrored_loss)
         return predicted
 
-    def on_validation_epoch_end(self) -> None:
-        self.val_scores.log_to(self, "val")
+    def on_validation_epoch_start(self) -> None:
+        self.val_scores.reset()  # an interrupted pass may have left rows
 
-    def on_test_epoch_end(self) -> None:
-        self.test_scores.log_to(self, "test")
+    def on_test_epoch_start(self) -> None:
+        self.test_scores.reset()
 
     # Checkpoints and loggers
 

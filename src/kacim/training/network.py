@@ -3,12 +3,15 @@
 Nothing here imports Lightning, so that prediction starts quickly.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
+from kacim.measures.distributed import several_ranks
 from kacim.plumbing.errors import UserError
 
 NetworkPass = Callable[[nn.Module, nn.Module, Tensor], tuple[Tensor, Tensor]]
@@ -76,6 +79,37 @@ class Pooling(nn.Module):
 def bottleneck_of(encoder: nn.Module, images: Tensor) -> Tensor:
     """Return the encoder's pooled features (n, d) of images (n, 3, size, size)."""
     return pooled(encoder(images), has_channels_last(encoder))
+
+
+def training_pass(
+    encoder: nn.Module, head: nn.Module, images: Tensor, compile_mode: str | None
+) -> tuple[Tensor, Tensor]:
+    """Return the bottleneck (n, d) and the logits (n, classes) of a training batch."""
+    if len(images) == 1:  # as a user's own loader may leave at the end of an epoch
+        with _running_statistics_for_lone_values(encoder, head):
+            return _bottleneck_and_logits(encoder, head, images)
+    return network_pass(compile_mode)(encoder, head, images)
+
+
+@contextmanager
+def _running_statistics_for_lone_values(*networks: nn.Module) -> Iterator[None]:
+    """Let a BatchNorm layer use its running statistics if it gets one value a channel, which has no variance."""
+
+    def switch_if_lone(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        values = inputs[0]
+        sees_other_ranks = isinstance(layer, nn.SyncBatchNorm) and several_ranks()
+        if values.numel() == values.shape[1] and not sees_other_ranks:
+            layer.training = False
+
+    modules = [module for network in networks for module in network.modules()]
+    layers = [module for module in modules if isinstance(module, _BatchNorm) and module.training]
+    hooks = [layer.register_forward_pre_hook(switch_if_lone) for layer in layers]
+    try:
+        yield
+    finally:
+        for layer, hook in zip(layers, hooks, strict=True):
+            hook.remove()
+            layer.training = True
 
 
 def _bottleneck_and_logits(encoder: nn.Module, head: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
