@@ -112,3 +112,13 @@ def test_one_gpu_a_task_under_ddp(gpus, monkeypatch):
     monkeypatch.delenv("SLURM_GPUS_PER_TASK")
     with pytest.raises(UserError, match="finds 1 cuda"):
         Hardware.choose(Settings(devices=4, num_nodes=2))
+
+
+def test_compiling_is_skipped_beside_synchronised_batchnorm(gpus, monkeypatch):
+    warned = []
+    monkeypatch.setattr(hardware.log, "warning", warned.append)
+    shared = {"devices": 2, "strategy": "ddp", "compile": True}
+    assert Hardware.choose(Settings(**shared, sync_batchnorm=False)).compile_mode == "default" and not warned
+    synchronised = Hardware.choose(Settings(**shared))
+    assert synchronised.compile_mode is None and "compiled" not in synchronised.modes()
+    assert "--no-sync-batchnorm" in warned[0]

@@ -40,7 +40,10 @@ class EpochSeeds(pl.Callback):
     def on_train_batch_start(self, trainer: pl.Trainer, module: pl.LightningModule, batch: Any, index: int) -> None:
         if index == 0:  # Lightning skips on_train_epoch_start in the epoch that it resumes with
             epoch_seed = hash((self.seed, trainer.current_epoch, trainer.global_rank)) % 2**63
-            torch.manual_seed(epoch_seed)
+            # `torch.manual_seed` would also reseed every GPU that the run does not use.
+            torch.default_generator.manual_seed(epoch_seed)
+            if module.device.type != "cpu":
+                torch.get_device_module(module.device).manual_seed(epoch_seed)
 
 
 class OwnDraws(pl.Callback):

@@ -113,7 +113,7 @@ def process_group(cluster: ClusterEnvironment | None, accelerator: str) -> Itera
     os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))
     if accelerator == "cuda":
         torch.cuda.set_device(cluster.local_rank())
-    backend = "nccl" if accelerator == "cuda" else "gloo"
+    backend = "nccl" if accelerator == "cuda" and dist.is_nccl_available() else "gloo"  # Windows has no NCCL
     dist.init_process_group(backend, rank=cluster.global_rank(), world_size=cluster.world_size())
     yield
     dist.destroy_process_group()  # not after an error: it would wait for ranks that are gone

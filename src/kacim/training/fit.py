@@ -1,5 +1,6 @@
 """One run as a function: a `RunSpec` goes in, and a `RunResult` comes out."""
 
+import gc
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -29,7 +30,7 @@ from kacim.training.network import autocast
 from kacim.training.trainer import Watchers, isolated, make_trainer
 from kacim.training.workspace import Workspace
 
-_LONGEST_CAUSE = 200  # characters of the compiler's error that a message quotes
+_LONGEST_CAUSE = 300  # characters of the compiler's error that a message quotes
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ def fit(
 
     `on_progress` gets the share that is done, and `watch` the step that training starts from.
     """
+    # A module and its Trainer refer to each other, so only the collector takes a finished run off the device.
+    gc.collect()
     hardware = workspace.hardware
     split = spec.split
     saver = EpochCheckpoint(checkpoint, hardware.checkpoint_seconds)
@@ -99,6 +102,7 @@ def fit(
                 trainer.test(model, datamodule=data, verbose=False)
             if bad_step is None and len(split.validation) > 0:
                 validation_probabilities = _validation_probabilities(model, data, hardware)
+        watchers.let_go_of_module()
 
     status = _status(bad_step, test.probabilities)
     test_predictions = None
@@ -160,6 +164,8 @@ def _classifier(spec: RunSpec, workspace: Workspace, data: ImageDataModule) -> K
     # A lone short batch has another size for each seed, so that each run would compile anew.
     if len(spec.split.train) >= spec.recipe.batch_size:
         model.compile_mode = hardware.compile_mode
+    if model.compile_mode and not hardware.ddp:  # DDP uses no CUDA graphs
+        workspace.put_at_fixed_addresses(model.encoder, model.head)
     if hardware.syncs_batchnorm:
         # Lightning's own conversion drops the activation from timm's fused BatchNorm layers.
         model = convert_sync_batchnorm(model)
@@ -208,10 +214,17 @@ def _naming_the_remedy(hardware: Hardware) -> Iterator[None]:
             "among GPUs with --strategy ddp --devices N."
         ) from None
     except torch._dynamo.exc.TorchDynamoException as error:
-        cause = " ".join(str(error).split())[:_LONGEST_CAUSE]
-        raise UserError(f"--compile failed, as it does with no C++ compiler: {cause} Leave the flag out.") from None
+        raise UserError(f"--compile failed: {_compilers_cause(error)} Mend that, or leave the flag out.") from None
     except RuntimeError as error:
         if not (hardware.deterministic and "deterministic" in str(error)):
             raise
         first_clause = str(error).partition(",")[0]
         raise UserError(f"{first_clause}. Leave --deterministic out for this encoder.") from None
+
+
+def _compilers_cause(error: Exception) -> str:
+    """Return a sentence on why compiling failed, such as that Triton or a C++ compiler is missing."""
+    cause = getattr(error, "inner_exception", error)  # torch wraps what its backend raised
+    first_paragraph = str(cause).strip().partition("\n\n")[0]
+    on_one_line = " ".join(first_paragraph.split())
+    return f"{on_one_line[:_LONGEST_CAUSE].rstrip('.')} ({type(cause).__name__})."

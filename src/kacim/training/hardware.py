@@ -1,5 +1,6 @@
 """The device, precision and threads that runs use, and a record of them."""
 
+import logging
 import os
 import platform
 import re
@@ -18,6 +19,8 @@ from kacim.plumbing.errors import UserError
 from kacim.plumbing.process import cores
 from kacim.training.cluster import OneGpuATask, launcher, local_rank_variables
 from kacim.training.devices import choose_accelerator, choose_precision
+
+log = logging.getLogger(__name__)
 
 _RECORDED_PACKAGES = ("torch", "pytorch-lightning", "timm", "torchmetrics", "albumentations", "numpy", "pillow")
 
@@ -61,6 +64,15 @@ class Hardware:
             wanted = "cuda"  # a rank must not fall back to the CPU on its own
         accelerator = choose_accelerator(wanted, devices, None if starts_workers else index)
         on_cuda = accelerator == "cuda"
+        syncs_batchnorm = settings.ddp and on_cuda and settings.sync_batchnorm
+        compile_mode = _compile_mode(settings, on_cuda)
+        if compile_mode and syncs_batchnorm:
+            compile_mode = None
+            if cluster is None or cluster.global_rank() == 0:
+                log.warning(
+                    "--compile is skipped, because synchronised BatchNorm would cut the compiled network apart at "
+                    "every layer. To compile under DDP, give --no-sync-batchnorm too."
+                )
         return cls(
             accelerator=accelerator,
             precision=choose_precision(settings.precision, accelerator),
@@ -71,9 +83,9 @@ class Hardware:
             cluster=cluster,
             index=index,
             checkpoint_seconds=settings.checkpoint_seconds,
-            compile_mode=_compile_mode(settings, on_cuda),
+            compile_mode=compile_mode,
             deterministic=settings.deterministic,
-            syncs_batchnorm=settings.ddp and on_cuda and settings.sync_batchnorm,
+            syncs_batchnorm=syncs_batchnorm,
             loader_workers=_workers_of_each(devices, cluster) if on_cuda else 0,
         )
 

@@ -1,5 +1,6 @@
 """The Lightning Trainer of one run, set up for a study of many short ones that leave the caller's process as it was."""
 
+import gc
 import logging
 import signal
 import threading
@@ -38,6 +39,12 @@ class Watchers(NamedTuple):
 
     callbacks: Sequence[pl.Callback] = ()
     loggers: Sequence[Logger] = ()
+
+    def let_go_of_module(self) -> None:
+        """Take back the module's methods that Lightning lends to callbacks, which would keep a finished run alive."""
+        for callback in self.callbacks:
+            vars(callback).pop("log", None)
+            vars(callback).pop("log_dict", None)
 
 
 def make_trainer(
@@ -133,16 +140,49 @@ def quiet_lightning() -> Iterator[None]:
 
 @contextmanager
 def isolated(hardware: Hardware) -> Iterator[None]:
-    """Give a run its own threads and random numbers, and put the caller's back afterwards."""
+    """Give a run its own threads, random numbers and choice of kernels, and put the caller's back afterwards."""
     earlier_threads = torch.get_num_threads()
     was_deterministic = torch.are_deterministic_algorithms_enabled()
+    only_warned = torch.is_deterministic_algorithms_warn_only_enabled()
+    was_benchmarking = torch.backends.cudnn.benchmark
     torch.set_num_threads(hardware.threads)
     # Lightning reads the rank from SLURM's variables, and the loggers of a lone process would then stay silent.
     vars(rank_zero_only)["rank"] = hardware.cluster.global_rank() if hardware.cluster else 0
     try:
-        with torch.random.fork_rng(devices=[]), quiet_lightning():
+        with torch.random.fork_rng(devices=[]), _keeping_random_state(hardware.device), quiet_lightning():
             yield
     finally:
         torch.set_num_threads(earlier_threads)
+        torch.backends.cudnn.benchmark = was_benchmarking
         if hardware.deterministic:
-            torch.use_deterministic_algorithms(was_deterministic)
+            torch.use_deterministic_algorithms(was_deterministic, warn_only=only_warned)
+
+
+@contextmanager
+def _keeping_random_state(device: torch.device) -> Iterator[None]:
+    """Put the state of a GPU's generator back afterwards."""
+    # `Hardware.choose` starts CUDA in each process that trains. In any other, asking for the state would start it.
+    if device.type == "cpu" or (device.type == "cuda" and not torch.cuda.is_initialized()):
+        yield
+        return
+    generator = torch.get_device_module(device)
+    state = generator.get_rng_state(device)
+    try:
+        yield
+    finally:
+        generator.set_rng_state(state, device)
+
+
+@contextmanager
+def quick_collections() -> Iterator[None]:
+    """Go around a study's runs, to make the garbage collection at the start of each run quick.
+
+    The collector then passes over the objects that exist by now, which are mostly those of the libraries.
+    At the end, the last run is freed as well.
+    """
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.collect()
+        gc.unfreeze()

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import timm
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from kacim.config.settings import DataSettings, ModelSettings, Recipe
 from kacim.data.batches import ImageStore
@@ -55,8 +55,30 @@ class Workspace:
         with isolated(self.hardware):
             return cached_features(self.store.cache, self.encoder, self.hardware)
 
+    @cached_property
+    def _weight_memory(self) -> list[Tensor]:
+        """The tensors on the device that hold the weights of each compiled run in turn."""
+        return []
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "features"}  # a worker reads the cache
+        # A worker reads the features from the cache, and has a device of its own.
+        return {name: value for name, value in vars(self).items() if name not in ("features", "_weight_memory")}
+
+    @torch.no_grad()
+    def put_at_fixed_addresses(self, *networks: nn.Module) -> None:
+        """Move the networks' weights to the device, into the memory that held those of the run before.
+
+        A CUDA graph is tied to the addresses of its weights. At new ones torch records another graph, and each graph
+        keeps its run's weights for good. Only the memory is shared: each run still has modules of its own.
+        """
+        together = nn.ModuleList(networks).to(self.hardware.device)
+        weights = [*together.parameters(), *together.buffers()]
+        if not self._weight_memory:
+            self._weight_memory.extend(values.detach() for values in weights)
+            return
+        for values, memory in zip(weights, self._weight_memory, strict=True):
+            memory.copy_(values)
+            values.data = memory
 
     def bottleneck_width(self, recipe: Recipe) -> int:
         """Return the width of the features on which the regulariser acts."""
