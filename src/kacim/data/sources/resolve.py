@@ -238,7 +238,7 @@ def _with_metadata(
     # A column that --group-column names is the only one that groups the images.
     replaces_groups = bool(settings.group_column and group_columns)
     listing.entries = [_joined_entry(entry, joined, row, replaces_groups) for row, entry in enumerate(listing.entries)]
-    used_columns = short_list(repr(name) for name in joined.cells | joined.groups)
+    used_columns = short_list(repr(metadata.table.find(name)) for name in joined.cells | joined.groups)
     listing.how += f"; from {metadata.table.path.name}, {used_columns or 'nothing'}"
     if joined.unmatched:
         examples = short_list(joined.unmatched, 3)

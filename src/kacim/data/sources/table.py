@@ -97,7 +97,8 @@ def _find_images(table: Table, references: list[str], finder: Finder, is_ham1000
     images = finder.find_all(references, table.path, is_ham10000)
     if any(images):
         return images
-    sentences = [f"None of the images in {table.path} (such as {references[0]!r}) is under {finder.root}."]
+    root = "the working folder" if finder.root == Path() else finder.root
+    sentences = [f"None of the images in {table.path} (such as {references[0]!r}) is under {root}."]
     if finder.images:
         sentences.append(f"The images there are called like {next(iter(finder.images))!r}.")
     sentences.append("Name their folder or archive with --image-root, or for --test-data with --test-image-root.")
