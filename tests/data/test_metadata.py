@@ -68,3 +68,11 @@ def test_the_one_column_of_file_names_is_the_key_whatever_its_name(row_numbers):
 def test_two_columns_of_file_names_are_not_guessed_between():
     with pytest.raises(UserError, match="no column that names the images"):
         second_table(["before", "after"], ["1.png", "2.png"])
+
+
+def test_a_source_with_no_usable_image_says_so_with_metadata_too():
+    write_image(Path("1.png"), 1)
+    write_table(Path("labels.csv"), [["id", "label"], [1, "NA"]])
+    write_table(Path("more.csv"), [["id", "site"], [1, "Graz"]])
+    with pytest.raises(UserError, match=r"(?s)None is left.*has no label"):
+        inspect("labels.csv", metadata="more.csv", attributes=["site"])

@@ -139,7 +139,7 @@ class Metadata:
             matches[self._column_of_files] = self._rows_of(images, self._column_of_files)
 
         best_key = min(matches, key=lambda name: matches[name].count([]))
-        if not any(matches[best_key]):
+        if len(images) > 0 and not any(matches[best_key]):
             example = image_names(self.table, best_key)[0]
             raise UserError(
                 f"{self.table.path} names none of the images. It has {example!r} "

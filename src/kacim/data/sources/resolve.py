@@ -225,13 +225,15 @@ def _with_metadata(
         near_names = suggestion(error.column, metadata.table.header)
         message = f"{error} Nor has {metadata.table.path} {error.column!r}. {near_names}"
         raise MissingColumn(message, error.column) from None
+    if not listing.entries:  # the listing's problems say why
+        return listing
     if listing.is_ham10000 and not settings.attributes:
         joined_columns += metadata.present(ham10000.ATTRIBUTES)
 
     try:
         joined = metadata.join([entry.name for entry in listing.entries], joined_columns, group_columns)
     except UserError:
-        if needed and listing.entries:
+        if needed:
             raise
         return list_images(settings, columns)
 
