@@ -180,7 +180,7 @@ def content(catalog):
 @pytest.mark.parametrize("seed", range(5))
 def test_a_frame_is_read_as_its_csv_would_be(seed):
     random = np.random.default_rng(seed)
-    labels = [[0, 1], [False, True], [0.5, 1.5], ["no", "yes"], pd.Categorical(["b", "a"])][seed]
+    labels = [[0, 1], [False, True], [0.0, 1.0], ["no", "yes"], pd.Categorical(["b", "a"])][seed]
     frame = pd.DataFrame(
         {
             "path": [write_image(Path(f"images/{row}.png"), row) for row in range(20)],

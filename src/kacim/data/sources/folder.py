@@ -108,7 +108,8 @@ def _tables_or_folders(
             raise UserError(f"{error} {_OR_FOLDERS}") from None
         if len(folder_names) > 1 and not table_flags and not isinstance(error, MissingColumn):
             # Only a column called for the table, and the caller may be able to do without it.
-            raise MissingColumn(str(error), lacking_columns[0]) from None
+            column = lacking_columns[0]
+            raise MissingColumn(f"{column} needs a table of labels. {error}", column) from None
         raise
     if from_tables:
         return _reconcile(class_folders, from_tables) if folders_may_be_classes else from_tables
