@@ -299,6 +299,7 @@ class Loader(DataLoader[Any]):
         if self.dataset.threads == 0:
             yield from map(self.dataset.finish, super().__iter__())
             return
+        pins = self.pin_memory and torch.accelerator.is_available()  # as a DataLoader decides it
         for read in self.dataset.read_ahead(self.sampler):
             # Memory is pinned here, because only this thread has chosen its GPU.
-            yield self.dataset.finish(read.pinned() if self.pin_memory else read)
+            yield self.dataset.finish(read.pinned() if pins else read)

@@ -230,7 +230,7 @@ def stratified_folds(labels: np.ndarray, groups: np.ndarray, folds: int, seed: i
         fold_of_row = fold_of_group[group_of_row]
 
         # The heap's top is the fold with the fewest images of this class, or in a tie the fewest of all classes.
-        heap = []
+        heap: list[tuple[int, int, int]] = []
         for fold in range(folds):
             of_class = int(sizes[fold_of_group == fold].sum())
             in_all = int((fold_of_row == fold).sum())
