@@ -27,6 +27,7 @@ from kacim.study.watching import Callbacks, Loggers, Watching
 from kacim.study.workers import run_on_devices
 from kacim.training.cluster import from_first_rank, process_group
 from kacim.training.hardware import Hardware
+from kacim.training.trainer import quick_collections
 from kacim.training.workspace import Workspace
 
 _FEWEST_NUISANCE_VALUES = 2
@@ -161,7 +162,12 @@ def _run_all(executor: Executor, runs: list[Run]) -> None:
         run_on_devices(executor, runs)
         return
     executor.prepare()
-    if not hardware.is_global_zero:
+    with quick_collections():
+        _run_in_this_process(executor, runs)
+
+
+def _run_in_this_process(executor: Executor, runs: list[Run]) -> None:
+    if not executor.workspace.hardware.is_global_zero:
         for run in runs:
             executor(run, lambda share: None)  # the first rank shows the progress of all
         return

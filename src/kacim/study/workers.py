@@ -166,13 +166,14 @@ def _work(connection: Connection) -> None:
     """Do the runs that the parent sends. This is a worker's whole life."""
     _set_up_process(connection)
     from kacim.training.cluster import process_group
+    from kacim.training.trainer import quick_collections
 
     try:
         executor = _receive_executor(connection)
         executor.prepare()
         connection.send(_READY)
         hardware = executor.workspace.hardware
-        with process_group(hardware.cluster, hardware.accelerator):
+        with process_group(hardware.cluster, hardware.accelerator), quick_collections():
             while run := connection.recv():
                 record = executor(run, on_progress=connection.send)
                 connection.send(record)
