@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from kacim.data.datamodule import HAM10000DataModule as HAM10000DataModule
     from kacim.data.datamodule import ImageDataModule as ImageDataModule
     from kacim.extraction.extractor import KacIMExtractor as KacIMExtractor
+    from kacim.inference.model import load_model as load_model
     from kacim.measures.dependence import Dependence as Dependence
     from kacim.measures.dependence import dependence as dependence
     from kacim.measures.table import dependence_table as dependence_table
@@ -31,6 +32,7 @@ _HOMES = {
     "HAM10000DataModule": "kacim.data.datamodule",
     "run_study": "kacim.api.study",
     "StudyResults": "kacim.api.study",
+    "load_model": "kacim.inference.model",
     "run_audit": "kacim.api.audit",
     "AuditResults": "kacim.api.audit",
     "KacIMLoss": "kacim.regularizers.loss",

@@ -21,7 +21,7 @@ from kacim.training import model_file
 from kacim.training.encoder import EncoderSource
 from kacim.training.frozen import Adapter, Stages
 from kacim.training.hardware import Hardware
-from kacim.training.model_file import ModelCard, load_model, model_bytes
+from kacim.training.model_file import ModelCard, file_bytes, model_bytes, read_network, read_weights
 from kacim.training.network import make_head
 from kacim.training.workspace import Workspace
 
@@ -110,7 +110,7 @@ def test_a_size_that_only_the_hubs_config_has_is_kept(hub):
     source = EncoderSource("hf-hub:lab/skin.v1", None, 32)
     encoder, head = source.load().eval(), make_head("linear", source.feature_width, 2)
     FILE.write_bytes(model_bytes(encoder, None, head, card_of(source, source.feature_width)))
-    assert_close(load_model(FILE)[0](IMAGES), head(encoder(IMAGES)))
+    assert_close(read_network(FILE)[0](IMAGES), head(encoder(IMAGES)))
 
 
 def test_a_hub_model_that_cannot_be_had_is_named(hub, monkeypatch):
@@ -142,7 +142,7 @@ def test_a_file_cannot_make_timm_fetch_or_open_anything(monkeypatch, encoder, ar
     FILE.write_bytes(model_bytes(source.load(0), None, make_head("linear", 96, 2), card))
     monkeypatch.setattr(timm, "create_model", refusing(timm.create_model))
     with pytest.raises(UserError, match="not a whole kacim model"):
-        load_model(FILE)
+        read_network(FILE)
 
 
 def refusing(function):
@@ -167,7 +167,7 @@ def save_frozen(path=FILE):
 
 def forget_timm(path):
     """Makes the file one of those that did not yet record their timm."""
-    weights, card = model_file.read_weights(path)
+    weights, card = read_weights(path)
     description = json.dumps(card | {"format": 2, "origin": {}})
     save_file(weights, path, {"kacim": description, "checksum": model_file._checksum(description, weights)})
 
@@ -193,11 +193,11 @@ def test_a_frozen_model_from_a_timm_without_stages_predicts(monkeypatch, is_olde
         logits = save_frozen()
     if is_older_file:
         forget_timm(FILE)
-    network, card = load_model(FILE)
+    network, card = read_network(FILE)
     assert_close(network(IMAGES), logits)
 
-    Path("again.safetensors").write_bytes(model_bytes(network.encoder, network.adapter, network.head, card))
-    assert_close(load_model(Path("again.safetensors"))[0](IMAGES), logits)
+    Path("again.safetensors").write_bytes(file_bytes(read_weights(FILE)[0], card))
+    assert_close(read_network(Path("again.safetensors"))[0](IMAGES), logits)
 
 
 @pytest.mark.parametrize(
@@ -208,7 +208,7 @@ def test_a_frozen_model_with_other_stages_is_refused_with_its_version(monkeypatc
         other_timm(patch, change)
         save_frozen()
     with pytest.raises(UserError, match=r"other frozen features.*pip install timm==1\.0\.1"):
-        load_model(FILE)
+        read_network(FILE)
 
 
 def test_an_older_files_version_comes_from_its_run(monkeypatch):
@@ -217,10 +217,10 @@ def test_an_older_files_version_comes_from_its_run(monkeypatch):
         save_frozen()
     forget_timm(FILE)
     with pytest.raises(UserError, match=r"run\.json names"):
-        load_model(FILE)
+        read_network(FILE)
     Path("run.json").write_text(json.dumps({"environment": {"versions": {"timm": "1.0.2"}}}))
     with pytest.raises(UserError, match=r"timm==1\.0\.2"):
-        load_model(FILE)
+        read_network(FILE)
 
 
 def test_a_model_that_uses_nothing_new_has_the_keys_of_format_2():

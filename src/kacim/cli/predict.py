@@ -5,16 +5,22 @@ from pathlib import Path
 
 from kacim.cli.arguments import add_settings, settings_from
 from kacim.config.fields import with_home
-from kacim.plumbing.errors import UserError
 from kacim.plumbing.process import keep_freed_memory
 from kacim.plumbing.progress import say
 
 SUMMARY = "classify images with a saved model; research software, not a medical device"
+RESEARCH_NOTICE = "This is research software, not a medical device."
+IMAGE_SETTINGS = ("path_column", "label_column", "image_root", "cache_dir", "accelerator")
+
+
+def add_model_argument(parser: ArgumentParser) -> None:
+    """Add the argument that names a saved model."""
+    parser.add_argument("model", metavar="MODEL", help="a model's .safetensors file, or the run's folder that has one")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's arguments."""
-    parser.add_argument("model", metavar="MODEL", help="a run's model.safetensors, or its folder")
+    add_model_argument(parser)
     parser.add_argument("images", nargs="+", metavar="IMAGES", help="files, folders, archives or tables")
     parser.add_argument(
         "--out", dest="file", type=with_home, required=True, metavar="FILE.csv", help="gets a row an image"
@@ -22,27 +28,33 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--ensemble", nargs="+", action="extend", default=[], metavar="MODEL", help="further models to average in"
     )
-    only = ("path_column", "label_column", "image_root", "cache_dir", "accelerator")
-    add_settings(parser, ("data", "hardware"), only)
+    add_settings(parser, ("data", "hardware"), IMAGE_SETTINGS)
 
 
 def run(args: Namespace) -> int:
-    settings, out = settings_from(args), Path(args.file)
-    if out.suffix.lower() != ".csv":
-        raise UserError(f"--out must name a .csv file, not {out}.")
-    if out.resolve() in [Path(source).resolve() for source in args.images]:
-        raise UserError(f"--out {out} is also an input, and would be lost. Give another name.")
-    from kacim.data.classes import has_positive
+    """Write the predictions, and print their scores if the images have labels. Return 1 if an image was left out."""
+    from kacim.inference.outputs import check_output
+
+    settings = settings_from(args)
+    out = Path(args.file)
+    model_paths = [Path(path) for path in (args.model, *args.ensemble)]
+    check_output(out, ".csv", [*model_paths, *args.images])
+
     from kacim.data.sources.resolve import named_images
     from kacim.inference.predict import Ensemble, predict
     from kacim.report.grids import prediction_grids
     from kacim.report.terminal import print_grids
 
     keep_freed_memory()
-    models = Ensemble(list(map(Path, [args.model, *args.ensemble])), settings.accelerator)
-    done = predict(models, *named_images(args.images, settings), out)
-    if done.labelled:
-        print_grids(prediction_grids(done.labelled, models.classes, has_positive(models.classes)))
-    say(f"Images written to {out}: {done.written}. Left out: {done.left_out}.")
-    say("This is research software, not a medical device.")
-    return int(done.left_out > 0)
+    models = Ensemble(model_paths, settings.accelerator)
+    images, columns = named_images(args.images, settings)
+    outcome = predict(models, images, columns, out)
+
+    if outcome.labelled:
+        knows_positive = models.task.positive is not None or models.threshold is not None
+        print_grids(prediction_grids(outcome.labelled, models.classes, knows_positive))
+    if rule := models.rule():
+        say(rule)
+    say(f"Images written to {out}: {outcome.written}. Left out: {outcome.left_out}.")
+    say(RESEARCH_NOTICE)
+    return 1 if outcome.left_out else 0

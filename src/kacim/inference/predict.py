@@ -1,104 +1,240 @@
 """Saved models' probabilities for any number of images, a batch at a time."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from kacim.data.classes import class_of
+from kacim.data.classes import Classes
 from kacim.data.pixels import decode_all
 from kacim.data.sources.listing import Named
-from kacim.data.transforms import Normalize
+from kacim.inference.calibration import POSITIVE, Decisions, decide
+from kacim.inference.model import SavedModel, as_images, load_model
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError, short_list
 from kacim.plumbing.progress import bar, say
-from kacim.results.metrics import Predictions
 from kacim.tables.spelling import is_missing, label_key
 from kacim.tables.writing import spreadsheet_text
 from kacim.training.devices import choose_accelerator
-from kacim.training.model_file import load_model
-from kacim.training.network import autocast, probabilities, view_logits
+from kacim.training.model_file import ModelCard
+from kacim.training.network import autocast
 
-_BATCH = 64
+_BATCH_SIZE = 64
+
+
+class Batch(NamedTuple):
+    """Images that could be decoded."""
+
+    images: list[Named]
+    pixels: dict[int, np.ndarray]  # size → (n, size, size, 3) uint8
+
+
+class ImageReader:
+    """Decodes images in batches, at each of `sizes`. It names on standard error those that it has to leave out."""
+
+    def __init__(self, sizes: Iterable[int]) -> None:
+        self.sizes = set(sizes)
+        self.left_out = 0
+
+    def batches(self, images: Iterable[Named]) -> Iterator[Batch]:
+        """Yield the usable images, in their order, under a progress bar."""
+        remaining = iter(images)
+        with bar("Predicting", None) as advance:
+            while next_images := list(islice(remaining, _BATCH_SIZE)):
+                batch = self._decoded(next_images)
+                if batch is not None:
+                    yield batch
+                for _ in next_images:
+                    advance()
+
+    def _decoded(self, images: list[Named]) -> Batch | None:
+        """Return the batch of those images that can be decoded, or None if none can."""
+        files = [image.file for image in images]
+        decoded = {size: list(decode_all(files, size, title=None)) for size in self.sizes}
+
+        usable_rows = []
+        for row, image in enumerate(images):
+            reasons = [results[row] for results in decoded.values() if isinstance(results[row], str)]
+            if reasons:
+                say(f"Left out: {image.name}: {reasons[0]}", "yellow")
+                self.left_out += 1
+            else:
+                usable_rows.append(row)
+        if not usable_rows:
+            return None
+
+        pixels = {size: np.stack([results[row] for row in usable_rows]) for size, results in decoded.items()}
+        return Batch([images[row] for row in usable_rows], pixels)
+
+
+def in_run_precision(model: SavedModel, function: Callable[[Tensor], Tensor], batch: Batch) -> np.ndarray:
+    """Return what the model, or one of its methods, gives for the batch.
+
+    On the kind of device that the run was tested on, its own precision is used, and so gives its own probabilities.
+    """
+    device = model.mean.device
+    precision = model.card.precision if device.type == model.card.accelerator else "32-true"
+    # They are scaled on the CPU, because a GPU's division rounds otherwise.
+    images = as_images(batch.pixels[model.image_size]).to(device)
+    with torch.inference_mode(), autocast(device, precision):
+        return function(images).cpu().numpy()
+
+
+def task_of(card: ModelCard) -> Classes:
+    """Return a model's classes with the labels that belong to each. An older file has only their names."""
+    if "classes" in card.origin:
+        return Classes.from_json(card.origin["classes"])
+    return Classes.from_stored_names(card.classes)
 
 
 class Ensemble:
-    """The mean of the models' probabilities, in the first one's order of classes."""
+    """One model or several. Their probabilities are averaged, in the first one's order of classes."""
 
     def __init__(self, paths: Sequence[Path], accelerator: str = "auto") -> None:
-        self.device = torch.device(choose_accelerator(accelerator, 1))
-        self.models = [(network.to(self.device), card) for network, card in map(load_model, paths)]
-        self.classes = self.models[0][1].classes
-        for path, (_, card) in zip(paths, self.models, strict=True):
-            if sorted(map(label_key, card.classes)) != sorted(map(label_key, self.classes)):
+        device = torch.device(choose_accelerator(accelerator, 1))
+        self.models = [load_model(path).to(device) for path in paths]
+        self.classes = self.models[0].classes
+        self.task = task_of(self.models[0].card)
+        class_keys = sorted(map(label_key, self.classes))
+        for path, model in zip(paths, self.models, strict=True):
+            if sorted(map(label_key, model.classes)) != class_keys:
                 raise UserError(
-                    f"{path} has the classes {short_list(card.classes)}, "
+                    f"{path} has the classes {short_list(model.classes)}, "
                     f"and {paths[0]} has {short_list(self.classes)}. "
                     "--ensemble needs models of one task."
                 )
+        # A threshold was chosen for one model's probabilities, and promises nothing about a mean of several.
+        self.threshold = self.models[0].threshold if len(self.models) == 1 else None
 
-    def __call__(self, images: Iterable[Named]) -> Iterator[tuple[Named, np.ndarray | str]]:
-        """Each image with its probabilities, or with why it has none."""
-        stream, sizes = iter(images), {card.image_size for _, card in self.models}
-        while batch := list(islice(stream, _BATCH)):
-            decoded = {size: list(decode_all([image.file for image in batch], size, title=None)) for size in sizes}
-            bad = {row: why for own in decoded.values() for row, why in enumerate(own) if isinstance(why, str)}
-            good = {size: [own[row] for row in range(len(batch)) if row not in bad] for size, own in decoded.items()}
-            found = iter(self._mean(good) if len(bad) < len(batch) else ())
-            yield from ((image, bad.get(row) or next(found)) for row, image in enumerate(batch))
+    def __call__(self, batch: Batch) -> np.ndarray:
+        """Return the mean probabilities (n, classes)."""
+        by_model = [in_run_precision(model, model, batch)[:, self.class_order(model)] for model in self.models]
+        return np.asarray(np.mean(by_model, axis=0))
 
-    def _mean(self, pixels: dict[int, list[np.ndarray | str]]) -> np.ndarray:
-        each = []
-        for network, card in self.models:
-            # On the kind of device that it was tested on, the run's precision gives the run's probabilities.
-            precision = card.precision if self.device.type == card.accelerator else "32-true"
-            with torch.inference_mode(), autocast(self.device, precision):
-                raw = torch.from_numpy(np.stack(pixels[card.image_size])).to(self.device)
-                logits = view_logits(network, Normalize(tuple(card.mean), tuple(card.std))(raw), card.test_flips)
-            order = [list(map(label_key, card.classes)).index(label_key(name)) for name in self.classes]
-            each.append(probabilities(logits).cpu().numpy()[:, order])
-        return np.asarray(np.mean(each, axis=0))
+    def class_order(self, model: SavedModel) -> list[int]:
+        """Return where each of the ensemble's classes is among the model's."""
+        model_keys = [label_key(name) for name in model.classes]
+        return [model_keys.index(label_key(name)) for name in self.classes]
+
+    def rule(self) -> str | None:
+        """Return a sentence on how thresholds decide the label, or None if no model has one."""
+        if self.threshold is not None:
+            positive = self.classes[POSITIVE]
+            return (
+                f"The label is {positive} where p_{positive} is at least the model's threshold, {self.threshold:.6g}."
+            )
+        if any(model.threshold is not None for model in self.models):
+            return (
+                "The models' thresholds are not used, because each was chosen for one model alone. "
+                "The label is the likeliest class of the mean probabilities."
+            )
+        return None
+
+
+class Predicted(NamedTuple):
+    """What the models say of one image."""
+
+    image: Named
+    probabilities: np.ndarray  # (classes,)
+    label: int
+
+
+@dataclass
+class LabelReader:
+    """Places users' labels among a model's classes, as `mel` in `malignant`, and remembers those that fit none."""
+
+    classes: Classes
+    strangers: set[str] = field(default_factory=set)
+
+    def index_of(self, label: str | None) -> int | None:
+        """Return the label's class, or None if it is missing or belongs to no class."""
+        label = label or ""
+        index = self.classes.index_of(label)
+        if index is None and not is_missing(label):
+            self.strangers.add(label)
+        return index
+
+    def name_strangers(self, consequence: str) -> None:
+        """Say which labels belonged to no class, if any, and what became of their images."""
+        if self.strangers:
+            names = short_list(map(repr, sorted(self.strangers)))
+            say(f"{consequence}, as the model has no such class: {names}.", "yellow")
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What `predict` did."""
+
     written: int
     left_out: int
-    labelled: Predictions | None  # of the images whose label is one of the models' classes
+    labelled: Decisions | None  # of the images whose label is one of the models' classes
 
 
-def predict(models: Ensemble, images: Iterable[Named], columns: Sequence[str], out: Path) -> Outcome:
-    """Write a row for each good image, with the tables' `columns` last, and name the other images."""
+def predict(
+    models: Ensemble,
+    images: Iterable[Named],
+    columns: Sequence[str],
+    out: Path,
+    on_image: Callable[[Predicted], None] | None = None,
+) -> Outcome:
+    """Write a row for each good image, with the tables' `columns` last, and name the other images.
+
+    `on_image` is called with each prediction once its row is written.
+    """
     header = ["path", "label", *(f"p_{name}" for name in models.classes)]
     columns = [name for name in columns if name not in header]
-    written, left_out, truths, kept, strangers = 0, 0, [], [], set()
-    with atomic.new_file(out) as draft, bar("Predicting", None) as advance:
-        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            writer = csv.writer(file)
-            writer.writerow(map(spreadsheet_text, header + columns))
-            for image, row in models(images):
-                advance()
-                if isinstance(row, str):
-                    say(f"Left out: {image.name}: {row}", "yellow")
-                    left_out += 1
-                    continue
-                cells = image.ids | {"truth": image.label or ""}
-                if (truth := class_of(cells["truth"], models.classes)) is not None:
-                    cells["truth"] = models.classes[truth]
-                    truths.append(truth)
-                    kept.append(row)
-                elif not is_missing(cells["truth"]):
-                    strangers.add(cells["truth"])
-                texts = [image.name, models.classes[row.argmax()], *(cells.get(name, "") for name in columns)]
-                texts = list(map(spreadsheet_text, texts))
-                writer.writerow([*texts[:2], *(f"{p:.9g}" for p in row), *texts[2:]])
-                written += 1
+    reader = ImageReader(model.image_size for model in models.models)
+    labels = LabelReader(models.task)
+    written = 0
+    truths = []
+    labelled_probabilities = []
+
+    with (
+        atomic.new_file(out) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(map(spreadsheet_text, header + columns))
+        for predicted in _predictions(models, reader.batches(images)):
+            truth = labels.index_of(predicted.image.label)
+            if truth is not None:
+                truths.append(truth)
+                labelled_probabilities.append(predicted.probabilities)
+            writer.writerow(_row(predicted, truth, models.classes, columns))
+            written += 1
+            if on_image is not None:
+                on_image(predicted)
         if not written:
             raise UserError(f"There is no usable image, so {out} is not written. Check the paths.")
-    if strangers:
-        say(f"Not scored, as the model has no such class: {short_list(map(repr, sorted(strangers)))}.", "yellow")
-    return Outcome(written, left_out, Predictions([], [], np.array(truths), np.array(kept)) if truths else None)
+
+    labels.name_strangers("Not scored")
+    labelled = None
+    if truths:
+        labelled = Decisions([], [], np.array(truths), np.array(labelled_probabilities), threshold=models.threshold)
+    return Outcome(written, reader.left_out, labelled)
+
+
+def _predictions(models: Ensemble, batches: Iterable[Batch]) -> Iterator[Predicted]:
+    for batch in batches:
+        probabilities = models(batch)
+        labels = decide(probabilities, models.threshold).tolist()
+        yield from map(Predicted, batch.images, probabilities, labels)
+
+
+def _row(predicted: Predicted, truth: int | None, classes: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """Return an image's cells. A label that belongs to no class stays as its table has it."""
+    image = predicted.image
+    truth_cell = (image.label or "") if truth is None else classes[truth]
+    table_cells = image.ids | {"truth": truth_cell}
+    return [
+        spreadsheet_text(image.name),
+        spreadsheet_text(classes[predicted.label]),
+        *(f"{probability:.9g}" for probability in predicted.probabilities),  # nine digits give back a float32
+        *(spreadsheet_text(table_cells.get(name, "")) for name in columns),
+    ]

@@ -21,6 +21,7 @@ from kacim.training.network import Pooling, has_channels_last, make_head
 
 NEWEST_FORMAT = 3
 _FIRST_FORMAT_WITH_CHECKSUM = 2
+_KEYS_OF_FORMAT_3 = ("calibration", "threshold")  # an older release refuses a key that it does not know
 _HEADER_LENGTH_BYTES = 8  # a safetensors file starts with the length of its JSON header
 _LONGEST_CAUSE = 120  # characters of a library's error that a message quotes
 
@@ -42,12 +43,15 @@ class ModelCard:
     precision: str
     origin: dict[str, Any]  # the run and its settings, to which `model_bytes` adds `timm` and `feature_probe`
     frozen_width: int | None = None  # of the pooled stages, where an adapter follows a frozen encoder
+    calibration: dict[str, Any] | None = None  # the `slope` and the `biases` that `kacim calibrate` fitted
+    threshold: float | None = None  # on the second class's probability
 
 
 def _format_needed(card: ModelCard) -> int:
     """Return the oldest format that can hold the card, so that an older release opens all that it can read rightly."""
     is_from_hub = "architecture" in card.encoder_options
-    return 3 if is_from_hub else 2
+    has_new_keys = any(getattr(card, key) is not None for key in _KEYS_OF_FORMAT_3)
+    return 3 if is_from_hub or has_new_keys else 2
 
 
 def _network(encoder: nn.Module, adapter: nn.Module | None, head: nn.Module) -> nn.Sequential:
@@ -74,20 +78,22 @@ def _checksum(description: str, weights: dict[str, Tensor]) -> str:
 
 def model_bytes(encoder: nn.Module, adapter: nn.Module | None, head: nn.Module, card: ModelCard) -> bytes:
     """Return the content of a model file. `encoder` is the timm model, and `adapter` follows it if it was frozen."""
-    if isinstance(encoder, Stages):  # as `load_model` gives a frozen one
-        stages, encoder = encoder, encoder.network
-    else:
-        stages = Stages(encoder)
-    origin = dict(card.origin)
-    if "timm" not in origin:  # a model that is saved again keeps the record of its training
-        origin["timm"] = timm.__version__
-        if card.frozen_width:
-            origin["feature_probe"] = feature_probe(stages, card.image_size)
-    card = replace(card, origin=origin)
+    origin = card.origin | {"timm": timm.__version__}
+    if card.frozen_width:
+        origin["feature_probe"] = feature_probe(Stages(encoder), card.image_size)
 
     state = _network(encoder, adapter, head).state_dict()
     weights = {name: values.cpu().contiguous().clone() for name, values in state.items()}
-    description = json.dumps({"format": _format_needed(card), **asdict(card)})
+    return file_bytes(weights, replace(card, origin=origin))
+
+
+def file_bytes(weights: dict[str, Tensor], card: ModelCard) -> bytes:
+    """Return the content of a model file with this card, and with tensors named as `read_weights` returns them."""
+    stored_card = {"format": _format_needed(card), **asdict(card)}
+    for key in _KEYS_OF_FORMAT_3:
+        if stored_card[key] is None:
+            del stored_card[key]
+    description = json.dumps(stored_card)
     return safetensors.torch.save(weights, {"kacim": description, "checksum": _checksum(description, weights)})
 
 
@@ -118,14 +124,19 @@ def _metadata(content: bytes) -> dict[str, str]:
     return header.get("__metadata__") or {}
 
 
-def load_model(path: Path) -> tuple[nn.Module, ModelCard]:
+def model_file_at(path: str | Path) -> Path:
+    """Return the model's file that the user means by `path`, which is that file or the run's folder that holds it."""
+    path = Path(path).expanduser()
+    return path / MODEL_FILE if path.is_dir() else path
+
+
+def read_network(path: Path) -> tuple[nn.Module, ModelCard]:
     """Return the network in eval mode and its card, from the file or from the run's folder that holds it.
 
     The network maps normalised images (n, 3, size, size) to logits (n, classes), through its parts `encoder`,
     `pooling`, `adapter` and `head`. Nothing is fetched.
     """
-    if path.is_dir():
-        path = path / MODEL_FILE
+    path = model_file_at(path)
     remedy = f"Give the {MODEL_FILE} that `kacim train --save-models` leaves in each run's folder."
     if not path.is_file():
         raise UserError(f"{path} does not exist. {remedy}")
@@ -140,6 +151,9 @@ def load_model(path: Path) -> tuple[nn.Module, ModelCard]:
     except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise UserError(f"{path} is not a whole kacim model ({str(error)[:_LONGEST_CAUSE]}). {remedy}") from None
     return network.to(memory_format=torch.channels_last).eval(), card
+
+
+load_model = read_network
 
 
 def _rebuilt_network(card: ModelCard, weights: dict[str, Tensor], path: Path) -> nn.Module:
