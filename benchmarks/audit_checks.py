@@ -91,7 +91,7 @@ def coverage() -> None:
     scenarios = {
         "150 patients": (TWO_CLASSES, 150, False),
         "500 patients": (TWO_CLASSES, 500, False),
-        "150 patients, each with both classes": (TWO_CLASSES, 150, True),
+        "150 patients, with a label for each image": (TWO_CLASSES, 150, True),
         "300 patients, three classes": (THREE_CLASSES, 300, False),
     }
     for title, (shares, patients, mixed_labels) in scenarios.items():
