@@ -236,3 +236,13 @@ def test_a_data_module_records_no_cell_of_its_frame(lesions):
     assert module.hparams["data"] == "DataFrame"
     with pytest.raises(UserError, match="Pass it again"):
         kacim.ImageDataModule(**module.hparams).setup()
+
+
+def test_a_data_module_takes_frames_for_its_test_set_and_metadata_too(lesions):
+    frame = pd.read_csv(lesions)
+    labelled = frame[["path", "label"]]
+    frames = {"data": labelled[:40], "test_data": labelled[40:], "metadata": frame}
+    module = kacim.ImageDataModule(**frames, image_root=lesions.parent, image_size=8)
+    assert len(module.split.test) == len(frame) - 40
+    assert module.catalog.description.groups == frame["group"].nunique()
+    assert [module.hparams[name] for name in frames] == ["DataFrame"] * 3
