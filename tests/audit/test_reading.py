@@ -129,6 +129,11 @@ def test_a_log_probability_may_be_minus_infinity():
         assert read(per_class(np.log(probabilities)), DX).models["model"] == pytest.approx(probabilities)
 
 
+def test_a_class_that_is_never_predicted_may_be_minus_infinity_throughout():
+    table = read(per_class(np.log(DX_P)) | {"p_df": -np.inf}, DX)
+    assert table.models["model"] == pytest.approx(DX_P)
+
+
 def test_one_faulty_row_does_not_turn_percentages_into_logits():
     table = read(per_class(np.vstack([[0, 0, 0], 100 * DX_P[1:]])), DX)
     assert table.models["model"][1:] == pytest.approx(DX_P[1:])

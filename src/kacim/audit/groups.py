@@ -1,5 +1,6 @@
 """The groups in a table of predictions: the rows that share a patient or a lesion, and so are not independent."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -40,13 +41,18 @@ def read_groups(
             "lesions, name the column that does with --groups, or give --groups none."
         )
     for name, cells in columns.possible_ids.items():
-        wider_groups = linked_groups([groups.tolist(), cells], len(groups))
-        if len(set(wider_groups)) < group_count:
+        if _links_groups(cells, groups):
             notes.warnings.append(
                 f"Rows that are taken as independent share a value of {name}. If that makes them one patient or one "
                 "image, the p-values are too small: name it with --groups."
             )
     return groups
+
+
+def _links_groups(cells: list[str], groups: np.ndarray) -> bool:
+    """Return whether any id in a column occurs in more than one of the groups, (n,)."""
+    groups_per_cell = Counter(cell for cell, _ in set(zip(cells, groups.tolist(), strict=True)))
+    return any(count > 1 and group_key(cell) is not None for cell, count in groups_per_cell.items())
 
 
 def _without_false_ids(columns: AuditColumns, attributes: Mapping[str, Attribute], notes: Notes) -> Cells:

@@ -17,19 +17,19 @@ from kacim.audit.truth import read_truth
 from kacim.plumbing.errors import UserError, short_list
 from kacim.tables.attributes import MISSING, Attribute
 from kacim.tables.frames import refuse_totals
-from kacim.tables.spelling import label_key, spellings
+from kacim.tables.spelling import label_key
 
 
 def read_predictions(source: Path | pd.DataFrame, request: AuditRequest) -> PredictionTable:
     """Return the predictions in a file or a DataFrame, with the sentences that say how they were read."""
     _check_request(request)
     notes = Notes()
-    columns = usable_rows(read_columns(source, request, notes), request, notes)
+    columns, parsed_scores = usable_rows(read_columns(source, request, notes), request, notes)
 
-    labels = {*spellings(columns.truth), *map(label_key, request.positive)}
+    labels = {label_key(label) for label in {*columns.truth, *request.positive}}
     names = score_names(columns.scores, sorted(labels))
     truth = read_truth(columns.truth_column, columns.truth, request.positive, names, notes)
-    scores = score_numbers(columns, truth, request.decimal)
+    scores = score_numbers(parsed_scores, truth)
     refuse_totals(columns.table, list(scores.values()))
     models = read_models(scores, names, truth, request, notes)
     attributes = {

@@ -201,7 +201,8 @@ def refuse_totals(last_block: Table, number_columns: list[np.ndarray]) -> None:
 
     It is known by its first cell, or by being the sum of the rows above it in all of `number_columns`.
     """
-    first_cells = [next(cell for cell in row if cell) for row in last_block.rows]
+    first_cells = [next(cell for cell in row if cell) for row in last_block.rows[-_ROWS_PER_BLOCK:]]
+    row_numbers = last_block.row_numbers[-_ROWS_PER_BLOCK:]
     row_names = [label_key(cell).rstrip(":") for cell in first_cells]
     total_positions = [
         position
@@ -211,7 +212,7 @@ def refuse_totals(last_block: Table, number_columns: list[np.ndarray]) -> None:
     if number_columns and all(_ends_with_its_sum(column) for column in number_columns):
         total_positions.append(len(row_names) - 1)
     if total_positions:
-        number = last_block.row_numbers[total_positions[0]]
+        number = row_numbers[total_positions[0]]
         raise UserError(f"{last_block.path}, row {number} is a total of other rows. Delete it.")
 
 

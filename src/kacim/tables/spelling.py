@@ -9,6 +9,7 @@ from collections.abc import Iterable
 _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "\\n", "?", "#value!", "#ref!", "#div/0!"}
 # Each of these is a class in some data set, but none is a patient.
 _NO_ONE = {"none", "unknown", "-"}
+_WHOLE_WITH_ZEROS = re.compile(r"(-?\d+)(\.0+|,00?)")
 _SIDE_BY_NAME = {
     "train": "train",
     "training": "train",
@@ -40,7 +41,8 @@ def label_key(label: str) -> str:
     `Benign` and `benign.` have one key. So have `1`, `1.0` and `1,00`, but not `1,000`, which may be a thousand.
     """
     key = text_key(label).strip().rstrip(".")
-    return re.sub(r"^(-?\d+)(\.0+|,00?)$", r"\1", key)
+    whole_number = _WHOLE_WITH_ZEROS.fullmatch(key)
+    return whole_number[1] if whole_number else key
 
 
 def spellings(labels: Iterable[str]) -> dict[str, str]:
