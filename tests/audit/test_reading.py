@@ -90,6 +90,10 @@ def require_real_flags(message):
         ({"distance_to_normal": P}, np.array(["normal", "abnormal"])[Y], {"positive": ["abnormal"]}),
         ({"p_no_crop": P}, np.array(["no", "yes"])[Y], {}),
         ({"seed0": P}, Y, {}),
+        ({"model_0": -LOGIT / 2, "model_1": LOGIT / 2}, Y, {}),
+        ({"n_pred": P}, np.array(["N", "P"])[Y], {"positive": ["P"]}),
+        ({"P Benign": 1 - P, "P Malignant": P}, WORDS, {"score": ["p_*"]}),
+        ({"p": [str(p).replace("0.", "０．") for p in P]}, Y, {}),
     ],
 )
 def test_two_classes_give_the_probability_of_the_positive_one(scores, y, flags):
@@ -295,6 +299,7 @@ def test_a_truth_of_too_many_values_points_to_its_own_flag():
         ({"confidence": np.maximum(P, 1 - P)}, Y, {}, "confidence in the predicted class"),
         ({"top": 100 * DX_P.max(1)}, DX, {"positive": ["mel"], "threshold": 50.0}, "confidence in the predicted"),
         ({"p": 100 * P}, Y, {"threshold": 0.5}, "calls every row 1"),
+        ({"p_1": 1 - P, "p_2": P}, Y + 1, {}, "--positive 2"),
         ({"p": 0 * P}, Y, {}, "the same in every row"),
         ({"mel": DX_P[:, 1]}, DX, {"positive": ["mel", "bkl"]}, "named for mel alone"),
         ({"p": P}, ["Unknown", *WORDS[1:]], {"positive": ["malignant"]}, "'Unknown' count as negative"),

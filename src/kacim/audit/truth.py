@@ -77,6 +77,8 @@ def read_truth(
     classes = choose_classes(labels, None, positive_with_rows or positive, is_ham10000=False)
     if classes.positive is not None and not positive:
         positive = [classes.positive]
+        if labels.keys() == {"1", "2"}:
+            notes.warnings.append("Of the classes 1 and 2, 1 is taken as positive. If it is 2, give --positive 2.")
 
     key_of_cell = {cell: label_key(cell) for cell in set(cells)}
     keys = [key_of_cell[cell] for cell in cells]
@@ -130,7 +132,7 @@ def _positive_by_name(labels: dict[str, str], names: Sequence[ScoreName]) -> lis
 
     if choose_classes(labels, None, (), is_ham10000=False).positive is not None:
         return []
-    if len(named) == 1 and len(names) <= 2:  # as in `p_mel p_other`
+    if len(named) == 1 and len(names) <= 2 and telling_names[0].is_plain:  # as in `p_mel p_other`
         return named
     if len(labels) == 2:  # of `melanoma` and `non-melanoma`, the first is positive
         for label, other in zip(labels, reversed(labels), strict=True):

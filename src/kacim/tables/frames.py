@@ -14,7 +14,7 @@ from kacim.plumbing.errors import UserError, suggestion
 from kacim.tables.cells import LARGEST_EXACT_INTEGER, ROWS_SAMPLED
 from kacim.tables.numbers import decimal_mark, is_number, undecorated, with_point
 from kacim.tables.reading import MissingColumn, Table, table_blocks
-from kacim.tables.spelling import is_missing, label_key, text_key
+from kacim.tables.spelling import is_missing, label_key, spaced_at_capitals, text_key
 
 MAX_PAIRS = 50_000
 _ROWS_PER_BLOCK = 10_000
@@ -182,8 +182,7 @@ def select_columns(table: Table, wanted: Iterable[str]) -> list[str]:
     selected: list[str] = []
     for entry in wanted:
         named_column = table.find(entry) if entry else None
-        pattern = text_key(entry)
-        matches = [column for column in table.header if column and fnmatchcase(text_key(column), pattern)]
+        matches = _matching_columns(table, entry)
         if named_column:
             selected.append(named_column)
         elif matches:
@@ -194,6 +193,21 @@ def select_columns(table: Table, wanted: Iterable[str]) -> list[str]:
         else:
             raise MissingColumn(f"{table.path} has no column {entry!r}. {suggestion(entry, table.header)}", entry)
     return list(dict.fromkeys(selected))
+
+
+def _matching_columns(table: Table, pattern: str) -> list[str]:
+    """Return the columns that fit a pattern. If none does, any separator of words fits: `p_*` then takes `P Benign`."""
+    named_columns = [column for column in table.header if column]
+    for spelling_of in (text_key, _with_underscores):
+        matches = [column for column in named_columns if fnmatchcase(spelling_of(column), spelling_of(pattern))]
+        if matches:
+            return matches
+    return []
+
+
+def _with_underscores(name: str) -> str:
+    """Return a name in lower case, with an underscore between its words."""
+    return re.sub(r"[\s_-]+", "_", text_key(spaced_at_capitals(name)))
 
 
 def refuse_totals(last_block: Table, number_columns: list[np.ndarray]) -> None:

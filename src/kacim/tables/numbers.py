@@ -5,8 +5,9 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-# A true minus becomes a hyphen. Spaces, apostrophes and these units are dropped, as a unit only changes the scale.
-_DECORATION = str.maketrans("−", "-", " \u00a0\u202f\u2009'’%$€£")
+# A true minus and full-width marks become plain ones. Spaces, apostrophes and these units are dropped, as a unit only
+# changes the scale.
+_DECORATION = str.maketrans("−－．", "--.", " \u00a0\u202f\u2009'’%$€£")
 
 
 def _number_pattern(decimal_mark: str, thousands_mark: str) -> re.Pattern[str]:

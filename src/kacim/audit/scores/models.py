@@ -118,17 +118,8 @@ class _ModelReader:
             is_multiclass = len(self.truth.classes.names) > 2
             return scales.PROBABILITIES if is_multiclass and not are_numbered else None
 
-        if are_numbered:
-            # The columns of two models rise together. Those of two classes each rise with their own class.
-            behave_like_models = any(self._falls_with_its_class(name) for name in class_names[:2])
-            named_like_models = all(name.counts_models for name in class_names)
-            if behave_like_models and named_like_models:
-                return None
-            if behave_like_models or named_like_models:
-                raise UserError(
-                    f"{_listed(names)} may be one model's logits for each class, or separate models. "
-                    "Say which, with --score-kind logits or --score-kind models."
-                )
+        if are_numbered and self._numbers_count_models(class_names):
+            return None
         if scales.may_be_percentages(scores):
             raise UserError(
                 f"{_listed(names)} lie within 0 to 100 but do not sum to 100. Say what they are, with "
@@ -136,10 +127,28 @@ class _ModelReader:
             )
         return scales.LOGITS
 
-    def _falls_with_its_class(self, name: ScoreName) -> bool:
-        """Return whether a column is low in the rows of the class that it is named for."""
-        is_of_class = self.truth.keys == name.label
-        return bool(is_of_class.any()) and checks.runs_backwards(self.columns[name.column], is_of_class)
+    def _numbers_count_models(self, names: Sequence[ScoreName]) -> bool:
+        """Return whether logits such as `seed0 seed1` are separate models, and not classes. A doubt is refused.
+
+        A class's column is high in the rows of that class. Of two models' columns, both are high in the positive rows.
+        """
+        is_low_in_its_class = []
+        is_high_in_its_class = []
+        # Two columns settle the matter, and among many more one might run backwards by chance.
+        for name in [name for name in names if name.label in self.truth.labels][:2]:
+            is_of_class = self.truth.keys == name.label
+            is_low_in_its_class.append(checks.runs_backwards(self.columns[name.column], is_of_class))
+            is_high_in_its_class.append(checks.runs_backwards(self.columns[name.column], ~is_of_class))
+
+        named_like_models = all(name.counts_models for name in names)
+        if named_like_models and any(is_low_in_its_class):
+            return True
+        if all(is_high_in_its_class) or not (named_like_models or any(is_low_in_its_class)):
+            return False
+        raise UserError(
+            f"{_listed(names)} may be one model's logits for each class, or separate models. "
+            "Say which, with --score-kind logits or --score-kind models."
+        )
 
     def _are_the_positive_classes(self, names: Sequence[ScoreName]) -> bool:
         """Return whether there is one column for each of several positive classes, and no other."""

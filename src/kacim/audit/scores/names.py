@@ -50,8 +50,12 @@ class ScoreName:
     @property
     def is_plain(self) -> bool:
         """Whether the name says nothing but that it is a class's score, as `prob_benign` and `benign` do."""
+        if self.label is None:
+            return False
+        if len(self.label) == 1 and words(self.after):
+            return False  # the y of `y_pred` is not the class Y
         rest = f"{self.before} {self.after}"
-        return self.label is not None and not re.search(r"\d", rest) and set(words(rest)) <= _SCORE_WORDS
+        return not re.search(r"\d", rest) and set(words(rest)) <= _SCORE_WORDS
 
     @property
     def spells_a_class(self) -> bool:
