@@ -10,6 +10,7 @@ from samples import tiny_settings
 from sklearn.metrics import log_loss, roc_auc_score
 
 from kacim.config.settings import DataSettings, Recipe
+from kacim.study.runner import run_study
 from kacim.training.fit import RunSpec, fit
 from kacim.training.hardware import Hardware
 from kacim.training.trainer import Watchers
@@ -51,3 +52,13 @@ def test_a_run_that_resumes_after_its_last_epoch_has_them_too(lesions):
 
 def test_a_run_with_no_validation_part_has_none(lesions):
     assert fitted(lesions, epochs=1).validation_predictions is None
+
+
+def test_two_ranks_give_each_validation_image_once(lesions):
+    shared = {"strategy": "ddp", "devices": 2, "accelerator": "cpu", "batch_size": 7, "gallery": False}
+    results = run_study(tiny_settings(lesions, runs=1, lambdas=0, patience=1, validation_fraction=0.4, **shared))
+    (record,) = results.records()
+    best, predictions = record.by_epoch[record.best_epoch - 1], results.validation(record.run)
+    assert len(set(predictions.paths)) == len(predictions.paths) == record.n_validation
+    assert roc_auc_score(predictions.truth, predictions.probabilities[:, 1]) == pytest.approx(best["auroc"])
+    assert log_loss(predictions.truth, predictions.probabilities) == pytest.approx(best["loss"], rel=1e-4)

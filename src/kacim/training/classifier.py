@@ -5,7 +5,7 @@ in `curves.py`, the scores in `scores.py`, and reading older checkpoints in `che
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -125,7 +125,8 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
 
         self.encoder = start.network
         self.head = make_head(settings["head"], start.width, settings["num_classes"], generator)
-        self._add_regularizer(start.width, generator)
+        self.regularizer, self.tracker = self._regularizer_and_tracker(start.width, generator)
+        self._takes_nuisance = find_regularizer(settings["regularizer"]).takes_nuisance
         self.remedy = None if settings["remedy"] == "none" else Remedy(settings["remedy"], settings["nuisance_counts"])
         self.val_scores = Scores()
         self.test_scores = Scores()
@@ -147,7 +148,8 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
         bottleneck, logits = training_pass(self.encoder, self.head, images, self.compile_mode)
         cross_entropy = self._cross_entropy(logits, labels, batch)
         if lam == 0 and self._regularizer_is_kappa:
-            loss, term = cross_entropy, None  # the baseline
+            term = None  # the baseline
+            loss = cross_entropy
         else:
             term = self._regularizer_term(bottleneck, labels, batch)  # −κ, unless a rival was chosen
             loss = torch.lerp(cross_entropy, term.to(cross_entropy.dtype), lam)  # (1 − λ) · cross_entropy + λ · term
@@ -165,11 +167,7 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
             fused=True if self._can_fuse_optimizer() else None,
         )
         self._steps = None  # another fit may have another length
-        if self.hparams["schedule"] == "one-cycle" and self._total_steps("A one-cycle schedule") > 0:
-            steps = self._total_steps("A one-cycle schedule")
-            scheduler = LambdaLR(optimizer, lambda step: one_cycle((step + 0.5) / steps))
-        else:
-            scheduler = LambdaLR(optimizer, lambda step: 1)
+        scheduler = LambdaLR(optimizer, self._schedule())
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, "interval": "step"}}
 
     def validation_step(self, batch: AnyBatch, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
@@ -184,7 +182,7 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
         """Return the probabilities (n, classes) of a batch, or of bare images."""
         return probabilities(self._view_logits(images_of(batch)))
 
-    # The parts of the loss
+    # The parts of the loss and of the optimiser
 
     def _cross_entropy(self, logits: Tensor, labels: Tensor, batch: AnyBatch) -> Tensor:
         """Return the main loss of a training batch, with the remedy against a nuisance if there is one."""
@@ -226,6 +224,14 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
             raise UserError(f"{needed_by} needs an end. Give the Trainer max_epochs or max_steps.")
         return self._steps
 
+    def _schedule(self) -> Callable[[int], float]:
+        """Return the function from a step to its share of the peak learning rate."""
+        if self.hparams["schedule"] == "one-cycle":
+            steps = self._total_steps("A one-cycle schedule")
+            if steps > 0:
+                return lambda step: one_cycle((step + 0.5) / steps)
+        return lambda step: 1
+
     def _can_fuse_optimizer(self) -> bool:
         if self._trainer is None:
             return True
@@ -237,8 +243,10 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
 
     # The start of training
 
-    def _add_regularizer(self, feature_width: int, generator: torch.Generator | None) -> None:
-        """Make the regulariser, and beside one that is not κ a tracker of the paper's κ."""
+    def _regularizer_and_tracker(
+        self, feature_width: int, generator: torch.Generator | None
+    ) -> tuple[nn.Module, nn.Module | None]:
+        """Return the regulariser, and beside one that is not κ the paper's κ, which is only tracked."""
         settings = self.hparams
         entry = find_regularizer(settings["regularizer"])
         seed = int(torch.randint(2**31, (), generator=generator))
@@ -247,9 +255,10 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
         widths: tuple[int, ...] = (feature_width, classes)
         if entry.takes_nuisance:
             widths = (feature_width, len(settings["nuisance_counts"]), classes)
-        self.regularizer = entry.make(widths, seed, inner, settings["options"] or {})
-        self._takes_nuisance = entry.takes_nuisance
-        self.tracker = None if entry.is_kappa else REGULARIZERS["none"].make((feature_width, classes), seed, inner, {})
+        regularizer = entry.make(widths, seed, inner, settings["options"] or {})
+        if entry.is_kappa:
+            return regularizer, None
+        return regularizer, REGULARIZERS["none"].make((feature_width, classes), seed, inner, {})
 
     def setup(self, stage: str) -> None:
         """Take the class counts from an `ImageDataModule`, and check that it suits the model."""
