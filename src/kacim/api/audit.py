@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -17,8 +17,8 @@ from kacim.config.fields import with_home
 from kacim.plumbing.errors import UserError
 from kacim.report.audit_page import AuditPage
 
-TableSource = pd.DataFrame | str | os.PathLike[str]
-Names = Hashable | Iterable[Hashable]  # one name or several
+TableSource: TypeAlias = pd.DataFrame | str | os.PathLike[str]
+Names: TypeAlias = Hashable | Iterable[Hashable]  # one name or several
 
 
 class ReadingWarning(UserWarning):

@@ -249,7 +249,7 @@ def _possible_keys(table: Table, second: Table, roles: _Roles, path_column: str 
     if path_column and (table.find(path_column) or second_key is None):
         return dict.fromkeys(_image_columns(table, path_column), second_key)
 
-    keys = dict.fromkeys(_image_columns(table, None), second_key)
+    keys: dict[str, str | None] = dict.fromkeys(_image_columns(table, None), second_key)
     if path_column is None:
         # Any other column that both tables have may serve, if it tells the rows of the second one apart.
         usual_columns = [table.find(name) for name in PATH_COLUMNS]

@@ -11,7 +11,7 @@ from kacim.tables.spelling import spaced_at_capitals, text_key, words
 _SCORE_WORDS = {
     *("p", "pr", "prob", "probs", "proba", "probability", "probabilities", "pct", "percent", "softmax", "sigmoid"),
     *("log", "logp", "logprob", "logit", "logits", "s", "score", "scores", "conf", "confidence", "out", "output"),
-    *("y", "pred", "preds", "predicted", "prediction", "class", "label", "is", "of"),
+    *("y", "z", "pred", "preds", "predicted", "prediction", "class", "label", "is", "of"),
 }
 # A number after one of these words counts models, and not classes.
 _MODEL_WORDS = {"seed", "fold", "run", "model", "epoch", "step", "checkpoint", "ckpt", "version", "v", "trial", "rep"}
