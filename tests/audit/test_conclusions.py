@@ -113,7 +113,7 @@ def test_the_page_ranks_names_the_largest_finding_and_gives_its_files_as_frames(
     ]
     largest = page.summary.set_index(["arm", "attribute"]).loc["<leaning>", "clinic"]
     sentence = (
-        f"<leaning>: The AUROC is {100 * largest.auroc:.0f} over all images, "
+        f"For <leaning>, the AUROC is {100 * largest.auroc:.0f} over all images, "
         f"but {100 * largest.auroc_within:.0f} among images with the same clinic."
     )
     text = page.html()

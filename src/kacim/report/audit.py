@@ -72,7 +72,10 @@ class AuditReport:
         """Return what the attribute does to the AUROC, and then the finding."""
         sentences = [*_sentences_on_auroc(conclusion), *_sentences_on_finding(conclusion)]
         text = " ".join(sentences)
-        return f"{conclusion.arm}: {text}" if len(self.arms) > 1 else text
+        if len(self.arms) == 1:
+            return text
+        subject = "the baseline" if self.is_study and conclusion.arm == BASELINE.name else conclusion.arm
+        return f"For {subject}, {text[0].lower()}{text[1:]}"  # No sentence starts with a user's name.
 
     def warnings(self) -> list[str]:
         """Return a warning that names the attributes whose balanced AUROC rests on a few images, if any does."""

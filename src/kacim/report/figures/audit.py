@@ -46,7 +46,7 @@ def ranking_figure(report: AuditReport) -> Figure:
     """Return the pooled against the within AUROC, with a row for each attribute and model, by what is lost."""
     conclusions = report.conclusions
     height = min(_MOST_INCHES, 1.2 + 0.36 * len(conclusions))
-    figure = Figure(figsize=(7, height), layout="constrained")
+    figure = Figure(figsize=(6.2, height), layout="constrained")
     axes = figure.subplots()
 
     for row, conclusion in enumerate(conclusions):
