@@ -29,7 +29,7 @@ from kacim.study.runner import run_study
 from kacim.tables.frames import TableColumns
 from kacim.tables.reading import read_table
 from kacim.training.checkpoints import AtomicCheckpointIO, read_checkpoint
-from kacim.training.model_file import load_model
+from kacim.training.model_file import read_network
 
 CASES = 8 * int(os.environ.get("KACIM_FUZZ", "1"))
 ROWS = [["path", "label", "x"], *([f"set/{name}/{n}.png", name, n + 0.5] for name in ("no", "yes") for n in range(2))]
@@ -147,7 +147,7 @@ def test_a_results_folder(study, name):
 
 def test_a_model_file(study):
     def read():
-        network, card = load_model(path)
+        network, card = read_network(path)
         return card, [values.numpy().tobytes() for values in network.state_dict().values()]
 
     path = study / "runs/baseline-seed0/model.safetensors"

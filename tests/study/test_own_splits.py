@@ -116,7 +116,7 @@ def test_two_tables_may_share_an_image_root(lesions):
         ("--leave-out odd --test-data more.csv", "each say what is tested"),
         ("--split-column part --test-data more.csv", "Exactly one"),
         ("--split-column part --validation-fraction 0.3", "Leave out --validation-fraction"),
-        ("--split-column odd", "has the value '0'"),
+        ("--split-column odd", "only exactly 0, 1 and 2"),
         ("--split-column prat", "no column 'prat'"),
         ("--leave-out gap", "no value in the column 'gap'"),
         ("--leave-out label", "fewer than two classes to train on without 'benign'"),
