@@ -40,7 +40,7 @@ def test_a_study_is_audited_once_and_stays_the_same_study(lesions, capsys):
     assert "<b>" not in Path("out/report.html").read_text() and "$\\x" not in Path("out/tables.tex").read_text()
     assert not any(b"hush" in file.read_bytes() for file in Path("out").rglob("*.*") if file.is_file())
     code = "import sys, kacim.cli.main as m; sys.exit(m.main(['report', 'out']) or 'torch' in sys.modules)"
-    assert "The AUROC is" in subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert "over all images" in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
 def test_a_folder_of_format_1_is_audited_with_a_second_table():

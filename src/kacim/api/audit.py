@@ -62,9 +62,9 @@ class AuditResults:
 
     def _repr_html_(self) -> str:
         """Return the page in a frame of its own, so that its styles do not reach the notebook."""
-        style = "width: 100%; height: 900px; border: 0; resize: vertical"
+        style = "width: 100%; height: 900px; border: 0; background: white; resize: vertical"
         page = html.escape(self.page.html())
-        return f'<iframe title="Audit" sandbox style="{style}" srcdoc="{page}"></iframe>'
+        return f'<iframe title="Audit" style="{style}" srcdoc="{page}"></iframe>'
 
 
 def run_audit(

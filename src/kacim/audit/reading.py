@@ -40,7 +40,7 @@ def read_predictions(source: Path | pd.DataFrame, request: AuditRequest) -> Pred
     notes.reading += [_describe_attribute(name, attribute) for name, attribute in attributes.items()]
 
     return PredictionTable(
-        name=columns.table.path.name,
+        name=source.name if isinstance(source, Path) else "a DataFrame",
         classes=truth.classes.names,
         truth=truth.indices,
         models=models,

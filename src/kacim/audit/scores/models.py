@@ -93,9 +93,10 @@ class _ModelReader:
             return [self._model_by_class(names, scale)]
 
         # Columns that sum to 1 without the others are a model, and the others are no classes of it.
-        class_names = [name for name in names if name in by_label(names).values()]
+        class_columns = {name.column for name in by_label(names).values()}
+        class_names = [name for name in names if name.column in class_columns]
         if 1 < len(class_names) < len(names) and scales.scale_that_sums_to_one(self._stacked(class_names)):
-            other_names = [name for name in names if name not in class_names]
+            other_names = [name for name in names if name.column not in class_columns]
             return self._models_in(class_names) + self._separate_models(other_names)
 
         scale = self._scale_with_no_fixed_sum(names)
