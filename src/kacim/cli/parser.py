@@ -11,7 +11,19 @@ from typing import Any, NoReturn
 import kacim
 from kacim.plumbing.errors import UserError
 
-COMMANDS = ("train", "data", "report", "compare", "audit", "predict", "measure", "extract", "fetch")
+COMMANDS = (
+    "train",
+    "data",
+    "report",
+    "compare",
+    "audit",
+    "predict",
+    "calibrate",
+    "export",
+    "measure",
+    "extract",
+    "fetch",
+)
 
 
 class _Parser(ArgumentParser):

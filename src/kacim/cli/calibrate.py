@@ -1,0 +1,67 @@
+"""`kacim calibrate`: fit a saved model's probabilities and threshold, and write a new model file."""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+
+from kacim.cli.arguments import add_settings, settings_from
+from kacim.cli.predict import IMAGE_SETTINGS, RESEARCH_NOTICE, add_model_argument
+from kacim.config.fields import with_home
+from kacim.plumbing.process import keep_freed_memory
+from kacim.plumbing.progress import say
+
+SUMMARY = "calibrate a saved model's probabilities, and choose its threshold"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    """Add the command's arguments."""
+    add_model_argument(parser)
+    parser.add_argument(
+        "images",
+        nargs="*",
+        metavar="IMAGES",
+        help="labelled tables, or folders or archives of class folders (default: the run's validation images)",
+    )
+    parser.add_argument(
+        "--out", dest="file", type=with_home, required=True, metavar="FILE.safetensors", help="gets the new model"
+    )
+    goals = parser.add_mutually_exclusive_group()
+    goals.add_argument("--sensitivity", type=_rate, metavar="S", help="choose a threshold for it, such as 0.95")
+    goals.add_argument("--specificity", type=_rate, metavar="S", help="the same for the negative class")
+    add_settings(parser, ("data", "hardware"), (*IMAGE_SETTINGS, "folder_labels"))
+
+
+def _rate(text: str) -> float:
+    refusal = ArgumentTypeError(f"give a number above 0 and below 1, such as 0.95 for 95%, not {text!r}")
+    try:
+        rate = float(text)
+    except ValueError:
+        raise refusal from None
+    if not 0 < rate < 1:
+        raise refusal
+    return rate
+
+
+def run(args: Namespace) -> int:
+    """Write the calibrated model, and print what it rests on. Return 1 if an image could not be read."""
+    from kacim.inference.outputs import check_output
+
+    settings = settings_from(args)
+    out = Path(args.file)
+    check_output(out, ".safetensors", [args.model, *args.images])
+
+    from kacim.inference.calibrate import calibrate
+    from kacim.inference.calibration import Goal
+    from kacim.inference.calibration_report import print_calibration
+
+    goal = None
+    if args.sensitivity is not None:
+        goal = Goal("sensitivity", args.sensitivity)
+    elif args.specificity is not None:
+        goal = Goal("specificity", args.specificity)
+
+    keep_freed_memory()
+    calibrated = calibrate(Path(args.model), args.images, settings, goal, out)
+    print_calibration(calibrated)
+    say(f"The calibrated model is {out}.")
+    say(RESEARCH_NOTICE)
+    return 1 if calibrated.sample.left_out else 0

@@ -1,0 +1,193 @@
+"""From a saved model and labelled images to a new model file, with calibrated probabilities and perhaps a threshold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from kacim.config.settings import Settings
+from kacim.inference.calibration import (
+    LEAST_LOG_PROBABILITY,
+    POSITIVE,
+    Calibration,
+    Decisions,
+    Goal,
+    choose_threshold,
+    fit_calibration,
+    logarithms,
+)
+from kacim.inference.labelled import LabelledImage, labelled_images
+from kacim.inference.model import SavedModel, load_model
+from kacim.inference.origin import Origin
+from kacim.inference.predict import ImageReader, in_run_precision, task_of
+from kacim.plumbing import atomic
+from kacim.plumbing.errors import UserError, short_list
+from kacim.results.metrics import METRICS, Predictions
+from kacim.training.devices import choose_accelerator
+from kacim.training.model_file import ModelCard, file_bytes, model_file_at, read_weights
+
+_CHANCE_AUROC = 0.5
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The images that a calibration is fitted on."""
+
+    kind: str  # "validation images of the run" or "given images"
+    log_probabilities: np.ndarray  # (n, classes), before any calibration
+    truth: np.ndarray  # (n,)
+    warnings: list[str] = field(default_factory=list)
+    tested: int = 0  # how many of them are the run's test images
+    left_out: int = 0  # further images that could not be read
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """What `calibrate` did."""
+
+    old_card: ModelCard
+    card: ModelCard
+    goal: Goal | None
+    sample: Sample
+    warnings: list[str]
+    # The run's test side by the old model and by the new one. None if it has none, or if the fit used any of it.
+    tests: tuple[Decisions, Decisions] | None
+
+
+def calibrate(path: Path, sources: Sequence[str], settings: Settings, goal: Goal | None, out: Path) -> Calibrated:
+    """Fit the model at `path` to the labelled images of `sources`, or with none to its run's validation images.
+
+    The fit starts from the network's own probabilities. So it replaces an earlier calibration, and its threshold too.
+    """
+    model_file = model_file_at(path)
+    model = load_model(model_file)
+    if goal and len(model.classes) > 2:
+        raise UserError(
+            f"A threshold is for two classes, and this model has {len(model.classes)}. Leave out --{goal.name} to "
+            "calibrate it, or train a model of two classes with --positive."
+        )
+
+    origin = Origin.of(model_file, model.card)
+    if sources:
+        images = labelled_images(sources, settings, task_of(model.card))
+        _require_enough(np.array([image.truth for image in images], int), model.classes, goal, "given images")
+        model.to(torch.device(choose_accelerator(settings.accelerator, 1)))
+        sample = _sample_of_images(model, images, origin)
+    else:
+        sample = _validation_sample(model_file, origin)
+    _require_enough(sample.truth, model.classes, goal, sample.kind)
+
+    card = _fitted_card(model.card, sample, goal)
+    weights, _ = read_weights(model_file)
+    atomic.write_bytes(out, file_bytes(weights, card))
+
+    tests = None
+    if origin and origin.test and not sample.tested:
+        tests = (_as_decided_by(model.card, origin.test), _as_decided_by(card, origin.test))
+    return Calibrated(model.card, card, goal, sample, sample.warnings + _chance_warnings(sample), tests)
+
+
+def _validation_sample(model_file: Path, origin: Origin | None) -> Sample:
+    """Return the predictions that the run saved of its validation images."""
+    give_images = "Give labelled images that the model never trained on"
+    if origin is None:
+        raise UserError(
+            f"{model_file} is not in its run's folder, so no validation predictions are at hand. "
+            f"{give_images}, or give the run's folder as MODEL."
+        )
+    if origin.validation is None and origin.record.n_validation:
+        raise UserError(
+            f"The run {origin.record.run.name} did not save its validation predictions, as older releases did not. "
+            f"{give_images}, or repeat its `kacim train` with another --out."
+        )
+    if origin.validation is None:
+        raise UserError(
+            f"The run {origin.record.run.name} has no validation part. {give_images}, or train again with --validate."
+        )
+    log_probabilities = logarithms(origin.validation.probabilities)
+    return Sample(
+        "validation images of the run", log_probabilities, origin.validation.truth, origin.validation_warnings()
+    )
+
+
+def _sample_of_images(model: SavedModel, images: Sequence[LabelledImage], origin: Origin | None) -> Sample:
+    """Return the model's predictions of those images that can be read."""
+    labelled_by_id = {id(labelled.image): labelled for labelled in images}
+    reader = ImageReader([model.image_size])
+    usable = []
+    batches = []
+    for batch in reader.batches(labelled.image for labelled in images):
+        usable += [labelled_by_id[id(image)] for image in batch.images]
+        batches.append(in_run_precision(model, model.uncalibrated_log_probabilities, batch))
+    if not usable:
+        raise UserError(
+            "There is no usable image. Check the paths, and give a table's folder of images as --image-root."
+        )
+
+    log_probabilities = np.concatenate(batches).astype(float).clip(min=LEAST_LOG_PROBABILITY)
+    if not np.isfinite(log_probabilities).all():
+        raise UserError("The model's predictions of these images are not all finite, so nothing can be fitted to them.")
+    truth = np.array([labelled.truth for labelled in usable])
+    sample = Sample("given images", log_probabilities, truth, left_out=reader.left_out)
+    if origin is None:
+        return sample
+    warning = origin.training_warning(usable)
+    return replace(sample, warnings=[warning] if warning else [], tested=origin.count_tested(usable))
+
+
+def _require_enough(truth: np.ndarray, classes: Sequence[str], goal: Goal | None, kind: str) -> None:
+    """Refuse images that lack a class, or that are too few for the goal."""
+    counts = np.bincount(truth, minlength=len(classes))
+    remedy = "Give more labelled images, or train with a larger --validation-fraction"
+    missing = [repr(name) for name, count in zip(classes, counts, strict=True) if count == 0]
+    if missing:
+        raise UserError(
+            f"The {kind} have none of the class {short_list(missing)}, and every class is needed. {remedy}."
+        )
+    if goal and counts[goal.label] < goal.fewest_images:
+        raise UserError(
+            f"For {goal}, at least {goal.fewest_images} images of the class {classes[goal.label]!r} are needed, "
+            f"and the {kind} have {counts[goal.label]}. {remedy}, or ask for a lower --{goal.name}."
+        )
+
+
+def _fitted_card(card: ModelCard, sample: Sample, goal: Goal | None) -> ModelCard:
+    """Return the card with a calibration and any threshold from the sample, and with a record of what they rest on."""
+    calibration = fit_calibration(sample.log_probabilities, sample.truth)
+    fitted_on: dict[str, object] = {"images": sample.kind, "counts": np.bincount(sample.truth).tolist()}
+    threshold = None
+    if goal:
+        threshold = choose_threshold(sample.log_probabilities, sample.truth, calibration, goal)
+        fitted_on[goal.name] = goal.rate
+        if threshold > 1:
+            raise UserError(
+                f"No threshold gives {goal}, because too many negative images have a probability of 1 for "
+                f"{card.classes[POSITIVE]!r}. Check their labels, or ask for a lower --{goal.name}."
+            )
+    return replace(
+        card,
+        calibration={"slope": calibration.slope, "biases": calibration.biases},
+        threshold=threshold,
+        origin=card.origin | {"calibrated_on": fitted_on},
+    )
+
+
+def _chance_warnings(sample: Sample) -> list[str]:
+    """Return a warning if the model ranks the sample's images no better than chance."""
+    auroc = METRICS["auroc"].compute(Predictions([], [], sample.truth, np.exp(sample.log_probabilities)))
+    if auroc is None or auroc > _CHANCE_AUROC:
+        return []
+    return [
+        f"The model's AUROC on the {sample.kind} is {100 * auroc:.1f}, no better than chance. A calibration keeps the "
+        "order of the images, so it can't mend that. Check the labels."
+    ]
+
+
+def _as_decided_by(card: ModelCard, test: Predictions) -> Decisions:
+    """Return a run's saved predictions as a model with this card's calibration and threshold makes them."""
+    probabilities = test.probabilities
+    if card.calibration is not None:
+        probabilities = Calibration(**card.calibration)(logarithms(probabilities))
+    return Decisions(test.paths, test.groups, test.truth, probabilities, threshold=card.threshold)

@@ -1,0 +1,70 @@
+"""What `kacim calibrate` prints."""
+
+import numpy as np
+
+from kacim.inference.calibrate import Calibrated
+from kacim.inference.calibration import NEGATIVE, POSITIVE, Decisions, decide
+from kacim.plumbing.errors import short_list
+from kacim.plumbing.progress import printable, say
+from kacim.report.formats import NONE, percent, percent_interval
+from kacim.report.grids import Grid
+from kacim.report.terminal import print_grids
+from kacim.results.intervals import interval, mean_estimate
+from kacim.results.metrics import METRICS
+
+_SCORES = ("calibration_error", "brier", "auroc")
+
+
+def print_calibration(calibrated: Calibrated) -> None:
+    """Print what was fitted and on what, then any warnings, and then the test side's scores before and after."""
+    for sentence in _sentences(calibrated):
+        print(printable(sentence))
+    for warning in calibrated.warnings:
+        say(f"Warning: {warning}", "yellow")
+    if calibrated.tests:
+        print_grids([_test_grid(*calibrated.tests, calibrated.card.classes)])
+
+
+def _sentences(calibrated: Calibrated) -> list[str]:
+    card = calibrated.card
+    sample = calibrated.sample
+    counts = short_list(f"{name} {count}" for name, count in zip(card.classes, np.bincount(sample.truth), strict=True))
+    sentences = [f"Fitted on {len(sample.truth)} {sample.kind} ({counts})."]
+    if calibrated.goal:
+        positive = card.classes[POSITIVE]
+        sentences.append(
+            f"Threshold: {card.threshold:.6g}, for {calibrated.goal}. "
+            f"The label is {positive} where p_{positive} is at least that."
+        )
+    if calibrated.old_card.calibration is not None:
+        sentences.append("This replaces the model's earlier calibration.")
+    if calibrated.old_card.threshold is not None and card.threshold is None:
+        sentences.append("Its threshold is dropped with it. For a new one, give --sensitivity or --specificity.")
+    if sample.tested:
+        sentences.append(f"The run's test side is not scored, because the fit used {sample.tested} of its images.")
+    return sentences
+
+
+def _test_grid(before: Decisions, after: Decisions, classes: list[str]) -> Grid:
+    """Return the test side's scores by the old model and by the new one."""
+    caption = f"The run's {len(after.truth)} test images, in percent, with 95% intervals that allow for their groups."
+    if len(classes) == 2:
+        caption += f" The positive class is {classes[POSITIVE]}."
+        images_by_rate = {"Sensitivity": after.truth == POSITIVE, "Specificity": after.truth == NEGATIVE}
+    else:
+        images_by_rate = {"Accuracy": np.full(len(after.truth), True)}
+
+    rows = [[title, _rate_cell(before, images), _rate_cell(after, images)] for title, images in images_by_rate.items()]
+    for name in _SCORES:
+        metric = METRICS[name]
+        rows.append([metric.title, percent(metric.compute(before)), percent(metric.compute(after))])
+    return Grid(caption, ["Score", "Before", "After"], rows)
+
+
+def _rate_cell(decisions: Decisions, images: np.ndarray) -> str:
+    """Return the share of right labels among the `images`, a mask (n,), with its interval."""
+    if not images.any():
+        return NONE
+    is_right = decide(decisions.probabilities, decisions.threshold) == decisions.truth
+    estimate = mean_estimate(images, is_right[images].astype(float))
+    return f"{percent(estimate.value)} ({percent_interval(interval(estimate, decisions.groups))})"
