@@ -153,9 +153,6 @@ def read_network(path: Path) -> tuple[nn.Module, ModelCard]:
     return network.to(memory_format=torch.channels_last).eval(), card
 
 
-load_model = read_network
-
-
 def _rebuilt_network(card: ModelCard, weights: dict[str, Tensor], path: Path) -> nn.Module:
     """Return the network that the card describes, with the weights. Refuse it if this timm would make another."""
     adapter = Adapter(card.frozen_width) if card.frozen_width else None
