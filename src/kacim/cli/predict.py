@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kacim.cli.arguments import add_settings, settings_from
 from kacim.config.fields import with_home
+from kacim.plumbing.errors import require_extra
 from kacim.plumbing.process import keep_freed_memory
 from kacim.plumbing.progress import say
 
@@ -28,6 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--ensemble", nargs="+", action="extend", default=[], metavar="MODEL", help="further models to average in"
     )
+    parser.add_argument("--explain", type=with_home, metavar="DIR", help="gets a heat map of each image, and a page")
     add_settings(parser, ("data", "hardware"), IMAGE_SETTINGS)
 
 
@@ -39,6 +41,8 @@ def run(args: Namespace) -> int:
     out = Path(args.file)
     model_paths = [Path(path) for path in (args.model, *args.ensemble)]
     check_output(out, ".csv", [*model_paths, *args.images])
+    if args.explain:
+        require_extra("explain", "captum")
 
     from kacim.data.sources.resolve import named_images
     from kacim.inference.predict import Ensemble, predict
@@ -48,7 +52,16 @@ def run(args: Namespace) -> int:
     keep_freed_memory()
     models = Ensemble(model_paths, settings.accelerator)
     images, columns = named_images(args.images, settings)
-    outcome = predict(models, images, columns, out)
+    if args.explain:
+        from kacim.inference.heat_map_folder import HeatMapFolder
+
+        images = list(images)
+        heat_maps = HeatMapFolder(Path(args.explain), models, images)
+        outcome = predict(models, images, columns, out, on_image=heat_maps.add)
+        heat_maps.finish()
+        say(f"Heat maps: {heat_maps.page}. A heat map is a hint, not a proof.")
+    else:
+        outcome = predict(models, images, columns, out)
 
     if outcome.labelled:
         knows_positive = models.task.positive is not None or models.threshold is not None
