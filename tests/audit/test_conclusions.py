@@ -64,6 +64,12 @@ def test_a_strong_shortcut_in_few_patients_is_never_cleared(patients, mixed_labe
     assert Conclusion([shortcut_audit(truth, groups % 2, groups)]).finding != Finding.NOT_FOUND
 
 
+def test_an_attribute_that_the_label_fixes_can_not_be_tested():
+    scores = np.random.default_rng(0).random((240, 3))
+    result = conditional_test(ROWS % 3, scores, ROWS, ROWS % 3 // 2, are_labels=True)
+    assert result.pvalue is None and "each class have only one value" in result.reason
+
+
 def test_the_test_takes_several_columns_and_leaves_out_missing_numbers():
     generator = np.random.default_rng(0)
     values = generator.normal(size=(240, 3))

@@ -115,22 +115,24 @@ def auroc_alone(truth: np.ndarray, subgroups: np.ndarray, groups: np.ndarray) ->
     if len(classes) == 2:
         classes = classes[1:]  # the first would give the same figure
     aurocs: dict[int, list[float | None]] = {label: [] for label in classes}
+
+    shape = (subgroups.max() + 1, truth.max() + 1)
+    cells = np.ravel_multi_index((subgroups, truth), shape)
+    all_images = _count_table(cells, shape)
     generator = np.random.default_rng(0)
     for _ in range(_HALVINGS):
-        in_first_half = generator.permutation(len(group_names))[groups] % 2 == 0
-        first_half = _count_table(truth, subgroups, in_first_half)
-        second_half = _count_table(truth, subgroups, ~in_first_half)
+        group_is_in_first_half = generator.permutation(len(group_names)) % 2 == 0
+        first_half = _count_table(cells[group_is_in_first_half[groups]], shape)
+        second_half = all_images - first_half
         for label in classes:
             aurocs[label].append(_auroc_of_shares(label, counted=first_half, scored=second_half))
             aurocs[label].append(_auroc_of_shares(label, counted=second_half, scored=first_half))
     return mean_of_known([mean_of_known(of_class) for of_class in aurocs.values()])
 
 
-def _count_table(truth: np.ndarray, subgroups: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Return the table (subgroups, classes) of the numbers of images that the mask `rows` selects."""
-    counts = np.zeros((subgroups.max() + 1, truth.max() + 1), dtype=np.int64)
-    np.add.at(counts, (subgroups[rows], truth[rows]), 1)
-    return counts
+def _count_table(cells: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """Return the table (subgroups, classes) of the numbers of images, given each image's flat index in it."""
+    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
 
 
 def _auroc_of_shares(label: int, counted: np.ndarray, scored: np.ndarray) -> float | None:

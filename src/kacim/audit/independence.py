@@ -61,10 +61,9 @@ def conditional_test(
     sample = _Sample(truth[has_value], scores[has_value], groups[has_value], values[has_value], are_labels)
     sample = sample.in_canonical_order()
 
-    if len(np.unique(sample.value_indices)) == 1:  # as when a site is left out
+    if (sample.values == sample.values[0]).all():  # as when a site is left out
         return ConditionalTest.impossible("the images have only one value of it")
-    groups_to_compare = sample.groups_to_compare()
-    if not groups_to_compare:
+    if sample.is_fixed_by_the_label():
         return ConditionalTest.impossible("the images of each class have only one value of it")
 
     try:
@@ -78,7 +77,7 @@ def conditional_test(
         return ConditionalTest.impossible(f"{sample.group_count} groups are too few, however many images they have")
     if pvalue > LEVEL and LoneRowsWarning in cautions:
         return ConditionalTest.impossible("most images are of a class that has a single group")
-    if pvalue > LEVEL and groups_to_compare < _GROUPS_THAT_NEED_NO_CONTROL and not sample.passes_the_control():
+    if pvalue > LEVEL and not sample.has_power():
         return ConditionalTest.impossible("too few groups of one class differ in it for even a strong shortcut to show")
 
     caveats = []
@@ -104,12 +103,6 @@ class _Sample:
         """Return the number of groups."""
         return len(np.unique(self.groups))
 
-    @property
-    def value_indices(self) -> np.ndarray:
-        """Return an index (n,) that rows share if they have the same value, counted in order of appearance."""
-        frame = pd.DataFrame(self.values)
-        return np.asarray(frame.groupby(list(frame.columns), sort=False).ngroup())
-
     def in_canonical_order(self) -> "_Sample":
         """Return the rows in canonical order, with labels and groups numbered as they appear in it."""
         if self.are_labels:
@@ -122,18 +115,29 @@ class _Sample:
         groups = pd.factorize(self.groups[order])[0]
         return _Sample(truth, self.scores[order], groups, values, self.are_labels)
 
+    def is_fixed_by_the_label(self) -> bool:
+        """Return whether every row has the same value as the first row of its class."""
+        _, first_rows, class_indices = np.unique(self.truth, return_index=True, return_inverse=True)
+        return bool((self.values == self.values[first_rows][class_indices]).all())
+
+    def has_power(self) -> bool:
+        """Return whether the test could find a strong dependence in these rows.
+
+        With few groups to compare, it must find the strongest there is: that of the attribute on itself.
+        """
+        if self.groups_to_compare() >= _GROUPS_THAT_NEED_NO_CONTROL:
+            return True
+        _, control_pvalue, _ = self.measure(self.values.astype(float))
+        return control_pvalue <= _CONTROL_LEVEL
+
     def groups_to_compare(self) -> int:
         """Return how many groups differ from the most common value of their class. The test rests on these."""
-        rows = pd.DataFrame({"label": self.truth, "value": self.value_indices, "group": self.groups})
+        _, value_indices = np.unique(self.values, axis=0, return_inverse=True)
+        rows = pd.DataFrame({"label": self.truth, "value": value_indices.reshape(-1), "group": self.groups})
         group_counts = rows.groupby(["label", "value"])["group"].nunique()
         with_the_most_common_value = group_counts.groupby("label").max().sum()
         # A group with several values was counted for each.
         return min(self.group_count, int(group_counts.sum() - with_the_most_common_value))
-
-    def passes_the_control(self) -> bool:
-        """Return whether the test finds the strongest dependence there is: that of the attribute on itself."""
-        _, pvalue, _ = self.measure(self.values.astype(float))
-        return pvalue <= _CONTROL_LEVEL
 
     def measure(self, scores: np.ndarray) -> tuple[float, float, set[type[Warning]]]:
         """Return κ of `scores` and the attribute given the label, its p-value, and the kinds of warning it gave."""
