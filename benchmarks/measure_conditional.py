@@ -1,17 +1,24 @@
-"""The conditional test beside KCI and partial correlation. It needs causal-learn; use OMP_NUM_THREADS=1."""
+"""The test given numbers: its power beside KCI and partial correlation, and its false alarms on rough curves.
+
+Run it with OMP_NUM_THREADS=1. The peers need causal-learn, and --no-peers leaves them out.
+"""
 
 import argparse
+import warnings
 from collections.abc import Callable
 from functools import partial
 
 import machine
 import numpy as np
-from causallearn.utils.cit import CIT
 
 import kacim
+from kacim.measures.cautions import ApproximateTestWarning, FixedColumnWarning
 
-Sample = tuple[np.ndarray, np.ndarray, np.ndarray]
-# From x's own noise, y's, and the first given number: what y gets in place of its noise.
+LEVEL = 0.05
+Sample = tuple[np.ndarray, np.ndarray, np.ndarray]  # x (n,), y (n,), and the given numbers z (n, q)
+Curve = Callable[[np.ndarray], np.ndarray]  # from z (n, q) to (n,)
+
+# Each takes x's own noise a, y's own noise b and the first given number, and returns what y gets in place of b.
 LINKS: dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]] = {
     "none: false alarms": lambda a, b, z: b,
     "linear": lambda a, b, z: b + 0.15 * a,
@@ -21,39 +28,125 @@ LINKS: dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]] = {
     "a slope that changes sign with z": lambda a, b, z: b + 0.2 * a * z,
 }
 
-
-def draw(link: str, rows: int, seed: int) -> Sample:
-    """One given number for even seeds and two for odd ones. They move both means and both spreads."""
-    rng = np.random.default_rng(seed)
-    z, (a, b) = rng.normal(size=(rows, 1 + seed % 2)), rng.normal(size=(2, rows))
-    mean, spread = z.sum(1) / z.shape[1] ** 0.5, np.exp(0.3 * z[:, -1])
-    return np.sin(mean) + mean / 2 + spread * a, mean**2 / 2 + spread * LINKS[link](a, b, z[:, 0]), z
-
-
-def peer(name: str, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> float:
-    return CIT(np.column_stack([x, y, z]), name)(0, 1, list(range(2, 2 + z.shape[1])))
-
-
-TESTS = {
-    "KacIM": lambda x, y, z, **options: kacim.dependence(x, y, given=z, **options).pvalue,
-    "KCI": partial(peer, "kci"),
-    "partial correlation": partial(peer, "fisherz"),
+# x and y are each the curve plus standard normal noise. The keys are the count of given numbers and the curve's name.
+ROUGH_ROWS = 700
+ROUGH_POWER_SAMPLES = 50
+NOISE_CORRELATION = 0.2  # in the samples that measure power
+CURVES: dict[tuple[int, str], Curve] = {
+    (1, "a step of 5"): lambda z: 5.0 * (z[:, 0] >= 0.5),
+    (1, "ten seasons of amplitude 2"): lambda z: 2 * np.sin(20 * np.pi * z[:, 0]),
+    (2, "a step of 5 in the first"): lambda z: 5.0 * (z[:, 0] >= 0.5),
+    (2, "ten seasons of amplitude 2 in the first"): lambda z: 2 * np.sin(20 * np.pi * z[:, 0]),
 }
+OTHER_CURVES: dict[tuple[int, str], Curve] = {
+    (1, "a steep line, 50 z"): lambda z: 50 * z[:, 0],
+    (1, "a step of 3"): lambda z: 3.0 * (z[:, 0] >= 0.5),
+    (1, "ten seasons of amplitude 0.5"): lambda z: 0.5 * np.sin(20 * np.pi * z[:, 0]),
+    (2, "a step of 5 in their mean"): lambda z: 5.0 * (z.mean(1) >= 0.5),
+    (2, "ten seasons of amplitude 2 in their mean"): lambda z: 2 * np.sin(20 * np.pi * z.mean(1)),
+}
+
+# Here x and y have no noise at all.
+FIXED: dict[tuple[int, str], tuple[Curve, Curve]] = {
+    (1, "two lines"): (lambda z: 1.8 * z[:, 0] + 32, lambda z: z[:, 0] + 273.15),
+    (1, "two curves"): (lambda z: np.exp(3 * z[:, 0]), lambda z: np.sin(20 * np.pi * z[:, 0])),
+    (1, "a flag and a rounded copy"): (lambda z: z[:, 0] >= 0.5, lambda z: z[:, 0].round(1)),
+    (2, "their sum and their difference"): (lambda z: z.sum(1), lambda z: z[:, 0] - z[:, 1]),
+    (2, "a curve and a flag of the first"): (lambda z: np.exp(3 * z[:, 0]), lambda z: z[:, 0] >= 0.5),
+    (2, "their product and a ratio"): (lambda z: z.prod(1), lambda z: z[:, 0] / (1 + z[:, 1])),
+}
+
+
+def smooth_sample(link: str, rows: int, seed: int) -> Sample:
+    """Return a sample with one given number for even seeds and two for odd ones. They move both means and spreads."""
+    rng = np.random.default_rng(seed)
+    z = rng.normal(size=(rows, 1 + seed % 2))
+    a, b = rng.normal(size=(2, rows))
+    centre = z.sum(1) / z.shape[1] ** 0.5
+    spread = np.exp(0.3 * z[:, -1])
+    x = np.sin(centre) + centre / 2 + spread * a
+    y = centre**2 / 2 + spread * LINKS[link](a, b, z[:, 0])
+    return x, y, z
+
+
+def rough_sample(curve: Curve, numbers: int, correlation: float, seed: int) -> Sample:
+    """Return a sample whose sides follow one curve of uniform numbers, with noises of that correlation."""
+    rng = np.random.default_rng(seed)
+    z = rng.random((ROUGH_ROWS, numbers))
+    a, b = rng.normal(size=(2, ROUGH_ROWS))
+    return curve(z) + a, curve(z) + correlation * a + np.sqrt(1 - correlation**2) * b, z
+
+
+def fixed_sample(curves: tuple[Curve, Curve], numbers: int, seed: int) -> Sample:
+    """Return a sample whose sides are functions of uniform numbers."""
+    z = np.random.default_rng(seed).random((ROUGH_ROWS, numbers))
+    return curves[0](z), curves[1](z), z
+
+
+def kacim_pvalue(x: np.ndarray, y: np.ndarray, z: np.ndarray, **options: int) -> float:
+    return kacim.dependence(x, y, given=z, **options).pvalue
+
+
+def peer_pvalue(name: str, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> float:
+    from causallearn.utils.cit import CIT
+
+    given_columns = list(range(2, 2 + z.shape[1]))
+    return CIT(np.column_stack([x, y, z]), name)(0, 1, given_columns)
+
+
+def rejected_and_warned(draw: Callable[[int], Sample], samples: int) -> list[str]:
+    """Return the percentage of samples that the test rejects, and that in which it warns of rough or fixed sides."""
+    rejected = []
+    warned = []
+    for seed in range(samples):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            pvalue = kacim_pvalue(*draw(seed), seed=seed, permutations=199, steps=1)
+        rejected.append(pvalue <= LEVEL)
+        warned.append(any(warning.category in (ApproximateTestWarning, FixedColumnWarning) for warning in caught))
+    return [f"{100 * np.mean(rejected):.1f}", f"{100 * np.mean(warned):.0f}"]
+
+
+def power_table(samples: int, with_peers: bool) -> None:
+    tests = {"KacIM": kacim_pvalue}
+    if with_peers:
+        tests |= {"KCI": partial(peer_pvalue, "kci"), "partial correlation": partial(peer_pvalue, "fisherz")}
+    machine.header("% rejected, 600 rows", *tests)
+    quick_tests = tests | {"KacIM": partial(kacim_pvalue, steps=1)}  # the steps serve only the value
+    for link in LINKS:
+        drawn = [smooth_sample(link, 600, seed) for seed in range(samples)]
+        powers = [np.mean([test(*sample) <= LEVEL for sample in drawn]) for test in quick_tests.values()]
+        machine.row([link, *(f"{100 * power:.0f}" for power in powers)])
+    for rows in (600, 3000):
+        sample = smooth_sample("linear", rows, seed=1)
+        times = [machine.seconds(partial(test, *sample)) for test in tests.values()]
+        machine.row([f"seconds at {rows} rows", *(f"{seconds:.3g}" for seconds in times)])
+
+
+def rough_table(curves: dict[tuple[int, str], Curve], null_samples: int, power_samples: int) -> None:
+    machine.header("given numbers", "both sides follow", f"% false alarms of {null_samples}", "% warned", "% found")
+    for (numbers, name), curve in curves.items():
+        under_null = rejected_and_warned(partial(rough_sample, curve, numbers, 0), null_samples)
+        power, _ = rejected_and_warned(partial(rough_sample, curve, numbers, NOISE_CORRELATION), power_samples)
+        machine.row([numbers, name, *under_null, power])
+
+
+def fixed_table(null_samples: int) -> None:
+    machine.header("given numbers", "the sides are", "% false alarms", "% warned")
+    for (numbers, name), curves in FIXED.items():
+        machine.row([numbers, name, *rejected_and_warned(partial(fixed_sample, curves, numbers), null_samples)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=100)
-    seeds = range(parser.parse_args().samples)
+    parser.add_argument("--samples", type=int, default=100, help="for the table of power, and for the other curves")
+    parser.add_argument("--null-samples", type=int, default=500, help="for steps, seasons and fixed sides")
+    parser.add_argument("--no-peers", action="store_true")
+    args = parser.parse_args()
     print(machine.describe())
-    machine.header("% rejected, 600 rows", *TESTS)
-    quick = TESTS | {"KacIM": partial(TESTS["KacIM"], steps=1)}  # the steps serve only the value
-    for link in LINKS:
-        powers = [np.mean([test(*draw(link, 600, seed)) <= 0.05 for seed in seeds]) for test in quick.values()]
-        machine.row([link, *(f"{100 * power:.0f}" for power in powers)])
-    for rows in (600, 3000):
-        times = [machine.seconds(partial(test, *draw("linear", rows, 1))) for test in TESTS.values()]
-        machine.row([f"seconds at {rows} rows", *(f"{each:.3g}" for each in times)])
+    power_table(args.samples, with_peers=not args.no_peers)
+    rough_table(CURVES, args.null_samples, ROUGH_POWER_SAMPLES)
+    fixed_table(args.null_samples)
+    rough_table(OTHER_CURVES, args.samples, ROUGH_POWER_SAMPLES)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import openpyxl
+import pandas as pd
 import pytest
 from samples import write_table
 
@@ -113,3 +114,51 @@ def test_pairs_writes_a_table_and_a_heat_map_and_keeps_the_users_files(capsys):
     assert main(["measure", "a.csv", "--pairs", "--y", "kind", "--out", "kind.csv", "--json"]) == 0
     assert [row["y"] for row in json.loads(capsys.readouterr().out)] == ["kind", "kind"]
     assert main(["measure", "a.csv", "--pairs", "--out", "a.csv"]) == 2
+
+
+def measured(columns, flags, capsys):
+    """Return the result and the warnings of `kacim measure` on a table of these columns."""
+    pd.DataFrame(columns).to_csv("t.csv", index=False)
+    assert main(["measure", "t.csv", *flags.split(), "--permutations", "199", "--json"]) == 0
+    shown = capsys.readouterr()
+    return json.loads(shown.out), shown.err
+
+
+def test_rows_that_share_either_of_two_ids_are_one_group(capsys):
+    rng = np.random.default_rng(0)
+    patient = np.arange(160) // 8
+    x, y = rng.normal(size=(2, 20))[:, patient] + 0.1 * rng.normal(size=(2, 160))
+    columns = {"x": x, "y": y, "patient": patient, "lesion": np.arange(160)}
+    by_both, _ = measured(columns, "--x x --y y --groups patient lesion", capsys)
+    by_patient, _ = measured(columns, "--x x --y y --groups patient", capsys)
+    by_lesion, _ = measured(columns, "--x x --y y --groups lesion", capsys)
+    assert by_both == by_patient
+    assert by_both["pvalue"] > 0.05 > by_lesion["pvalue"]
+
+
+@pytest.mark.filterwarnings("default::UserWarning")
+def test_nothing_is_left_of_two_temperatures_given_a_third(capsys):
+    celsius = np.random.default_rng(0).normal(20, 5, 200).round(2)
+    columns = {"celsius": celsius, "fahrenheit": (1.8 * celsius + 32).round(3), "kelvin": (celsius + 273.15).round(2)}
+    result, warned = measured(columns, "--x fahrenheit --y kelvin --given celsius", capsys)
+    assert (result["value"], result["pvalue"]) == (0, 1)
+    assert "given values fix x" in warned and "given values fix y" in warned
+
+
+@pytest.mark.filterwarnings("default::UserWarning")
+def test_a_flag_that_age_fixes_depends_on_nothing_beyond_age(capsys):
+    rng = np.random.default_rng(0)
+    age = rng.integers(20, 90, 500)
+    senior = (age >= 65).astype(int)
+    columns = {"age": age, "senior": senior, "cost": 2 * senior + rng.normal(size=500)}
+    result, warned = measured(columns, "--x senior --y cost --given age", capsys)
+    assert (result["value"], result["pvalue"]) == (0, 1)
+    assert "given values fix x" in warned
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_flag_given_a_number_prints_the_result_alone(capsys):
+    z, a, b = np.random.default_rng(0).normal(size=(3, 300))
+    result, warned = measured({"z": z, "flag": (z + a > 0).astype(int), "y": z + b}, "--x flag --y y --given z", capsys)
+    assert 0.05 < result["pvalue"] < 1
+    assert warned == ""

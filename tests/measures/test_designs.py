@@ -7,6 +7,7 @@ import torch
 from torch.testing import assert_close
 
 from kacim import dependence
+from kacim.measures.cautions import ApproximateTestWarning, LoneRowsWarning, TooFewGroupsWarning
 from kacim.measures.independence.conditioning import Design, Residuals, conditional_deltas
 from kacim.measures.independence.null import NullDraws
 from kacim.plumbing.errors import UserError
@@ -149,3 +150,26 @@ def test_any_small_design_gives_a_finite_result_or_a_clear_error(seed):
         assert "only one" in str(error)
     else:
         assert 0 <= found.value <= 1 and 0 < found.pvalue <= 1 and np.isfinite(list(found.alpha.values())).all()
+
+
+def test_a_chain_of_shared_ids_makes_one_group():
+    x, y = np.random.default_rng(0).normal(size=(2, 60))
+    row = np.arange(60)
+    # In each three rows, the first two share a patient and the last two share a lesion.
+    ids = pd.DataFrame({"patient": row - (row % 3 == 1), "lesion": row - (row % 3 == 2)})
+    options = {"steps": 2, "permutations": 19}
+    assert dependence(x, y, groups=ids, **options) == dependence(x, y, groups=row // 3, **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "category"),
+    [
+        ({"groups": np.arange(40) % 5}, TooFewGroupsWarning),
+        ({"given": np.maximum(np.arange(40), 9).astype(str).astype(object) + "th"}, LoneRowsWarning),
+        ({"groups": np.arange(40) // 2, "given": np.arange(40) % 2}, ApproximateTestWarning),
+    ],
+)
+def test_each_weak_design_has_its_own_warning_at_the_callers_line(options, category):
+    with pytest.warns(UserWarning) as caught:
+        p(*np.random.default_rng(0).normal(size=(2, 40)), **options)
+    assert [(warning.category, warning.filename) for warning in caught] == [(category, __file__)]

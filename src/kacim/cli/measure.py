@@ -37,7 +37,10 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--out", type=with_home, metavar="DIR", help="for --pairs' CSV and heat map (default: results/TABLE-pairs)"
     )
     parser.add_argument(
-        "--groups", default=[], help="the ids of lesions or patients, where rows repeat them", **COLUMNS
+        "--groups",
+        default=[],
+        help="the ids of lesions or patients, where rows repeat them; rows that share any id form one group",
+        **COLUMNS,
     )
     parser.add_argument("--given", default=[], help="test the dependence beyond these classes or numbers", **COLUMNS)
     parser.add_argument(

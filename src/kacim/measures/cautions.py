@@ -14,3 +14,15 @@ class ApproximateTestWarning(UserWarning):
 
 class LoneRowsWarning(UserWarning):
     """Most rows are in a given class with no other group to compare them with, so the test rests on the others."""
+
+
+class FixedColumnWarning(UserWarning):
+    """The given values fix a column, so it counts as a constant. A side with no other column gives κ = 0 and p = 1."""
+
+
+def rough_sides_warning(sides: str) -> ApproximateTestWarning:
+    """Return the warning that the named sides follow a given number too roughly for the regression on it."""
+    return ApproximateTestWarning(
+        f"p is approximate here, and the value may read high: {sides} both follow a given number in steps or cycles "
+        "that no smooth curve fits. So a test among neighbouring rows had to reject too, which has less power."
+    )

@@ -3,6 +3,7 @@
 import inspect
 import math
 import numbers
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,10 +14,11 @@ import torch
 from torch import Tensor
 
 from kacim.measures import estimators, peers
+from kacim.measures.cautions import FixedColumnWarning
 from kacim.measures.estimators import Estimate
-from kacim.measures.held_out import held_out, prepared
+from kacim.measures.held_out import held_out
 from kacim.measures.independence.test import Side
-from kacim.measures.inputs import MIN_ROWS, aligned, design_of, shuffled_side
+from kacim.measures.inputs import MIN_ROWS, aligned, design_of, given_frame, shuffled_side
 from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.tables.encoding import Columns, standardized_columns
 
@@ -94,6 +96,7 @@ def dependence(
             numbers, for `method="algorithm1"`.
         y: An array, tensor, frame or list of shape (n,) or (n, e).
         groups: (n,) ids, where rows repeat a lesion or a patient. Only the groups need be independent draws.
+            With several columns of ids, rows that share any id form one group.
         given: (n,) or (n, q) classes or numbers. The value and the test are then of the dependence beyond these.
         missing: "drop" leaves out each row that lacks a value. The result's `n` counts the rest.
         method: "held-out", "algorithm1", "direct" or "smoothed" for KacIM; or "hsic", "dcor" or "mi".
@@ -109,6 +112,7 @@ def dependence(
         >>> result.value > 0.2, result.pvalue < 0.01
         (True, True)
     """
+    given = given_frame(given)
     _check_method(method, has_y=y is not None, has_design=groups is not None or given is not None)
     estimator: Callable[..., Estimate] = estimators.algorithm1_on_stream if y is None else METHODS[method]
     check_options(estimator, method, options)
@@ -128,11 +132,12 @@ def dependence(
         # Everything below takes the first rows for a random sample, so they are shuffled once, here.
         order = torch.randperm(rows, generator=generator).numpy()
         design = design_of(rows, frames.get("groups"), frames.get("given"))[order]
-        x_side = shuffled_side(x_columns, order, device)
-        y_side = shuffled_side(y_columns, order, device)
+        x_side, x_measured, x_fixed = shuffled_side(x_columns, order, design, device)
+        y_side, y_measured, y_fixed = shuffled_side(y_columns, order, design, device)
+        _warn_of_fixed_columns("x", x_side, x_fixed)
+        _warn_of_fixed_columns("y", y_side, y_fixed)
         x_names = x_columns.names
         y_names = y_columns.names
-        measured = np.concatenate([x_columns.varying, y_columns.varying])
         if method not in KACIM_METHODS:
             x_side = _for_peers(x_side, x_columns)
             y_side = _for_peers(y_side, y_columns)
@@ -141,12 +146,12 @@ def dependence(
         if x_side.width == 0 or y_side.width == 0:  # a constant is independent of everything
             estimate = Estimate(0.0, torch.empty(0), torch.empty(0), 1.0)
         elif estimator is held_out:
-            x_side = prepared(x_side, design)
-            y_side = prepared(y_side, design)
+            x_side = x_side.adjusted(design)
+            y_side = y_side.adjusted(design)
             estimate = held_out(x_side, y_side, design, generator, **options)
         else:
             estimate = estimator(x_side.columns, y_side.columns, generator, **options)
-    return _result(estimate, rows, method, x_names, y_names, measured)
+    return _result(estimate, rows, method, x_names, y_names, np.concatenate([x_measured, y_measured]))
 
 
 def seeded(seed: int) -> torch.Generator:
@@ -201,6 +206,17 @@ def _encoded(
     if width > MAX_COLUMNS:
         raise UserError(f"{width:,} columns are past the limit of {MAX_COLUMNS:,} a side. Reduce them first.")
     return x, y
+
+
+def _warn_of_fixed_columns(name: str, side: Side, fixed: list[str]) -> None:
+    """Say which columns the given values fix. `side` has the others."""
+    if not fixed:
+        return
+    if side.width == 0:
+        message = f"The given values fix {name}, so nothing is left of it that could depend on anything."
+    else:
+        message = f"The given values fix these columns of {name}, which are left out: {short_list(fixed)}."
+    warnings.warn(message, FixedColumnWarning, stacklevel=3)
 
 
 def _for_peers(side: Side, columns: Columns) -> Side:

@@ -1,6 +1,7 @@
 """The default estimator: fit frequencies on one half of the groups, evaluate Δ on the other, then swap."""
 
 import math
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from kacim.measures.cautions import rough_sides_warning
 from kacim.measures.estimators import Estimate, delta_over_blocks
-from kacim.measures.independence.conditioning import LEAST_DEVIATION, Design, Residuals, adjusted, conditional_deltas
+from kacim.measures.independence.conditioning import LEAST_DEVIATION, Design, Residuals, conditional_deltas
 from kacim.measures.independence.test import IndependenceTest, Side
 from kacim.measures.robust import bulk_spread
 from kacim.measures.search import ascend, centred_waves, project, starts
@@ -19,12 +21,6 @@ _ROWS_TO_CHOOSE = 8192  # on which the candidates of a search are compared
 _OVERFIT = 1.5  # noise counts once for what it adds to a fitted |Δ|², and half again for misleading the fit
 _FREEDOM_OF_AN_ASCENT = math.log(200)  # besides its columns, it counts as the best of 200 tries
 _SHORTER_ASCENT = 4  # the steps are divided by this for one column a side, given numbers
-
-
-def prepared(side: Side, design: Design) -> Side:
-    """Return the side with the effect of the given values taken out. The value and the test both work on this."""
-    ordered = None if side.ordered is None else adjusted(side.ordered, design)
-    return Side(adjusted(side.columns, design), ordered)
 
 
 def held_out(
@@ -40,7 +36,7 @@ def held_out(
 ) -> Estimate:
     """Return an estimate whose expectation is at most κ, with a p-value unless `permutations` is 0.
 
-    The sides must be `prepared`. The frequencies and the trace are those of the fit that did better on its other half.
+    The sides must be `adjusted`. The frequencies and the trace are those of the fit that did better on its other half.
     """
     if design.has_numbers and x.width == y.width == 1:  # steps are slow, and the grid starts next to the end
         steps = math.ceil(steps / _SHORTER_ASCENT)
@@ -66,6 +62,8 @@ def held_out(
             second_half = _Half.of(second_rows, x, y, design, x_spreads, y_spreads)
             pvalue_of_fit = _pvalue_along(fits[0].frequency, second_half, permutations, generator)
             pvalue = min(1.0, 2 * pvalue, 2 * pvalue_of_fit)
+        if x_waves.shared_roughness(y_waves):
+            warnings.warn(rough_sides_warning("x and y"), stacklevel=3)  # at the line that called `dependence`
 
     better_fit = fits[values.index(max(values))]
     return Estimate(value, better_fit.frequency / torch.cat([x_spreads, y_spreads]), better_fit.trace, pvalue)

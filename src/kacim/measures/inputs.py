@@ -1,7 +1,7 @@
 """From users' arrays and frames to what the estimators take, with the errors and warnings about their rows."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,10 @@ import torch
 
 from kacim.measures.cautions import ApproximateTestWarning, LoneRowsWarning, TooFewGroupsWarning
 from kacim.measures.independence.conditioning import Design
+from kacim.measures.independence.fixed import fixed_columns
 from kacim.measures.independence.test import Side
 from kacim.plumbing.errors import UserError
-from kacim.tables.encoding import Columns, as_frame, classes_and_numbers, group_indices
+from kacim.tables.encoding import Columns, as_frame, classes_and_numbers, group_indices, whole_numbers_restored
 
 MIN_ROWS = 8
 _LEAST_GROUPS = 6  # fewer have too few orders to reach a small p
@@ -19,6 +20,20 @@ _MOST_GIVEN_NUMBERS = 2  # the test's level was measured for so many
 
 # An approximate test wants so many groups. In each class it wants as many rows, and as many again for each number.
 _LEAST_FOR_AN_APPROXIMATION = 50
+
+
+def given_frame(given: Any) -> pd.DataFrame | None:
+    """Return the given values as a frame, or None if there is no column of them."""
+    if given is None:
+        return None
+    if isinstance(given, list | tuple):
+        given = np.array(given, dtype=object)  # or one text would turn every number into text
+        if given.size == 0:
+            return None
+    shape = getattr(given, "shape", ())
+    if len(shape) == 2 and shape[1] == 0:
+        return None
+    return whole_numbers_restored(as_frame(given, "given"))
 
 
 def aligned(missing: str, **inputs: Any) -> dict[str, pd.DataFrame]:
@@ -102,9 +117,24 @@ def _cautions(design: Design, groups_by_class: np.ndarray) -> list[UserWarning]:
     return cautions
 
 
-def shuffled_side(columns: Columns, order: np.ndarray, device: torch.device) -> Side:
-    """Return the columns that vary, as tensors on the device, with their rows in `order`."""
-    values = torch.from_numpy(columns.values[np.ix_(order, columns.varying)]).to(device)
-    if columns.ordered is None:
-        return Side(values)
-    return Side(values, torch.from_numpy(columns.ordered[order]).to(device))
+class ShuffledSide(NamedTuple):
+    """What is left to measure of an input."""
+
+    side: Side  # the columns that neither are constant nor are fixed by the given values
+    measured: np.ndarray  # (the input's columns,): whether each is among those
+    fixed: list[str]  # the names of the fixed ones
+
+
+def shuffled_side(columns: Columns, order: np.ndarray, design: Design, device: torch.device) -> ShuffledSide:
+    """Return the columns that are free to vary, on the device, with their rows in `order` as the design's are."""
+    measured = columns.varying
+    values = torch.from_numpy(columns.values[np.ix_(order, measured)])
+    fixed_names = []
+    if design.has_numbers and measured.any():
+        is_fixed = fixed_columns(values, design)
+        for index in np.flatnonzero(measured)[is_fixed]:
+            measured[index] = False
+            fixed_names.append(columns.names[index])
+        values = values[:, ~is_fixed]
+    ordered = None if columns.ordered is None else torch.from_numpy(columns.ordered[order]).to(device)
+    return ShuffledSide(Side(values.to(device), ordered), measured, fixed_names)

@@ -217,8 +217,7 @@ def _batches(x: Tensor, y: Tensor, batch_size: int, steps: int, design: Design |
         return [_Batch(x[rows], y[rows], None) for rows in rows_by_batch]
     batches = []
     for rows in rows_by_batch[:_MOST_CONDITIONAL_BATCHES]:
-        batch_design = design if len(rows) == len(x) else design[rows.numpy()]  # the whole design caches regressors
-        batches.append(_Batch(x[rows], y[rows], Residuals(batch_design, x)))
+        batches.append(_Batch(x[rows], y[rows], Residuals(design.subset(rows.numpy()), x)))
     return batches
 
 

@@ -11,11 +11,12 @@ import pandas as pd
 import torch
 from scipy.stats import false_discovery_control
 
+from kacim.measures.cautions import FixedColumnWarning, rough_sides_warning
 from kacim.measures.dependence import check_options, seeded
-from kacim.measures.held_out import held_out, prepared
+from kacim.measures.held_out import held_out
 from kacim.measures.independence.conditioning import Design
 from kacim.measures.independence.test import IndependenceTest, Side, SideWaves
-from kacim.measures.inputs import MIN_ROWS, aligned, complete_rows, design_of, shuffled_side
+from kacim.measures.inputs import MIN_ROWS, aligned, complete_rows, design_of, given_frame, shuffled_side
 from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.plumbing.progress import bar
 from kacim.tables.encoding import MAX_CLASSES, as_frame, holds_ids, standardized_columns
@@ -34,6 +35,7 @@ class _Measurement(NamedTuple):
     n: int
     value: float
     pvalue: float
+    is_rough: bool = False  # whether both columns follow a given number roughly
 
 
 def dependence_table(
@@ -51,7 +53,7 @@ def dependence_table(
     Args:
         frame: A frame or an array of shape (n, d).
         target: The name of the column to test the others against.
-        groups: A column's name, or (n,) ids.
+        groups: A column's name, a list of names, or (n,) ids. Rows that share any id form one group.
         given: A column's name, a list of names, or values of shape (n,) or (n, q).
         missing: "drop" leaves out, pair by pair, each row that lacks a value.
         permutations: The number of draws. A p-value beyond all of them comes from a fitted tail.
@@ -68,29 +70,45 @@ def dependence_table(
     pairs, skipped = _pairs_to_test(frame, target, apart=[*group_names, *given_names])
 
     # Rows are dropped pair by pair, so none must be dropped here.
-    frames = aligned("error" if missing == "drop" else missing, table=frame, groups=groups, given=given)
+    frames = aligned("error" if missing == "drop" else missing, table=frame, groups=groups, given=given_frame(given))
     table = _Table(frame, frames.get("groups"), frames.get("given"))
     if missing == "drop":
         table = table.at(table.rows_with_a_design())
     design_of(len(table.columns), table.groups, table.given)  # its errors and warnings come once, for all rows
 
     measurements: dict[Pair, _Measurement] = {}
+    fixed: list[Hashable] = []
     with torch.no_grad(), bar("Pairs", len(pairs)) as advance:
         for rows, pairs_on_rows in _pairs_by_rows(table.columns, pairs, missing):
             names = list(dict.fromkeys(itertools.chain(*pairs_on_rows)))
             shared_work = _SharedWork(table.at(rows, names), permutations, seed)
+            fixed += shared_work.fixed
             for pair in pairs_on_rows:
                 measurements[pair] = shared_work.measure(*pair)
                 advance()
 
     result = _ranked(pairs, measurements)
     result.attrs["skipped"] = skipped
-    if skipped:
-        warnings.warn(_skipped_sentence(skipped), stacklevel=2)
-    untested = result.pvalue.isna().sum()
-    if untested:
-        warnings.warn(f"Pairs with too few complete rows to test: {untested}.", stacklevel=2)
+    for caution in _cautions(measurements, skipped, fixed):
+        warnings.warn(caution, stacklevel=2)
     return result
+
+
+def _cautions(
+    measurements: dict[Pair, _Measurement], skipped: dict[Hashable, str], fixed: list[Hashable]
+) -> Iterator[UserWarning]:
+    """Yield one warning for each kind of column or pair that was not tested in the usual way."""
+    if skipped:
+        yield UserWarning(_skipped_sentence(skipped))
+    untested = [pair for pair, measurement in measurements.items() if np.isnan(measurement.pvalue)]
+    if untested:
+        yield UserWarning(f"Pairs with too few complete rows to test: {len(untested)}.")
+    if fixed:
+        names = short_list(dict.fromkeys(fixed))
+        yield FixedColumnWarning(f"The given values fix these columns, so nothing is left of them to test: {names}.")
+    rough = [f"{x} and {y}" for (x, y), measurement in measurements.items() if measurement.is_rough]
+    if rough:
+        yield rough_sides_warning(f"in {len(rough)} of the pairs ({short_list(rough, separator='; ')}), the columns")
 
 
 def _check_arguments(frame: pd.DataFrame, permutations: int) -> None:
@@ -185,7 +203,10 @@ def _pairs_by_rows(frame: pd.DataFrame, pairs: list[Pair], missing: str) -> Iter
 
 def _ranked(pairs: list[Pair], measurements: dict[Pair, _Measurement]) -> pd.DataFrame:
     """Return a row for each pair, with its adjusted p-value, from the smallest p-value to the largest."""
-    records = [(*pair, *measurements[pair]) for pair in pairs]
+    records = []
+    for pair in pairs:
+        measurement = measurements[pair]
+        records.append((*pair, measurement.n, measurement.value, measurement.pvalue))
     result = pd.DataFrame(records, columns=["x", "y", "n", "value", "pvalue"])
     pvalues = result.pvalue.dropna()
     result["adjusted"] = pd.Series(false_discovery_control(pvalues), pvalues.index, dtype=float)
@@ -228,6 +249,7 @@ class _SharedWork:
     def __init__(self, table: _Table, permutations: int, seed: int) -> None:
         self._rows = len(table.columns)
         self._seed = seed
+        self.fixed: list[Hashable] = []  # the columns that the given values fix on these rows
         self._design = table.design()
         if self._design is None:
             return
@@ -239,7 +261,11 @@ class _SharedWork:
         for name, column in table.columns.items():
             if column.hasnans or _why_unusable(column) is None:  # encoding refuses a missing value, by its row
                 encoded = standardized_columns(column, "The table")
-                self._sides[name] = prepared(shuffled_side(encoded, order, torch.device("cpu")), self._design)
+                shuffled = shuffled_side(encoded, order, self._design, torch.device("cpu"))
+                if shuffled.fixed and shuffled.side.width == 0:
+                    self.fixed.append(name)
+                else:
+                    self._sides[name] = shuffled.side.adjusted(self._design)
         if len(self._sides) > 1:
             self._test = IndependenceTest(self._design, list(self._sides.values()), permutations, generator)
         columns_kept = max(2, _ROWS_KEPT_AS_WAVES // self._rows)
@@ -249,13 +275,16 @@ class _SharedWork:
         """Return the value and the p-value of the two named columns."""
         if self._design is None:
             return _Measurement(self._rows, np.nan, np.nan)
-        if x not in self._sides or y not in self._sides:  # one is constant on these rows
+        if x not in self._sides or y not in self._sides:  # one is constant or fixed on these rows
             return _Measurement(self._rows, 0.0, 1.0)
         x_side = self._sides[x]
         y_side = self._sides[y]
         steps = _STEPS_FOR_CLASSES if max(x_side.width, y_side.width) > 2 else _STEPS_FOR_NUMBERS
         estimate = held_out(x_side, y_side, self._design, seeded(self._seed), permutations=0, steps=steps)
-        return _Measurement(self._rows, estimate.value, self._test.pvalue(self._waves(x), self._waves(y)))
+        x_waves = self._waves(x)
+        y_waves = self._waves(y)
+        pvalue = self._test.pvalue(x_waves, y_waves)
+        return _Measurement(self._rows, estimate.value, pvalue, is_rough=bool(x_waves.shared_roughness(y_waves)))
 
     def _compute_waves(self, name: Hashable) -> SideWaves:
         return self._test.waves(self._sides[name])

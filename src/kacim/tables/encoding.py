@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kacim.plumbing.errors import UserError
+from kacim.tables.groups import connected_rows
 
 MAX_CLASSES = 1000
 _FEW_CLASSES = 20  # so few distinct numbers can be classes, whatever their values
@@ -191,6 +192,23 @@ def classes_and_numbers(frame: pd.DataFrame, side: str, groups: int) -> tuple[np
     return _combinations(class_columns, len(frame)), np.concatenate(numbers, axis=1)
 
 
+def whole_numbers_restored(frame: pd.DataFrame) -> pd.DataFrame:
+    """Return the frame with integers again in each column of codes that a missing value has turned into floats.
+
+    Those are whole numbers of which some repeat. Floats with no missing value were given as floats, and stay so.
+    """
+    restored = frame.copy(deep=False)
+    for position in range(frame.shape[1]):
+        column = frame.iloc[:, position].infer_objects()  # a list arrives as Python's objects
+        if column.dtype.kind != "f" or not column.hasnans:
+            continue
+        values = column.dropna().astype(np.float64)
+        are_whole = (values == values.round()).all() and values.abs().max() < _LARGEST_EXACT_INTEGER
+        if are_whole and not values.is_unique:
+            restored.isetitem(position, column.astype("Int64"))
+    return restored
+
+
 def _is_given_as_classes(column: pd.Series, groups: int) -> bool:
     """Return whether a given column is classes: labels, numbers with few values for the `groups`, or class indices."""
     if column.dtype.kind not in _INTEGERS + _QUANTITIES:
@@ -202,10 +220,16 @@ def _is_given_as_classes(column: pd.Series, groups: int) -> bool:
 
 
 def group_indices(frame: pd.DataFrame, side: str) -> np.ndarray:
-    """Return each row's group, numbered from 0 in order of appearance."""
+    """Return each row's group, numbered from 0 in order of appearance. Rows that share any id form one group."""
     for name, column in frame.items():
         _refuse_missing(column, f"{side}, column {name!r}")
-    return _combinations([column for _, column in frame.items()], len(frame))
+    codes = [pd.factorize(column)[0] for _, column in frame.items()]
+    if len(codes) == 1:
+        return np.asarray(codes[0])
+    # An id links rows only within its own column, so a key is the column's position with the id's code.
+    keys_by_row = [list(enumerate(row_codes)) for row_codes in np.column_stack(codes).tolist()]
+    indices, _ = pd.factorize(connected_rows(keys_by_row))
+    return np.asarray(indices)
 
 
 def _combinations(columns: list[pd.Series], rows: int) -> np.ndarray:

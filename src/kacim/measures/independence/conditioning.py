@@ -94,6 +94,16 @@ class Design:
         values_of_first_row = values[self.first_rows[self.groups]]
         return bool((values == values_of_first_row).all())
 
+    def rows_with_numbers_of_their_own(self) -> np.ndarray:
+        """Return one row of each group if all its rows have the same given numbers, and otherwise all rows."""
+        if self.constant_in_groups(self.numbers):
+            return self.first_rows
+        return np.arange(len(self))
+
+    def subset(self, rows: np.ndarray) -> "Design":
+        """Return the design of those ascending rows. If they are all rows, it is this one, with its regressors."""
+        return self if len(rows) == len(self) else self[rows]
+
     def halves(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the rows of two folds that split no group.
 
@@ -175,11 +185,11 @@ def _smooth_functions(numbers: Tensor, richness: float) -> Tensor:
     return torch.nn.functional.normalize(regressors, dim=0, eps=1e-9)
 
 
-def adjusted(columns: Tensor, design: Design) -> Tensor:
+def adjusted(columns: Tensor, design: Design, richness: float = 1) -> Tensor:
     """Return `columns`, (n, d), less the centre that the given values predict and over the spread that numbers predict.
 
     Shifting and scaling by functions of the given values leaves conditional independence as it is. It lets one
-    frequency serve all given values. The result has a deviation of 1 again.
+    frequency serve all given values. The result has a deviation of 1 again. `richness` is as for `Residuals`.
     """
     if not design.conditional:
         return columns
@@ -187,7 +197,8 @@ def adjusted(columns: Tensor, design: Design) -> Tensor:
     if design.has_numbers:
         # A curve taken out of a discrete column would smear its few values into many that tell the given numbers.
         continuous = ~_is_discrete(columns)
-        centred[:, continuous] = _without_mean_and_spread(centred[:, continuous], design)
+        if continuous.any():
+            centred[:, continuous] = _without_mean_and_spread(centred[:, continuous], design, richness)
     return centred.div_(centred.std(0).clamp(min=LEAST_DEVIATION))
 
 
@@ -207,10 +218,10 @@ def _is_discrete(columns: Tensor) -> Tensor:
     return (ordered[span:] == ordered[:-span]).any(0)
 
 
-def _without_mean_and_spread(columns: Tensor, design: Design) -> Tensor:
+def _without_mean_and_spread(columns: Tensor, design: Design, richness: float) -> Tensor:
     """Return the residuals of a robust regression on the given numbers, divided by their fitted spread."""
-    mean_residuals = Residuals(design, columns)
-    spread_residuals = Residuals(design, columns, richness=_RICHNESS_FOR_SPREAD)
+    mean_residuals = Residuals(design, columns, richness=richness)
+    spread_residuals = Residuals(design, columns, richness=richness * _RICHNESS_FOR_SPREAD)
 
     # This is Huber's regression, which fits clipped residuals again and again. In plain least squares, one outlier
     # would shift all its neighbours.

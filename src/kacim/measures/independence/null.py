@@ -70,19 +70,27 @@ class NullDraws:
         permutations: The number of random draws.
         generator: Their source.
         like: A tensor with the type and the device of the waves.
+        regions: Each row's region, if those are not to be the design's own.
 
     Attributes:
         rows: The rows of `design` that are used. All other attributes are in the order of these.
         exact: Whether the permutations are exact, so that no signs are needed.
         blocks: The blocks, which share out the rows.
         pool_entries: (1 + permutations, blocks), the entry that each draw takes from each block's pool.
+            With a single block it is not used, and the pool's entries are the draws.
         residuals: The map that takes the strata's means and the given values' effect out of waves.
         row_weights: (rows,) factors on each side's waves, which keep large groups from drowning the others.
         regions: (rows,) indices from `given_regions`.
     """
 
     def __init__(
-        self, design: Design, most_rows: int, permutations: int, generator: torch.Generator, like: Tensor
+        self,
+        design: Design,
+        most_rows: int,
+        permutations: int,
+        generator: torch.Generator,
+        like: Tensor,
+        regions: np.ndarray | None = None,
     ) -> None:
         strata = _stratify(design, most_rows)
         self.rows = strata.rows
@@ -97,7 +105,8 @@ class NullDraws:
         cells, _ = pd.factorize(strata.of_group[design.groups] * design.class_count + design.classes)
         self.residuals = Residuals(design, like, cells)
         self.row_weights = torch.from_numpy(strata.group_sizes[design.groups] ** _POWER_OF_GROUP_SIZE).to(like)
-        self.regions = torch.from_numpy(given_regions(design)).to(like.device)
+        regions = given_regions(design) if regions is None else regions[self.rows]
+        self.regions = torch.from_numpy(regions).to(like.device)
         sign_size = None if self.exact else _sign_size(design, self.residuals, generator, like)
 
         block_of_group = _assign_blocks(strata.of_group, block_count)

@@ -21,11 +21,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kacim.measures.independence.conditioning import Design
+from kacim.measures.independence.conditioning import Design, adjusted
 from kacim.measures.independence.frequencies import Grid, angles_on_grid, full_grid_size
-from kacim.measures.independence.null import Block, NullDraws
+from kacim.measures.independence.null import Block, NullDraws, given_regions
 from kacim.measures.independence.pvalues import combined_p
 from kacim.measures.independence.pvalues import rank_p as rank_p
+from kacim.measures.independence.roughness import Roughness, neighbour_strata, orderings
 
 # These bound the test's time and memory.
 _MOST_FREQUENCY_PAIRS = 2**14
@@ -39,6 +40,8 @@ _SHARES_OF_MAXIMA = (0.08, 0.12)  # among the low frequencies, and among all; th
 _SHARE_OF_REGIONS = 0.3  # the statistics of the whole sample have the rest
 _SHARE_OF_ONE_ROW_A_GROUP = 0.2  # the test of all rows has the rest
 
+_RICHNESS_AMONG_NEIGHBOURS = 3  # a closer fit leaves less of a rough curve between two neighbours
+_BACKFITTING_ROUNDS = 2
 _LEAST_WAVE_VARIANCE = 1e-4  # a wave that hardly varies must not have its rounding magnified
 
 
@@ -58,6 +61,11 @@ class Side(NamedTuple):
         ordered = None if self.ordered is None else self.ordered[rows]
         return Side(self.columns[rows], ordered)
 
+    def adjusted(self, design: Design, richness: float = 1) -> "Side":
+        """Return the side without the centre and the spread that the given values predict."""
+        ordered = None if self.ordered is None else adjusted(self.ordered, design, richness)
+        return Side(adjusted(self.columns, design, richness), ordered)
+
 
 class Waves(NamedTuple):
     """One side's waves, on the rows of one `NullDraws`."""
@@ -71,6 +79,12 @@ class SideWaves(NamedTuple):
 
     all_rows: Waves
     one_row_a_group: Waves | None
+    side: Side
+    rough_orderings: set[int]  # the orderings of the given numbers along which the side is rough
+
+    def shared_roughness(self, other: "SideWaves") -> list[int]:
+        """Return the orderings along which both sides are rough. If there is any, the p-value deserves a warning."""
+        return sorted(self.rough_orderings & other.rough_orderings)
 
 
 class IndependenceTest:
@@ -97,29 +111,97 @@ class IndependenceTest:
         if group_sizes.min() < group_sizes.max():
             self._one_row_a_group = NullDraws(design[self._first_rows], most_rows, permutations, generator, like)
 
+        self._neighbour_test = None
+        if design.has_numbers:
+            # It has a generator of its own, so that one rough pair of a table changes no other pair's draws.
+            separate_generator = torch.Generator().manual_seed(generator.initial_seed() ^ 1)
+            self._neighbour_test = _NeighbourTest(
+                design, self._most_frequencies, most_rows, permutations, separate_generator, like
+            )
+
     def waves(self, side: Side) -> SideWaves:
         """Return the side's waves, for `pvalue`."""
-        all_rows = self._waves_at(side.at(self._all_rows.rows), self._all_rows)
-        if self._one_row_a_group is None:
-            return SideWaves(all_rows, None)
-        rows = self._first_rows[self._one_row_a_group.rows]
-        return SideWaves(all_rows, self._waves_at(side.at(rows), self._one_row_a_group))
+        all_rows = _waves(side.at(self._all_rows.rows), self._all_rows, self._most_frequencies, self._generator)
+        one_row_a_group = None
+        if self._one_row_a_group is not None:
+            rows = self._first_rows[self._one_row_a_group.rows]
+            one_row_a_group = _waves(side.at(rows), self._one_row_a_group, self._most_frequencies, self._generator)
+        rough_orderings = set() if self._neighbour_test is None else self._neighbour_test.rough_orderings(side)
+        return SideWaves(all_rows, one_row_a_group, side, rough_orderings)
 
     def pvalue(self, x: SideWaves, y: SideWaves) -> float:
         """Return the p-value of the hypothesis that the two sides are independent, given what the design gives."""
         pvalue = _pvalue(x.all_rows, y.all_rows, self._all_rows)
-        if self._one_row_a_group is None:
-            return pvalue
-        assert x.one_row_a_group is not None and y.one_row_a_group is not None
-        pvalue_of_one_row = _pvalue(x.one_row_a_group, y.one_row_a_group, self._one_row_a_group)
-        # Either test may reject at its share of the level, by Bonferroni's inequality.
-        return min(1.0, pvalue / (1 - _SHARE_OF_ONE_ROW_A_GROUP), pvalue_of_one_row / _SHARE_OF_ONE_ROW_A_GROUP)
+        if self._one_row_a_group is not None:
+            assert x.one_row_a_group is not None and y.one_row_a_group is not None
+            pvalue_of_one_row = _pvalue(x.one_row_a_group, y.one_row_a_group, self._one_row_a_group)
+            # Either test may reject at its share of the level, by Bonferroni's inequality.
+            pvalue = min(1.0, pvalue / (1 - _SHARE_OF_ONE_ROW_A_GROUP), pvalue_of_one_row / _SHARE_OF_ONE_ROW_A_GROUP)
+        if self._neighbour_test is not None:
+            # All these tests must reject, so the level holds if it holds for any one of them.
+            for ordering in x.shared_roughness(y):
+                pvalue = max(pvalue, self._neighbour_test.pvalue(x.side, y.side, ordering))
+        return pvalue
 
-    def _waves_at(self, side: Side, draws: NullDraws) -> Waves:
-        """Return the waves of a side that has just the rows of `draws`."""
-        angles, grid = angles_on_grid(side.columns, side.ordered, self._most_frequencies, self._generator)
-        residuals = draws.residuals(torch.stack([angles.cos(), angles.sin()], dim=1))
-        return Waves(residuals * draws.row_weights[:, None, None], grid)
+
+class _NeighbourTest:
+    """The test for rough sides, which permutes only among neighbours in the given numbers. It takes one row a group."""
+
+    def __init__(
+        self,
+        design: Design,
+        most_frequencies: int,
+        most_rows: int,
+        permutations: int,
+        generator: torch.Generator,
+        like: Tensor,
+    ) -> None:
+        self._most_frequencies = most_frequencies
+        self._permutations = permutations
+        self._generator = generator
+        self._rows = design.first_rows[:most_rows]
+        self._design = design.subset(self._rows)
+        self._rows_for_roughness = design.rows_with_numbers_of_their_own()[:most_rows]
+        self._roughness = Roughness(design.subset(self._rows_for_roughness), generator, like)
+
+    def rough_orderings(self, side: Side) -> set[int]:
+        """Return the indices of the orderings along which the side is rough."""
+        return self._roughness.rough_orderings(side.columns[self._rows_for_roughness])
+
+    def pvalue(self, x: Side, y: Side, ordering: int) -> float:
+        """Return the p-value under permutations among the neighbours in that ordering."""
+        key = orderings(self._design.numbers)[ordering]
+        strata = neighbour_strata(self._design.classes, key)
+        # The strata take the place of all that is given, as classes.
+        design = Design(self._design.groups, strata, numbers=np.empty((len(strata), 0)))
+        regions = given_regions(self._design)
+        draws = NullDraws(design, len(design), self._permutations, self._generator, x.columns, regions)
+        x_waves, y_waves = [
+            _waves(self._refitted(side, ordering).at(draws.rows), draws, self._most_frequencies, self._generator)
+            for side in (x, y)
+        ]
+        return _pvalue(x_waves, y_waves, draws)
+
+    def _refitted(self, side: Side, ordering: int) -> Side:
+        """Return the side's rows for this test, with a closer fit taken out of them."""
+        design = self._design
+        side = side.at(self._rows)
+        numbers = design.numbers.shape[1]
+        if numbers == 1 or ordering == numbers:  # the ordering runs through all that is given
+            return side.adjusted(design, _RICHNESS_AMONG_NEIGHBOURS)
+        # Neighbours in one number differ in the others. The first fit bent towards those as it strained after the
+        # rough curve, and alike for both sides. Fitting the curve and the smooth rest in turn undoes that.
+        one_number = Design(design.groups, design.classes, design.numbers[:, [ordering]])
+        for _ in range(_BACKFITTING_ROUNDS):
+            side = side.adjusted(one_number, _RICHNESS_AMONG_NEIGHBOURS).adjusted(design)
+        return side
+
+
+def _waves(side: Side, draws: NullDraws, most_frequencies: int, generator: torch.Generator) -> Waves:
+    """Return the waves of a side that has just the rows of `draws`."""
+    angles, grid = angles_on_grid(side.columns, side.ordered, most_frequencies, generator)
+    residuals = draws.residuals(torch.stack([angles.cos(), angles.sin()], dim=1))
+    return Waves(residuals * draws.row_weights[:, None, None], grid)
 
 
 def _affordable_frequencies_and_rows(design: Design, sides: list[Side]) -> tuple[int, int]:
