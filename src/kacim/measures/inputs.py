@@ -30,7 +30,7 @@ def given_frame(given: Any) -> pd.DataFrame | None:
         given = np.array(given, dtype=object)  # or one text would turn every number into text
         if given.size == 0:
             return None
-    shape = getattr(given, "shape", ())
+    shape: tuple[int, ...] = getattr(given, "shape", ())
     if len(shape) == 2 and shape[1] == 0:
         return None
     return whole_numbers_restored(as_frame(given, "given"))

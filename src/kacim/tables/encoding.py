@@ -79,7 +79,7 @@ def standardized_columns(data: Any, side: str, labels: bool | None = None, dtype
         if holds_labels:
             encoded.append(_one_hot(column, where, dtype, keep_order=alone and labels is None))
         else:
-            values = _standardized(_floats(column, where)).astype(dtype)
+            values: np.ndarray = _standardized(_floats(column, where)).astype(dtype)
             encoded.append(Columns(values[:, None], [str(name)], None))
 
     if alone:
@@ -112,8 +112,8 @@ def _one_hot(column: pd.Series, where: str, dtype: type, keep_order: bool) -> Co
             f"Labels must repeat, and the limit is {MAX_CLASSES}. Leave out ids, and give numbers as numbers."
         )
     # A class's column has two values. Only those are kept, so that the matrix is never held twice.
-    inside = np.empty(len(labels), dtype)
-    outside = np.empty(len(labels), dtype)
+    inside: np.ndarray = np.empty(len(labels), dtype)
+    outside: np.ndarray = np.empty(len(labels), dtype)
     for index in range(len(labels)):
         is_member = classes == index
         indicator = _standardized(is_member)

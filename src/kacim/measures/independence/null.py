@@ -140,7 +140,7 @@ def _stratify(design: Design, most_rows: int) -> _Strata:
     strata = np.zeros(len(sizes), dtype=np.int64)
     stratum = 0
     start = 0
-    for last in np.flatnonzero(ends_class | ends_size):
+    for last in np.flatnonzero(ends_class | ends_size).tolist():
         end = last + 1
         if ends_class[last] or end - start >= _LEAST_GROUPS_IN_STRATUM:
             strata[start:end] = stratum

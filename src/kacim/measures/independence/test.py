@@ -25,7 +25,6 @@ from kacim.measures.independence.conditioning import Design, adjusted
 from kacim.measures.independence.frequencies import Grid, angles_on_grid, full_grid_size
 from kacim.measures.independence.null import Block, NullDraws, given_regions
 from kacim.measures.independence.pvalues import combined_p
-from kacim.measures.independence.pvalues import rank_p as rank_p
 from kacim.measures.independence.roughness import Roughness, neighbour_strata, orderings
 
 # These bound the test's time and memory.
