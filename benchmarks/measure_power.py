@@ -1,7 +1,7 @@
 """Power at level 0.05 beside dcor and HSIC, on equal rows. Run it with OMP_NUM_THREADS=1."""
 
 import argparse
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import machine
 import numpy as np
@@ -26,36 +26,49 @@ TESTS: dict[str, Test] = {
 }
 
 
-def simulated(name: str, rows: int, width: int, seed: int) -> Sample:
-    np.random.seed(seed)
-    return SIMULATIONS[name](rows, width, **({} if name == "multiplicative_noise" else {"noise": True}))
+def our_shapes(samples: int) -> Iterator[tuple[str, list[Sample]]]:
+    """Yield each shape's name with its samples of 200 rows."""
+    for name, draw in SHAPES.items():
+        yield name, [draw(np.random.default_rng(seed), 200, 1) for seed in range(samples)]
 
 
-def table(title: str, tests: dict[str, Test], cells: Iterable[tuple[str, list[Sample]]]) -> None:
+def hyppos_shapes(samples: int, width: int) -> Iterator[tuple[str, list[Sample]]]:
+    """Yield each of hyppo's dependent shapes with its samples, which have 40 and 100 rows in turn."""
+    for name, simulate in SIMULATIONS.items():
+        if name == "multimodal_independence":
+            continue
+        options = {} if name == "multiplicative_noise" else {"noise": True}  # that one has no such option
+        drawn = []
+        for seed in range(samples):
+            np.random.seed(seed)  # hyppo draws from the global generator
+            rows = 100 if seed % 2 else 40
+            drawn.append(simulate(rows, width, **options))
+        yield name, drawn
+
+
+def table(title: str, tests: dict[str, Test], shapes: Iterable[tuple[str, list[Sample]]]) -> None:
+    """Print each test's power on each shape. The first test is ours, and the others are its peers."""
     machine.header(title, *tests)
-    found = []
-    for name, samples in cells:
-        found.append([100 * np.mean([test(*sample) <= 0.05 for sample in samples]) for test in tests.values()])
-        machine.row([name, *(f"{power:.0f}" for power in found[-1])])
-    machine.row(["mean", *(f"{power:.1f}" for power in np.mean(found, axis=0))])
-    print(f"\nThe best peer of each row averages {np.array(found)[:, 1:].max(1).mean():.1f}.")
+    powers_by_shape = []
+    for name, samples in shapes:
+        powers = [100 * np.mean([test(*sample) <= 0.05 for sample in samples]) for test in tests.values()]
+        powers_by_shape.append(powers)
+        machine.row([name, *(f"{power:.0f}" for power in powers)])
+    machine.row(["mean", *(f"{power:.1f}" for power in np.mean(powers_by_shape, axis=0))])
+    best_peers = np.array(powers_by_shape)[:, 1:].max(1)
+    print(f"\nThe best peer of each row averages {best_peers.mean():.1f}.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--samples", type=int, default=200)
-    samples = range(parser.parse_args().samples)
+    samples = parser.parse_args().samples
     torch.set_num_threads(1)  # Numba, which the peers load, resets it
     print(machine.describe())
-    ours = ((name, [draw(np.random.default_rng(seed), 200, 1) for seed in samples]) for name, draw in SHAPES.items())
-    table("% rejected, 200 rows", TESTS, ours)
-    names = [name for name in SIMULATIONS if name != "multimodal_independence"]
+    table("% rejected, 200 rows", TESTS, our_shapes(samples))
+    exact_tests = {name: test for name, test in TESTS.items() if name != "hyppo's HSIC"}
     for width in (1, 3):
-        theirs = (
-            (name, [simulated(name, 100 if seed % 2 else 40, width, seed) for seed in samples[: len(samples) // 2]])
-            for name in names
-        )
-        table(f"hyppo's shapes of width {width}, 40 and 100 rows", dict(list(TESTS.items())[:3]), theirs)
+        table(f"hyppo's shapes of width {width}, 40 and 100 rows", exact_tests, hyppos_shapes(samples // 2, width))
 
 
 if __name__ == "__main__":
