@@ -57,7 +57,8 @@ def test_batches_reach_the_gpu_without_a_wait(lesions, monkeypatch, free, worker
         loader = data.train_dataloader()
         with Dispatches() as made:
             batch = loader.dataset.finish(loader.dataset[next(iter(loader.sampler))])
-    assert (loader.num_workers, loader.pin_memory) == (workers, not free)
+    assert loader.num_workers + loader.dataset.threads == workers  # threads, where workers are not forked
+    assert loader.pin_memory == (not free)
     assert batch.images.is_cuda and batch.labels.is_cuda and batch.images.shape == (8, 3, 16, 16)
     copies = [call for call in made.calls if call[0] is torch.ops.aten._to_copy.default]
     moves = [keywords for _, (source,), keywords, result in copies if result.device != source.device]

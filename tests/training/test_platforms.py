@@ -60,6 +60,7 @@ def test_no_finished_run_is_alive_when_the_next_one_starts(lesions, no_automatic
     watcher = WatchesRuns()
     run_study(tiny_settings(lesions, epochs=1, gallery=False, **options), callbacks=[watcher])
     assert watcher.alive == [0, 0, 0, 0]
+    assert all(part() is None for part in watcher.parts)
 
 
 def test_compiled_runs_keep_their_weights_at_one_address(lesions, compile_with, no_automatic_collection):
