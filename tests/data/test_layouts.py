@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image, ImageOps
 from samples import class_folders, write_image, write_table
@@ -254,3 +255,10 @@ def test_an_image_with_a_broken_exif_tag_is_read_upright():
         ImageOps.exif_transpose(image)
     pixels = read_image(Path("bad.jpg"), 8)
     assert pixels[0].mean() > 200 > 50 > pixels[-1].mean()
+
+
+def test_a_parquet_file_does_not_replace_class_folders():
+    root = class_folders(Path("images"), {"cat": 3, "dog": 3})
+    paths = sorted(path.relative_to(root).as_posix() for path in root.rglob("*.png"))
+    pd.DataFrame({"path": paths, "label": list("ababab")}).to_parquet(root / "clusters.parquet")
+    assert inspect_data(load_settings(data=root)).description.classes == {"cat": 3, "dog": 3}

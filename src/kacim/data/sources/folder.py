@@ -96,6 +96,11 @@ def _tables_or_folders(
     folders_suffice = len(folder_names) > 1 and not needs_table
     folders_may_be_classes = folders_suffice and not other_reading(class_folders)
 
+    # Parquet files beside images often hold other things, such as embeddings, so they come after all other labels.
+    usual_tables = {name: file for name, file in tables.items() if file.suffix.lower() != ".parquet"}
+    if usual_tables or folders_may_be_classes:
+        tables = usual_tables
+
     class_names = () if needs_table else folder_names
     label_tables = {name: file for name, file in tables.items() if _labels_images(file, settings, class_names)}
     if not label_tables and len(tables) == 1 and not folders_suffice:
