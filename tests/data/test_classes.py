@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from kacim.data.classes import Classes, choose_classes, class_of, has_positive
+from kacim.data.classes import Classes, choose_classes
 from kacim.tables.spelling import spellings
 
 FINDINGS = ["Edema", "Mass", "Hernia", "Nodule", "Fibrosis"]
@@ -20,10 +20,11 @@ def test_a_label_is_positive_if_it_has_a_positive_finding_whether_or_not_trainin
     labels = spellings([*FINDINGS, *(mix(generator) for _ in range(3))])
     classes = choose_classes(labels, None, positive, is_ham10000=False)
     assert Classes.from_json(json.loads(json.dumps(classes.as_json()))) == classes
-    assert has_positive(classes.names)
+    from_names = Classes.from_stored_names(classes.names)
+    assert from_names.positive is not None
     for label in (mix(generator) for _ in range(20)):
         expected = int(any(finding in label for finding in positive))
-        assert classes.index_of(label.upper()) == class_of(label, classes.names) == expected
+        assert classes.index_of(label.upper()) == from_names.index_of(label) == expected
     assert classes.index_of("NA") is None
 
 

@@ -81,16 +81,6 @@ class Classes:
         return 0 if self.rest_is_negative else None
 
 
-def class_of(label: str, names: Sequence[str]) -> int | None:
-    """Return the class of a label among a saved model's classes, or None if it belongs to none."""
-    return Classes.from_stored_names(names).index_of(label)
-
-
-def has_positive(names: Sequence[str]) -> bool:
-    """Return whether the names alone show that the second of two classes is the positive one."""
-    return Classes.from_stored_names(names).positive is not None
-
-
 def names_an_outcome(name: str) -> bool:
     """Return whether `name` is a word such as `benign` or `positive`."""
     return name.isalpha() and label_key(name) in _POSITIVE_WORDS | _NEGATIVE_WORDS
