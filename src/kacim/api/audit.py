@@ -6,11 +6,13 @@ import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
 import pandas as pd
 
 from kacim.audit.folder import open_folder, record_source
+from kacim.audit.found_images import with_rim
 from kacim.audit.reading import read_predictions
 from kacim.audit.table import AuditRequest
 from kacim.config.fields import with_home
@@ -72,7 +74,7 @@ def run_audit(
     *,
     truth: Hashable,
     score: Names,
-    attributes: Names,
+    attributes: Names = None,
     groups: Names = None,
     positive: Names = None,
     threshold: float | None = None,
@@ -82,6 +84,8 @@ def run_audit(
     path_column: str | None = None,
     skip_bad: bool = False,
     decimal: str | None = None,
+    image_root: str | os.PathLike[str] | None = None,
+    cache_dir: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> AuditResults:
     """`kacim audit`: ask whether a model's scores lean on attributes such as the site.
@@ -102,9 +106,11 @@ def run_audit(
         score_kind: "models", or one model's "probabilities", "percentages" or "logits", where the table does not tell.
         labels: The attributes whose numbers are the names of classes.
         metadata: A second DataFrame or file, with the truth, attributes or ids of each image.
-        path_column: The column that names the images, by which `metadata` is joined.
+        path_column: The column that names the images, by which `metadata` is joined and the images are found.
         skip_bad: Whether to leave out rows that lack a truth or a score, in place of refusing the table.
         decimal: The decimal mark of the scores, "." or ",", where the numbers do not tell.
+        image_root: The folder or archive that holds the table's images. It adds the attribute `rim`.
+        cache_dir: A folder that keeps what is computed from those images, for the next call.
         out: A folder for the page and the CSV files. Without it nothing is written.
 
     Raises:
@@ -125,14 +131,18 @@ def run_audit(
         path_column=path_column,
         skip_bad=skip_bad,
         decimal=decimal,
+        image_root=None if image_root is None else _path(image_root),
     )
     predictions = read_predictions(source, request)
+    if request.image_root is not None:
+        with TemporaryDirectory() as passing_cache:
+            predictions = with_rim(predictions, request.image_root, _path(cache_dir or passing_cache), skip_bad)
     for warning in predictions.warnings:
         warnings.warn(warning, ReadingWarning, stacklevel=2)
     if out is None:
         return AuditResults(AuditPage(predictions), path=None)
 
-    folder = Path(with_home(os.fspath(out)))
+    folder = _path(out)
     own_files = open_folder(folder, AuditPage.FILES)  # an unfit folder is refused before the long part
     page = AuditPage(predictions)
     record_source(folder, source if isinstance(source, Path) else None)
@@ -140,12 +150,16 @@ def run_audit(
     return AuditResults(page, folder)
 
 
+def _path(path: str | os.PathLike[str]) -> Path:
+    return Path(with_home(os.fspath(path)))
+
+
 def _frame_or_path(table: Any, keyword: str) -> pd.DataFrame | Path:
     """Return an argument that must be a DataFrame or a path."""
     if isinstance(table, pd.DataFrame):
         return table
     if isinstance(table, str | os.PathLike):
-        return Path(with_home(os.fspath(table)))
+        return _path(table)
     raise UserError(f"`{keyword}` must be a pandas DataFrame or the path of a table, not a {type(table).__name__}.")
 
 

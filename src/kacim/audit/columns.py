@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kacim.audit.table import AuditRequest, Notes
+from kacim.config.settings import RIM
 from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.tables.frames import listed_names, require_file, select_columns
 from kacim.tables.metadata import GROUP_COLUMNS, PATH_COLUMNS, Joined, Metadata, column_of_file_names, image_names
@@ -148,7 +149,10 @@ def _choose_roles(table: Table, second: Table | None, request: AuditRequest) -> 
     if truth in scores and not truth_is_joined:
         raise UserError(f"{truth} can't be both --truth and --score. Give the model's column as --score.")
 
-    attributes = _selected(both, request.attributes, "--attributes", apart=[truth, *scores, *request.groups])
+    wanted = list(request.attributes)
+    if request.image_root is not None and not both.find(RIM):  # the name then stands for the images' own rims
+        wanted = [name for name in wanted if column_key(name) != RIM]
+    attributes = _selected(both, wanted, "--attributes", apart=[truth, *scores, *request.groups]) if wanted else []
     ids = _id_columns(both, request.groups, [truth, *scores], attributes)
     possible_ids = []
     if not request.groups:

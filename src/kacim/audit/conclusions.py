@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from kacim.audit.findings import MEASUREMENTS, Audit
+from kacim.audit.rim import predicts_the_label
 from kacim.audit.subgroups import RATES
 from kacim.results.statistics import LEVEL
 from kacim.results.subgroup_aurocs import mean_of_known, rests_on_few_images
@@ -44,6 +45,20 @@ class Conclusion:
     def is_cut(self) -> bool:
         """Return whether the attribute holds numbers, which were cut into subgroups."""
         return self.runs[0].is_cut
+
+    @property
+    def is_rim(self) -> bool:
+        """Return whether the attribute is the images' own rim, and not a column."""
+        return self.runs[0].rim is not None
+
+    @property
+    def is_a_concern(self) -> bool:
+        """Return whether a column was not cleared, or the rim predicts the label well enough for a warning."""
+        if not self.is_rim:
+            return self.finding != Finding.NOT_FOUND
+        alone = self.figures["auroc_alone"]
+        low = mean_of_known([run.rim["auroc_low"] for run in self.runs if run.rim])
+        return alone is not None and predicts_the_label(alone, low)
 
     @cached_property
     def figures(self) -> dict[str, float | None]:
@@ -152,12 +167,15 @@ def ranked_conclusions(audits: Iterable[Audit]) -> list[Conclusion]:
 
 
 def by_importance(conclusions: Iterable[Conclusion]) -> list[Conclusion]:
-    """Return the conclusions in order of the AUROC that is lost, but with those that found no dependence last."""
-
-    def importance(conclusion: Conclusion) -> tuple[bool, float]:
-        return conclusion.finding != Finding.NOT_FOUND, _loss_for_ranking(conclusion)
-
+    """Return the conclusions in order of the AUROC that is lost, but with those that are no concern last."""
     return sorted(conclusions, key=importance, reverse=True)
+
+
+def importance(conclusion: Conclusion) -> tuple[bool, float]:
+    """Return whether the conclusion is a concern, and the AUROC that is lost. A quiet rim comes after all else."""
+    if conclusion.is_rim and not conclusion.is_a_concern:
+        return False, -math.inf
+    return conclusion.is_a_concern, _loss_for_ranking(conclusion)
 
 
 def _loss_for_ranking(conclusion: Conclusion) -> float:

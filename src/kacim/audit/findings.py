@@ -42,6 +42,9 @@ class Audit:
     is_cut: bool  # whether the attribute holds numbers, which were cut into subgroups
     reason: str | None  # why there is no p-value
     caveats: list[str]  # about the p-value
+    # Only the images' own rim has this: `auroc_low`, the lower end of its AUROC alone, and `left_out`, the number of
+    # test images that its audit leaves out.
+    rim: dict[str, Any] | None = None
 
 
 def audit(predictions: Predictions, attribute: Attribute) -> dict[str, Any]:

@@ -60,8 +60,10 @@ def _check_request(request: AuditRequest) -> None:
         raise UserError(f"--score-kind must be one of {short_list(SCORE_KINDS)}, not {request.score_kind!r}.")
     if request.decimal not in (None, ".", ","):
         raise UserError(f"--decimal must be a point or a comma, not {request.decimal!r}.")
-    if not request.score or not request.attributes:
-        raise UserError("An audit needs at least one column for --score and one for --attributes.")
+    if not request.score:
+        raise UserError("An audit needs at least one column for --score.")
+    if not request.attributes and request.image_root is None:
+        raise UserError("Say what to audit: columns with --attributes, or the images' rims with --image-root.")
 
 
 def _describe_attribute(name: str, attribute: Attribute) -> str:

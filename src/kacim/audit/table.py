@@ -26,6 +26,7 @@ class AuditRequest:
     path_column: str | None = None
     skip_bad: bool = False
     decimal: str | None = None
+    image_root: Path | None = None
 
 
 @dataclass
@@ -34,6 +35,15 @@ class Notes:
 
     reading: list[str] = field(default_factory=list)  # how the table was read
     warnings: list[str] = field(default_factory=list)  # where that reading may not be the intended one
+
+
+@dataclass(frozen=True)
+class TableRim:
+    """The rim's scores for those m rows of a table whose images were found."""
+
+    rows: np.ndarray  # (m,)
+    scores: np.ndarray  # (m, classes)
+    groups: np.ndarray  # (m,) the table's groups, joined where they hold copies of one picture
 
 
 @dataclass(frozen=True)
@@ -51,3 +61,4 @@ class PredictionTable:
     reading: list[str]  # sentences that say how the table was read
     warnings: list[str]
     images: list[str] | None = None  # each row's image, if a column names them
+    rim: TableRim | None = None

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from kacim.config import Settings, load_settings, presets
-from kacim.config.fields import Spec
+from kacim.config.fields import Spec, with_home
 from kacim.config.settings import SPECS
 from kacim.regularizers.registry import NAMES
 
@@ -17,6 +17,12 @@ def add_config_flag(parser: ArgumentParser) -> None:
     """Add `--config`."""
     about = f"a YAML file of settings, or a preset ({', '.join(presets())}); flags override it"
     parser.add_argument("--config", metavar="FILE", help=about)
+
+
+def add_cache_flag(parser: ArgumentParser) -> None:
+    """Add `--cache-dir` to a command that takes no other setting."""
+    spec = SPECS["cache_dir"]
+    parser.add_argument(spec.flag, type=with_home, default=spec.default, metavar="DIR", help=_help_for(spec))
 
 
 def add_table_flags(parser: ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from kacim.cli.arguments import COLUMNS, add_table_flags
+from kacim.cli.arguments import COLUMNS, add_cache_flag, add_table_flags
 from kacim.config.fields import with_home
 from kacim.plumbing.progress import printable
 
@@ -21,7 +21,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the positive class's score, with a column for each model; or a column for each class, as 'p_*'",
         **COLUMNS,
     )
-    parser.add_argument("--attributes", required=True, help="classes or numbers", **COLUMNS)
+    parser.add_argument("--attributes", help="columns of classes or numbers, such as the site", **COLUMNS)
+    parser.add_argument(
+        "--image-root", type=with_home, metavar="ROOT", help="the images' folder or archive; it adds their rims"
+    )
+    add_cache_flag(parser)
     parser.add_argument(
         "--groups",
         action="append",
@@ -71,6 +75,8 @@ def run(args: Namespace) -> int:
             path_column=args.path_column,
             skip_bad=args.skip_bad,
             decimal=args.decimal,
+            image_root=args.image_root,
+            cache_dir=args.cache_dir,
             out=out,
         )
     results.page.print()

@@ -1,11 +1,13 @@
 """`kacim report`: build the report of a results folder again."""
 
 import gc
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kacim.cli.arguments import COLUMNS
+from kacim.cli.arguments import COLUMNS, add_cache_flag
 from kacim.config.fields import with_home
+from kacim.config.settings import NO_COLUMN
 from kacim.plumbing.errors import UserError, short_list
 from kacim.plumbing.progress import printable
 
@@ -28,11 +30,16 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--labels", default=[], help="attributes whose numbers are the names of classes; or none", **COLUMNS
     )
+    parser.add_argument(
+        "--rim", action=BooleanOptionalAction, help="add the audit of the images' rims, which needs them, or remove it"
+    )
+    add_cache_flag(parser)
 
 
 def run(args: Namespace) -> int:
     """Write the report, and then refuse if a part of the folder is damaged."""
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    from kacim.audit.controls import remove_rim
     from kacim.results.folder import ResultsFolder
     from kacim.results.gallery import delete_gallery
 
@@ -41,6 +48,10 @@ def run(args: Namespace) -> int:
         from kacim.audit.attributes import choose_attributes
 
         choose_attributes(results, args.attributes, args.metadata, args.labels)
+    if args.rim:
+        _add_rim(results, args)
+    elif args.rim is False or args.attributes == [NO_COLUMN]:
+        remove_rim(results)
     if args.no_gallery:
         delete_gallery(results)
     show_report(results)
@@ -50,6 +61,17 @@ def run(args: Namespace) -> int:
             f"The report lacks what is damaged: {damage}. Repeat `kacim train` to make it again, or delete it."
         )
     return 0
+
+
+def _add_rim(results: "ResultsFolder", args: Namespace) -> None:
+    """Score the rims of the study's images, and put a few into the gallery if it has one."""
+    from kacim.audit.found_images import add_rim_to_study
+    from kacim.audit.pictures import save_pictures
+    from kacim.results.gallery import was_turned_off
+
+    files = add_rim_to_study(results, Path(args.cache_dir))
+    if not (args.no_gallery or was_turned_off(results)):
+        save_pictures(results, files)
 
 
 def show_report(results: "ResultsFolder") -> None:

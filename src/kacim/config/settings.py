@@ -32,6 +32,7 @@ from kacim.plumbing.errors import UserError, short_list, suggestion
 
 MAX_RUNS = 10_000
 NO_COLUMN = "none"  # as --group-column or --attributes, it turns off those that would be found by their names
+RIM = "rim"  # the attribute that comes from the images themselves, unless the user has a column of that name
 TUNING_LAMBDAS = (0.1, 0.5, 0.9)
 NEED_IMAGES = ("flips", "crop", "augment", "test_flips")  # these act on images, which --freeze does not keep
 _SHORT_PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
@@ -78,7 +79,7 @@ class StudySettings(Part):
     logger: tuple[str, ...] = option(
         (), "csv, tensorboard or wandb: a log a run, under OUT/logs", choice("csv", "tensorboard", "wandb"), many=True
     )
-    gallery: bool = option(True, "show the most confident mistakes, which are patients' images", SWITCH)
+    gallery: bool = option(True, "show mistakes, rims and copies, which are patients' images", SWITCH)
     runs: int | None = option(20, "seeds; unless given, one a fold or left-out value", whole(1, MAX_RUNS))
     seed: int = option(0, "the first seed", whole(0, 2**32 - 1))
     shard: tuple[int, int] | None = option(None, "I/N: do part I of N, from 0; parts share --out", part_of_parts)
@@ -175,7 +176,7 @@ class BatchSettings(Part):
 class ModelSettings(Part):
     """The network, its loss and its optimisers. Each setting is an argument of `KacIMClassifier`."""
 
-    encoder: str = setting("resnet18.a1_in1k", "a timm model name", identity="always")
+    encoder: str = setting("resnet18.a1_in1k", "a timm model name, or hf-hub:OWNER/MODEL", identity="always")
     weights: str | None = setting(
         None,
         "a file of weights, a saved model, or none: a random start (default: pretrained)",
@@ -281,6 +282,11 @@ class DataSettings(BatchSettings, SplitSettings, SourceSettings):
             flags += self.changed("test_data", "explore")
         if len(flags) > 1:
             raise UserError(f"{' and '.join(flags)} each say what is tested. Give one of them.")
+
+    @property
+    def audits_the_rim(self) -> bool:
+        """Whether the rim is wanted: both `--no-rim` and `--attributes none` turn it off."""
+        return self.rim and self.attributes != (NO_COLUMN,)
 
     @property
     def audited(self) -> list[str]:

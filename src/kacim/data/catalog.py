@@ -17,6 +17,7 @@ from kacim.data.notes import facts_on, notes_on
 from kacim.data.pixels import PixelCache, decode_all
 from kacim.data.sources import ham10000
 from kacim.data.sources.resolve import source_name
+from kacim.data.traits import load_traits
 from kacim.plumbing.errors import UserError, short_list
 from kacim.results.records import DataDescription
 from kacim.tables.attributes import Attribute, Subgroups
@@ -37,6 +38,7 @@ class Catalog:
     """
 
     paths: list[str]
+    files: list[Path]
     digests: list[str]  # a hash of each file's bytes
     labels: np.ndarray  # (n,) class indices
     classes: Classes
@@ -137,7 +139,11 @@ def _build_catalog(
         raise UserError(f"--test-data {settings.test_data} has no usable image.")
 
     labels = class_indices([image.entry for image in images], classes)
+    files = [image.entry.file for image in images]
+    digests = [image.digest for image in images]
     groups = connected_rows([_group_keys(image, settings) for image in images])
+    if settings.group_copies:
+        groups = load_traits(files, digests, Path(settings.cache_dir)).groups_with_copies(groups)
     columns = _further_columns(images)
     description = DataDescription(
         name=source_name(settings.data or "demo"),
@@ -153,7 +159,8 @@ def _build_catalog(
     )
     return Catalog(
         paths=[image.entry.name for image in images],
-        digests=[image.digest for image in images],
+        files=files,
+        digests=digests,
         labels=labels,
         classes=classes,
         groups=groups,
@@ -243,7 +250,7 @@ def _audited_attributes(
     def checked(name: str) -> Attribute:
         return Attribute.checked(name, columns[name], labels, as_labels=holds_labels(name, settings))
 
-    attributes = {name: checked(name) for name in settings.audited}
+    attributes = {name: checked(name) for name in settings.audited if name in columns}  # the rim is no column
     if is_ham10000 and not settings.attributes:
         asked_for = {column_key(name) for name in attributes}
         for name in ham10000.ATTRIBUTES:

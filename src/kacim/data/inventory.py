@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from kacim.config.settings import DataSettings
+from kacim.config.settings import RIM, DataSettings
 from kacim.data.classes import Classes, choose_classes
 from kacim.data.sources.listing import Entry, Listing
 from kacim.data.sources.resolve import list_test_images, list_training_images
 from kacim.plumbing.errors import UserError, short_list
 from kacim.plumbing.process import in_parallel
+from kacim.tables.reading import MissingColumn
 from kacim.tables.spelling import column_key, is_missing, side_of, spellings
 
 _DIGEST_DIGITS = 32
@@ -44,6 +45,23 @@ class Inventory:
 def take_inventory(settings: DataSettings, attributes: Sequence[str] = ()) -> Inventory:
     """List the images and hash their files. Entries have the cells of `attributes` and of the settings' columns."""
     attributes = _distinct([*attributes, *settings.audited])
+    try:
+        return _inventory_with(settings, attributes)
+    except MissingColumn as error:
+        if column_key(error.column) != RIM:
+            raise
+        if error.column == settings.nuisance:
+            raise UserError(
+                "--nuisance can't be the rim: the rim holds real signs too, and in our trial a model that was trained "
+                "against it did worse on other images. Name a column, such as the site. The rim is audited anyway."
+            ) from None
+        if error.column not in settings.attributes or error.column in settings.columns().values():
+            raise
+        # The user has no column of that name, so `--attributes rim` means the images' own rims.
+        return _inventory_with(settings, [name for name in attributes if name != error.column])
+
+
+def _inventory_with(settings: DataSettings, attributes: list[str]) -> Inventory:
     columns = _distinct([*settings.columns().values(), *attributes])
     source = list_training_images(settings, columns)
     _refuse_unread_label_columns(source, settings)
@@ -144,6 +162,16 @@ def _hashed_images(source: Listing, test_entries: list[Entry]) -> list[ListedIma
         else:
             images.append(ListedImage(entry, digest, fixed_test=position >= len(source.entries)))
     return images
+
+
+def digests_of(files: Sequence[Path]) -> list[str]:
+    """Return a hash of each file's bytes. A file that can't be read raises its `OSError`."""
+    digests = []
+    for digest in in_parallel(_digest, files, "Reading images"):
+        if isinstance(digest, OSError):
+            raise digest
+        digests.append(digest)
+    return digests
 
 
 def _digest(file: Path) -> str | OSError:

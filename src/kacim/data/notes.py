@@ -8,6 +8,7 @@ from kacim.data.classes import Classes, joins_findings
 from kacim.data.inventory import ListedImage
 from kacim.data.sources import ham10000
 from kacim.data.sources.listing import Listing
+from kacim.data.traits import past_the_limit
 from kacim.plumbing.errors import short_list
 from kacim.tables.spelling import label_key, spellings
 
@@ -40,7 +41,10 @@ def notes_on(
 
 def facts_on(source: Listing, images: Sequence[ListedImage]) -> list[str]:
     """Return what is worth knowing about the usable images, though it is no reason to doubt a score."""
-    return [*_on_identical_files(images), *_on_spellings(images), *_on_a_partial_ham10000(source)]
+    facts = [*_on_identical_files(images), *_on_spellings(images), *_on_a_partial_ham10000(source)]
+    if too_many := past_the_limit(len(images)):
+        facts.append(too_many)
+    return facts
 
 
 def _on_missing_groups(images: Sequence[ListedImage]) -> Iterator[str]:

@@ -4,7 +4,7 @@ These are computed once for a set of images, and cached. They do not depend on t
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from kacim.data.rims import RIM_NUMBERS, rim_numbers
 from kacim.plumbing.checksums import cached_folder
 from kacim.plumbing.errors import UserError
 from kacim.plumbing.process import in_parallel
+from kacim.tables.groups import connected_rows
 
 MAX_IMAGES = 200_000  # the search for copies grows with the square of their number
 _VERSION = 1  # part of the cache's name: raise it when the rim's numbers or the rule for copies change
@@ -38,6 +39,11 @@ class Traits:
         for image, first in enumerate(self.copy_sets.tolist()):
             members.setdefault(first, []).append(image)
         return [images for images in members.values() if len(images) > 1]
+
+    def groups_with_copies(self, groups: Iterable[Hashable]) -> np.ndarray:
+        """Return wider groups (n,), each named by its first image, which keep `groups` and copies together."""
+        pairs = zip(groups, self.copy_sets.tolist(), strict=True)
+        return connected_rows([[("group", group), ("copies", first)] for group, first in pairs])
 
 
 class _Noted(NamedTuple):

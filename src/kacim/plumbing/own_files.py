@@ -56,5 +56,5 @@ class OwnFiles:
         if others:
             raise UserError(
                 f"{self.folder} holds {short_list(others)}, which kacim did not write and would replace. "
-                "Move that away, or give another --out."
+                "Move that away, or name another folder."
             )

@@ -10,6 +10,7 @@ from kacim.audit.findings import Audit
 from kacim.audit.subgroups import LEAST_IMAGES, RATES
 from kacim.config.arms import BASELINE
 from kacim.plumbing.errors import short_list
+from kacim.report.controls import rim_sentences
 from kacim.report.formats import NONE, interval, p_in_a_sentence, p_value, percent, percent_interval, points
 from kacim.report.grids import Grid
 
@@ -40,6 +41,21 @@ class AuditReport:
         """Return the attributes' names, in order of the AUROC that is lost."""
         return list(dict.fromkeys(conclusion.attribute for conclusion in self.conclusions))
 
+    @property
+    def columns(self) -> list[str]:
+        """Return the `attributes` without the images' own rim, whose bins are too many to show one by one."""
+        return list(dict.fromkeys(conclusion.attribute for conclusion in self.conclusions if not conclusion.is_rim))
+
+    @property
+    def rim(self) -> Conclusion | None:
+        """Return the judged conclusion on the images' own rim, if it was scored."""
+        return next((conclusion for conclusion in self.judged if conclusion.is_rim), None)
+
+    @property
+    def is_one_quiet_line(self) -> bool:
+        """Return whether only the rim was audited, and is no concern."""
+        return not self.columns and self.rim is not None and not self.rim.is_a_concern
+
     @cached_property
     def arms(self) -> list[str]:
         """Return the names of a study's arms, with the baseline first, or those of a table's models."""
@@ -66,21 +82,32 @@ class AuditReport:
 
     def verdicts(self) -> list[str]:
         """Return a few plain sentences for each judged conclusion. The first is the largest finding."""
-        return [self.verdict(conclusion) for conclusion in self.judged]
+        verdicts = [self.verdict(conclusion) for conclusion in self.judged]
+        return list(dict.fromkeys(verdicts))  # a quiet rim's is the same for every model
 
     def verdict(self, conclusion: Conclusion) -> str:
         """Return what the attribute does to the AUROC, and then the finding."""
-        sentences = [*_sentences_on_auroc(conclusion), *_sentences_on_finding(conclusion)]
-        text = " ".join(sentences)
+        if conclusion.is_rim:
+            sentences = rim_sentences(conclusion, self._model_in_a_sentence(conclusion))
+            if conclusion.is_a_concern and conclusion.finding == Finding.DEPENDS:
+                sentences.append(f"Beyond the label, its score depends on the rim ({_evidence(conclusion)}).")
+            return " ".join(sentences)
+
+        text = " ".join([*_sentences_on_auroc(conclusion), *_sentences_on_finding(conclusion)])
         if len(self.arms) == 1:
             return text
-        subject = "the baseline" if self.is_study and conclusion.arm == BASELINE.name else conclusion.arm
-        return f"For {subject}, {text[0].lower()}{text[1:]}"  # No sentence starts with a user's name.
+        # No sentence starts with a user's name, so the first letter is ours to change.
+        return f"For {self._model_in_a_sentence(conclusion)}, {text[0].lower()}{text[1:]}"
+
+    def _model_in_a_sentence(self, conclusion: Conclusion) -> str:
+        if len(self.arms) == 1:
+            return "the model"
+        return "the baseline" if self.is_study and conclusion.arm == BASELINE.name else conclusion.arm
 
     def warnings(self) -> list[str]:
         """Return a warning that names the attributes whose balanced AUROC rests on a few images, if any does."""
         descriptions = []
-        for attribute in self.attributes:
+        for attribute in self.columns:
             conclusion = self.conclusions_on(attribute)[0]  # the weights are the same for every model
             if conclusion.thin_classes:
                 descriptions.append(f"{attribute} ({self._effective_images(conclusion, conclusion.thin_classes)})")

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from kacim.audit.comparisons import compare_models
+from kacim.audit.comparisons import ModelComparison, compare_models
 from kacim.audit.findings import Audit, audit
-from kacim.audit.table import PredictionTable
+from kacim.audit.rim import audit_rim, bins_of
+from kacim.audit.table import PredictionTable, TableRim
+from kacim.config.settings import RIM
 from kacim.plumbing import atomic
 from kacim.plumbing.own_files import OwnFiles
 from kacim.report.audit import AuditReport, comparisons_grid
@@ -33,10 +35,14 @@ class AuditPage:
             predictions = Predictions([], table.groups.tolist(), table.truth, scores)
             for name, attribute in table.attributes.items():
                 audits.append(Audit(model, None, name, **audit(predictions, attribute)))
+        if table.rim:
+            audits += _rim_audits(table, table.rim)
         self.report = AuditReport(audits, table.classes)
 
-        subgroups = {name: table.attributes[name].subgroups().indices for name in self.report.attributes}
+        subgroups = {name: table.attributes[name].subgroups().indices for name in self.report.columns}
         comparisons = compare_models(table.truth, table.models, table.groups, subgroups)
+        if table.rim:
+            comparisons += _rim_comparisons(table, table.rim)
         self._comparisons_grid = comparisons_grid(comparisons) if comparisons else None
         self._sheets = {
             "audit.csv": summary_sheet(audits),
@@ -93,3 +99,20 @@ class AuditPage:
             comparisons=self._comparisons_grid,
             has_files=has_files,
         )
+
+
+def _rim_audits(table: PredictionTable, rim: TableRim) -> list[Audit]:
+    """Return each model's audit of the rim, on the rows whose images were found."""
+    left_out = len(table.truth) - len(rim.rows)
+    audits = []
+    for model, scores in table.models.items():
+        predictions = Predictions([], rim.groups.tolist(), table.truth[rim.rows], scores[rim.rows])
+        audits.append(Audit(model, None, RIM, **audit_rim(predictions, rim.scores, table.classes, left_out)))
+    return audits
+
+
+def _rim_comparisons(table: PredictionTable, rim: TableRim) -> list[ModelComparison]:
+    """Return the models' differences among images whose rims score alike."""
+    models = {model: scores[rim.rows] for model, scores in table.models.items()}
+    comparisons = compare_models(table.truth[rim.rows], models, rim.groups, {RIM: bins_of(rim.scores)})
+    return [comparison for comparison in comparisons if comparison.attribute == RIM]

@@ -50,7 +50,7 @@ def latex_tables(summary: Summary, audit: AuditReport) -> str:
     if summary.arms:
         grids.append(classes_grid(summary))
     grids += audit.grids()
-    grids += [audit.subgroup_grid(attribute) for attribute in audit.attributes]
+    grids += [audit.subgroup_grid(attribute) for attribute in audit.columns]
 
     # A table may be copied into a paper alone, so each caption says what was studied.
     data_name = "Generated demo images" if summary.data.demo else summary.data.name

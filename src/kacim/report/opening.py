@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
+from kacim.audit.conclusions import importance
 from kacim.config.arms import BASELINE
 from kacim.report.audit import AuditReport
 from kacim.report.formats import percent, percent_interval
@@ -15,16 +16,31 @@ class Opening:
 
     score: str | None
     comparisons: list[str]  # a verdict for each arm against the baseline
-    doubt: str | None  # the audit's largest finding
+    doubt: str | None  # the largest reason to doubt the score: an attribute, the rim, or copies
+    doubt_is_the_leak: bool
 
     @classmethod
     def of(cls, summary: Summary, audit: AuditReport) -> Self:
         """Return the opening of that study's report."""
+        doubt = audit.verdicts()[0] if audit.audits else None
+        doubt_is_the_leak = False
+        if summary.leak and (not audit.audits or (True, summary.leak.auroc_lost) > importance(audit.judged[0])):
+            doubt = summary.leak.warning
+            doubt_is_the_leak = True
         return cls(
             score=_score_sentence(summary) if summary.arms else None,
             comparisons=[comparison.verdict.sentence for comparison in summary.comparisons],
-            doubt=audit.verdicts()[0] if audit.audits else None,
+            doubt=doubt,
+            doubt_is_the_leak=doubt_is_the_leak,
         )
+
+    def other_warnings(self, summary: Summary) -> list[str]:
+        """Return the warnings that the opening has not given."""
+        return [warning for warning in summary.warnings if warning != self.doubt]
+
+    def other_verdicts(self, summary: Summary, audit: AuditReport) -> list[str]:
+        """Return the audit's verdicts that neither the opening nor a warning has given."""
+        return [verdict for verdict in audit.verdicts() if verdict not in (self.doubt, *summary.warnings)]
 
 
 def _score_sentence(summary: Summary) -> str:

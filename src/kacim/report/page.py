@@ -6,6 +6,7 @@ from typing import Any
 
 import jinja2
 
+from kacim.audit.rim import COPIES_LIMITS, RIM_LIMITS
 from kacim.config.named_sources import DEMO_NOTICE
 from kacim.report import grids
 from kacim.report.audit import LIMITS
@@ -20,5 +21,12 @@ def render_page(template: str, pngs: Mapping[str, bytes], **context: Any) -> str
         loader=jinja2.PackageLoader("kacim.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     figures = {name: base64.b64encode(png).decode() for name, png in pngs.items()}
-    shared_context = {"figures": figures, "grids": grids, "demo_notice": DEMO_NOTICE, "audit_limits": LIMITS}
+    shared_context = {
+        "figures": figures,
+        "grids": grids,
+        "demo_notice": DEMO_NOTICE,
+        "audit_limits": LIMITS,
+        "rim_limits": RIM_LIMITS,
+        "copies_limits": COPIES_LIMITS,
+    }
     return environment.get_template(template).render(shared_context | context)

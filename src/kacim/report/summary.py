@@ -12,6 +12,7 @@ from kacim.config.settings import UNSET
 from kacim.plumbing.errors import short_list
 from kacim.report.balance import few_images_caveat
 from kacim.report.cautions import list_of_runs, notes_on, warnings_on
+from kacim.report.controls import Leak
 from kacim.report.pairing import Comparison, Matrix, MatrixSpread, Pair, compare_arms, confusion_rates
 from kacim.results.folder import ResultsFolder
 from kacim.results.metrics import CLASS_METRICS, METRICS, Predictions, scores
@@ -67,6 +68,7 @@ class Summary:
     notes: list[str]  # plain facts about the data and the study
     environments: list[dict[str, object]]
     audits: Sequence[Audit] = ()  # summary.json has their verdicts
+    leak: Leak | None = None  # if test images have copies on the training side; its warning is among the others
 
     @property
     def baseline_only(self) -> bool:

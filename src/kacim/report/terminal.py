@@ -6,6 +6,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from kacim.audit.rim import COPIES_LIMITS, RIM_LIMITS
 from kacim.audit.table import PredictionTable
 from kacim.config.named_sources import DEMO_NOTICE
 from kacim.plumbing.progress import PlainConsole, printable
@@ -25,14 +26,20 @@ def print_summary(summary: Summary) -> None:
     console.print()
     if summary.data.demo:
         _print_line(console, DEMO_NOTICE, "yellow")
-    for sentence in (opening.score, *opening.comparisons, opening.doubt):
+    for sentence in (opening.score, *opening.comparisons):
         if sentence:
             _print_line(console, sentence, "bold")
-    _print_warnings(console, summary.warnings)
+    if opening.doubt in summary.warnings:
+        _print_line(console, f"Warning: {opening.doubt}", "bold yellow")
+    elif opening.doubt:
+        _print_line(console, opening.doubt, "bold")
+    _print_warnings(console, opening.other_warnings(summary))
 
     print_grids(main_grids(summary))
     if audit.audits:
-        _print_audit_details(console, audit)
+        _print_audit_details(console, audit, opening.other_verdicts(summary, audit))
+    if summary.leak:
+        _print_line(console, f"copies.csv lists the copies. {COPIES_LIMITS}")
     for note in summary.notes:
         _print_line(console, note)
 
@@ -46,7 +53,7 @@ def print_table_audit(table: PredictionTable, audit: AuditReport, comparisons: G
     console.print()
     _print_line(console, audit.verdicts()[0], "bold")
     console.print()
-    _print_audit_details(console, audit)
+    _print_audit_details(console, audit, audit.verdicts()[1:])
     if comparisons:
         _print_grid(console, comparisons)
 
@@ -60,14 +67,18 @@ def print_grids(grids: Iterable[Grid]) -> Console:
     return console
 
 
-def _print_audit_details(console: Console, audit: AuditReport) -> None:
-    """Print the audit's tables, and its verdicts after the first, which the report has opened with."""
-    for grid in audit.grids():
-        _print_grid(console, grid)
-    for verdict in audit.verdicts()[1:]:
+def _print_audit_details(console: Console, audit: AuditReport, verdicts: Iterable[str]) -> None:
+    """Print the audit's tables, those `verdicts` that the report has not opened with, and the audit's limits."""
+    if not audit.is_one_quiet_line:
+        for grid in audit.grids():
+            _print_grid(console, grid)
+    for verdict in verdicts:
         _print_line(console, verdict)
     _print_warnings(console, audit.warnings())
-    _print_line(console, LIMITS)
+    if audit.columns:
+        _print_line(console, LIMITS)
+    if audit.rim and audit.rim.is_a_concern:
+        _print_line(console, RIM_LIMITS)
     console.print()
 
 

@@ -1,4 +1,4 @@
-"""Copies of the images that the baseline got most confidently wrong. A report shows those that it finds."""
+"""The gallery: small copies of images, such as the baseline's worst mistakes. A report shows those that it finds."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,7 +11,13 @@ from kacim.results.evaluation import MISTAKES, Mistake
 from kacim.results.folder import ResultsFolder
 from kacim.results.records import RunRecord, short_hash
 
-_FILE_NAME = "gallery/mistake-{hash}.png"
+_FILE_NAME = "gallery/{kind}-{hash}.png"
+_KINDS = ("mistake", "rim", "copy")
+
+
+def gallery_file(results: ResultsFolder, kind: str, path: str) -> Path:
+    """Return the gallery's file for the image `path`, shown as one of the `_KINDS`."""
+    return results.path / _FILE_NAME.format(kind=kind, hash=short_hash(path))
 
 
 def worst_mistakes(results: ResultsFolder, records: Sequence[RunRecord]) -> dict[Path, Mistake]:
@@ -23,11 +29,16 @@ def worst_mistakes(results: ResultsFolder, records: Sequence[RunRecord]) -> dict
 
     worst: dict[Path, Mistake] = {}
     for mistake in sorted(mistakes, reverse=True):
-        file = results.path / _FILE_NAME.format(hash=short_hash(mistake.path))
-        worst.setdefault(file, mistake)
+        worst.setdefault(gallery_file(results, "mistake", mistake.path), mistake)
         if len(worst) == MISTAKES:
             break
     return worst
+
+
+def was_turned_off(results: ResultsFolder) -> bool:
+    """Return whether the study has mistakes and its gallery holds none of them, as after `--no-gallery`."""
+    files = worst_mistakes(results, results.records())
+    return bool(files) and not any(file.exists() for file in files)
 
 
 def is_whole(file: Path) -> bool:
@@ -53,5 +64,6 @@ def save_gallery(results: ResultsFolder, image_of: Callable[[str], Image.Image |
 
 def delete_gallery(results: ResultsFolder) -> None:
     """Delete every copy, also those of mistakes that are no longer among the worst."""
-    for file in results.path.glob(_FILE_NAME.format(hash="????????")):
-        file.unlink(missing_ok=True)
+    for kind in _KINDS:
+        for file in results.path.glob(_FILE_NAME.format(kind=kind, hash="????????")):
+            file.unlink(missing_ok=True)

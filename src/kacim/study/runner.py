@@ -7,12 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
+from kacim.audit.controls import add_controls, save_copies
+from kacim.audit.pictures import save_pictures
 from kacim.audit.stored import save_attributes, stored_attributes
 from kacim.config.arms import Arm, Run
 from kacim.config.named_sources import DEMO_NOTICE
-from kacim.config.settings import DataSettings, Recipe, Settings
+from kacim.config.settings import RIM, DataSettings, Recipe, Settings
 from kacim.data.catalog import Catalog
 from kacim.data.inventory import columns_of_test_data, holds_labels
+from kacim.data.traits import Traits, load_traits, past_the_limit
 from kacim.plumbing.progress import bars, say
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
 from kacim.results.folder import ResultsFolder
@@ -25,6 +28,7 @@ from kacim.study.notices import uneven_seeds, unused_settings
 from kacim.study.plan import Plan, pending_runs, plan_runs, shard_of
 from kacim.study.watching import Callbacks, Loggers, Watching
 from kacim.study.workers import run_on_devices
+from kacim.tables.spelling import column_key
 from kacim.training.cluster import from_first_rank, process_group
 from kacim.training.hardware import Hardware
 from kacim.training.trainer import quick_collections
@@ -61,18 +65,22 @@ def run_study(
     shard = shard_of(runs, settings.shard)
     precision = None if prepare_only else hardware.precision
     plan = Plan(runs, shard, pending_runs(shard, results, precision, settings.save_models))
+    traits = None
     if hardware.is_global_zero:
         say_plan(settings, executor, plan, with_hardware=not prepare_only)
         for note in _notes(settings, executor, plan, prepare_only):
             say(f"Note:     {note}", "yellow")
         results.note_plan(runs)
         _store_attributes(results, workspace.store.catalog, settings)
+        traits = _look_at_the_images(results, workspace.store.catalog, settings)
     if prepare_only:
         return results
 
     with process_group(hardware.cluster, hardware.accelerator):
         _run_all(executor, from_first_rank(plan.pending, hardware.cluster))
     if hardware.is_global_zero:
+        if traits is not None:
+            _add_controls(results, workspace, traits, plan, settings)
         _update_gallery(results, workspace, settings)
     return results
 
@@ -146,9 +154,30 @@ def _store_attributes(results: ResultsFolder, catalog: Catalog, settings: Settin
         save_attributes(results, catalog.paths, columns, labels=catalog.label_columns)
 
 
+def _look_at_the_images(results: ResultsFolder, catalog: Catalog, settings: Settings) -> Traits | None:
+    """List the copies in the folder, and return the images' traits. Return None if there are too many images."""
+    if past_the_limit(len(catalog.paths)):
+        return None
+    traits = load_traits(catalog.files, catalog.digests, Path(settings.cache_dir))
+    save_copies(results, catalog, traits)
+    return traits
+
+
+def _add_controls(results: ResultsFolder, workspace: Workspace, traits: Traits, plan: Plan, settings: Settings) -> None:
+    """Check the folder's runs for copies across their splits, and score their rims. A shard does its own runs."""
+    runs = [record.run for record in results.records() if record.scored]
+    if settings.shard:
+        runs = [run for run in runs if run in plan.shard]
+    has_own_column = RIM in map(column_key, stored_attributes(results)["columns"])
+    with_rim = settings.audits_the_rim and not has_own_column
+    add_controls(results, runs, workspace.store.catalog, traits, workspace.split, with_rim)
+
+
 def _update_gallery(results: ResultsFolder, workspace: Workspace, settings: Settings) -> None:
     if settings.gallery:
+        catalog = workspace.store.catalog
         save_gallery(results, workspace.store.thumbnail)
+        save_pictures(results, dict(zip(catalog.paths, catalog.files, strict=True)))
     else:
         delete_gallery(results)
 

@@ -35,6 +35,8 @@ _MODELS_SIDE_BY_SIDE = 3
 
 def audit_figures(report: AuditReport) -> Iterator[tuple[str, Figure]]:
     """Yield those of the `AUDIT_FIGURES` that have something to show, with their names."""
+    if report.is_one_quiet_line:
+        return
     if any(conclusion.figures["auroc"] is not None for conclusion in report.conclusions):
         yield "ranking", ranking_figure(report)
     subgroups = _subgroups_to_draw(report)
@@ -102,7 +104,7 @@ def _loss_label(conclusion: Conclusion) -> str:
 def _subgroups_to_draw(report: AuditReport) -> dict[str, dict[int, str]]:
     """Return, for each attribute that has subgroups large enough to draw, the names of its largest by their indices."""
     chosen = {}
-    for attribute in report.attributes[:_MOST_ATTRIBUTES]:
+    for attribute in report.columns[:_MOST_ATTRIBUTES]:
         subgroups = report.conclusions_on(attribute)[0].subgroups
         sizes = {index: sum(row["counts"]) for index, row in subgroups.items() if any(row["quantiles"])}
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:_MOST_SUBGROUPS]
