@@ -206,8 +206,10 @@ class InvarianceLoss(FrequencyTerm):
         learned = slice(self.fresh, None)
         waves = waves[..., learned]
         by_waves = estimates.slopes(learned).view(waves.shape)
-        cos, sin = waves[:, :, 0], waves[:, :, 1]
-        by_cos, by_sin = by_waves[:, :, 0], by_waves[:, :, 1]
+        cos = waves[:, :, 0]
+        sin = waves[:, :, 1]
+        by_cos = by_waves[:, :, 0]
+        by_sin = by_waves[:, :, 1]
         by_angles = cos * by_sin - sin * by_cos  # (n, sides, learned)
         gradient = torch.cat([by_angles[:, index].T @ side for index, side in enumerate(sides)], dim=1)
 

@@ -143,8 +143,9 @@ class AuditReport:
         text_columns = [*self._names("Attribute", self._arm_title), "Finding"]
         test_columns = ["κ", "Median p", "Flagged"] if self.is_study else ["κ", "p"]
         caption = (
-            "The audit. AUROC in percent, with 95% intervals by group: over all images, and among images with the "
-            f"same value. κ and p are of the score and the attribute, given the label.{self._note_on_runs}"
+            "The audit. The pooled AUROC is over all images, and the within AUROC among images with the same value. "
+            "Both are in percent, with 95% intervals by group. κ and p measure the dependence of the score on the "
+            f"attribute, given the label.{self._note_on_runs}"
         )
         return Grid(caption, [*text_columns, "Pooled", "Within", "Lost", *test_columns], rows, len(text_columns))
 
@@ -164,9 +165,9 @@ class AuditReport:
 
         text_columns = self._names("Attribute", self._arm_title)
         caption = (
-            "AUROC in percent: of the attribute alone; of the model with label and attribute made independent, and "
-            "the effective images of its thinnest class; and the least of one value's positives against one value's "
-            "negatives."
+            "More AUROCs, in percent. Alone is that of the attribute without the model. Balanced is the model's once "
+            "weights have made label and attribute independent, which leaves its thinnest class so many effective "
+            "images. The worst pair is the lowest of one value's positives against one value's negatives."
         )
         header = [*text_columns, "Alone", "Balanced", "Effective images", "Worst pair"]
         return Grid(caption, header, rows, len(text_columns))

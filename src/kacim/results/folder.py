@@ -306,7 +306,7 @@ class ResultsFolder:
             checksum = checksums.of_file(self.path / record.run.folder / name)
         if name == _CURVES_FILE and len(self.curves(record.run)["loss"]) != record.steps:
             return False
-        return record.checksums.get(name, checksum) == checksum
+        return name not in record.checksums or record.checksums[name] == checksum
 
     def predictions(self, run: Run) -> Predictions:
         """Return a finished run's test predictions. Paths and groups are as in the file, apostrophes included."""

@@ -87,7 +87,8 @@ class _ModelReader:
         if len(names) == 1:
             return self._separate_models(names)
         scale = scales.scale_that_sums_to_one(self._stacked(names))
-        if self.kind is not None and (scale is None or scale.kind != self.kind):
+        detected_kind = scale.kind if scale else None
+        if self.kind is not None and self.kind != detected_kind:  # the user's word comes first
             scale = scales.SCALES[self.kind]
         if scale is not None:
             return [self._model_by_class(names, scale)]
@@ -142,9 +143,13 @@ class _ModelReader:
             is_high_in_its_class.append(checks.runs_backwards(self.columns[name.column], ~is_of_class))
 
         named_like_models = all(name.counts_models for name in names)
-        if named_like_models and any(is_low_in_its_class):
+        behave_like_models = any(is_low_in_its_class)
+        behave_like_classes = all(is_high_in_its_class)
+        if named_like_models and behave_like_models:
             return True
-        if all(is_high_in_its_class) or not (named_like_models or any(is_low_in_its_class)):
+        if behave_like_classes:
+            return False
+        if not named_like_models and not behave_like_models:  # nothing speaks against classes
             return False
         raise UserError(
             f"{_listed(names)} may be one model's logits for each class, or separate models. "
@@ -237,7 +242,7 @@ class _ModelReader:
 
         names_say_nothing = not any(name.spells_a_class for name in names)
         if len(names) == 2 and names_say_nothing:
-            if self.kind is not None:
+            if self.kind is not None:  # the user has followed the remedy below
                 return [names[-1].column]
             remedy = f"Give that column last, with --score-kind {scale.kind}."
         else:
@@ -389,7 +394,9 @@ class _ModelReader:
         spelling = self.truth.labels.get(name.label, name.label)
         positive = self.truth.classes.positive
         names_a_positive_class = name.label in self.truth.positive_labels
-        if names_a_positive_class != name.is_negated:
+        # Both `p_malignant` and `p_not_benign` point at the positive class.
+        points_at_the_positive_class = not names_a_positive_class if name.is_negated else names_a_positive_class
+        if points_at_the_positive_class:
             if name.spells_a_class and names_a_positive_class and len(self.truth.positive_labels) > 1:
                 self.notes.warnings.append(
                     f"{name.column} is named for {spelling} alone, but is taken as the score of {positive}. Give a "

@@ -185,8 +185,10 @@ class _NeighbourTest:
         """Return the side's rows for this test, with a closer fit taken out of them."""
         design = self._design
         side = side.at(self._rows)
-        numbers = design.numbers.shape[1]
-        if numbers == 1 or ordering == numbers:  # the ordering runs through all that is given
+        # There is an ordering for each given number, and after those one that runs through all of them.
+        number_count = design.numbers.shape[1]
+        runs_through_all = number_count == 1 or ordering == number_count
+        if runs_through_all:
             return side.adjusted(design, _RICHNESS_AMONG_NEIGHBOURS)
         # Neighbours in one number differ in the others. The first fit bent towards those as it strained after the
         # rough curve, and alike for both sides. Fitting the curve and the smooth rest in turn undoes that.
