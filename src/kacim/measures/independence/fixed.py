@@ -6,12 +6,14 @@ its own misfit of it. Standardised, that would pass for data, and the remainders
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
 from kacim.measures.independence.conditioning import Design, Residuals
 from kacim.measures.robust import bulk_spread
 
+_COLUMNS_AT_ONCE = 32  # the checks make several copies of them
 _ROUNDING = 1e-5  # in spreads of the column; float32, in which the columns are held, resolves about 1e-7
 _LEAST_SHARE_REPEATED = 0.5  # of the rows, whose given values must repeat an earlier row's
 
@@ -31,9 +33,15 @@ def fixed_columns(columns: Tensor, design: Design) -> np.ndarray:
 
     The design must have given numbers. Given classes alone need no such check, as their test is exact.
     """
-    columns = columns.cpu().double()
+    residuals = Residuals(design, like=torch.empty(0, dtype=torch.float64))
+    chunks = columns.cpu().split(_COLUMNS_AT_ONCE, dim=1)
+    return np.concatenate([_fixed_among(chunk.double(), design, residuals) for chunk in chunks])
+
+
+def _fixed_among(columns: Tensor, design: Design, residuals: Residuals) -> np.ndarray:
+    """Return whether each of a few columns in float64 shows any of the signs of being fixed."""
     spreads = bulk_spread(columns).numpy()
-    remainders = Residuals(design, columns)(columns).square().mean(0).sqrt().numpy()
+    remainders = residuals(columns).square().mean(0).sqrt().numpy()
     only_rounding_is_left = remainders < _ROUNDING * spreads  # as after a change of units
 
     # Rows of a group may be copies of each other, which would look like a function of the numbers that they share.

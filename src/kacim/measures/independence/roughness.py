@@ -19,6 +19,7 @@ from kacim.measures.robust import normal_scores
 
 _WINDOWS = (1, 4)  # the most places between two near rows: 1 sees short cycles, and 4 sees a step twice as clearly
 _CHANCE_OF_ROUGHNESS = 0.01  # the most often that a smooth side is to be taken for rough, for one ordering and window
+_COLUMNS_AT_ONCE = 32  # the pairs of near rows take many times their memory
 _PROBES = 32  # columns of noise that measure the serial correlation that the regression itself causes
 
 
@@ -57,10 +58,13 @@ class Roughness:
 
     def rough_orderings(self, columns: Tensor) -> set[int]:
         """Return the indices of the orderings along which the centre or the spread of any column (n, d) is rough."""
-        scores = normal_scores(columns)
-        centres_and_spreads = torch.cat([scores, scores.abs()], dim=1)
-        serial_scores = self._serial_scores(centres_and_spreads) - self._baselines
-        threshold = -ndtri(_CHANCE_OF_ROUGHNESS / centres_and_spreads.shape[1])  # by Bonferroni's inequality
+        by_chunk = []
+        for chunk in columns.split(_COLUMNS_AT_ONCE, dim=1):
+            scores = normal_scores(chunk)
+            centres_and_spreads = torch.cat([scores, scores.abs()], dim=1)
+            by_chunk.append(self._serial_scores(centres_and_spreads))
+        serial_scores = torch.cat(by_chunk, dim=1) - self._baselines
+        threshold = -ndtri(_CHANCE_OF_ROUGHNESS / serial_scores.shape[1])  # by Bonferroni's inequality
         is_rough = (serial_scores.amax(1) > threshold).tolist()
         return {index for (index, _, _), rough in zip(self._neighbours, is_rough, strict=True) if rough}
 
