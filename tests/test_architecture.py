@@ -1,4 +1,4 @@
-"""What docs/architecture.md and docs/api.md say of the code."""
+"""What docs/reference/architecture.md and docs/api.md say of the code."""
 
 import re
 import runpy
@@ -10,7 +10,8 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_a_package_imports_only_those_above_it_in_the_guide():
-    rows = re.findall(r"(?m)^\| (`[a-z_]+(?:/|\.py)`[^|]*)\|", (ROOT / "docs/architecture.md").read_text("utf-8"))
+    page = (ROOT / "docs/reference/architecture.md").read_text("utf-8")
+    rows = re.findall(r"(?m)^\| (`[a-z_]+(?:/|\.py)`[^|]*)\|", page)
     level = {name: place for place, row in enumerate(rows) for name in re.findall(r"`([a-z_]+)", row)}
     source = Path(kacim.__file__).parent
     for file in set(source.rglob("*.py")) - {source / "__init__.py", source / "__main__.py"}:

@@ -1,4 +1,4 @@
-"""The commands of docs/data.md, on stand-ins with each data set's folders and columns."""
+"""The commands of docs/reference/images.md, on stand-ins with each data set's folders and columns."""
 
 import json
 import shlex
@@ -50,7 +50,7 @@ SETS = {
 
 @pytest.mark.parametrize("name", SETS)
 def test_the_documented_command_reads_it(capsys, name):
-    lines = (Path(__file__).parents[2] / "docs/data.md").read_text(encoding="utf-8").splitlines()
+    lines = (Path(__file__).parents[2] / "docs/reference/images.md").read_text(encoding="utf-8").splitlines()
     arguments = shlex.split(next(line for line in lines if line.startswith(f"| {name}")).split("`")[1])
     image, header, row, groups = SETS[name]
     cases = [{"n": n, "y": n % 2, "other": 1 - n % 2, "p": n // 2, "more": "|Effusion" * (n % 2)} for n in range(4)]
