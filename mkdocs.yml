@@ -1,6 +1,5 @@
 site_name: kacim
 site_description: The manual of kacim, which trains image classifiers and tells you how far their scores can be trusted
-use_directory_urls: false # so that the built site also opens from a disk
 
 theme:
   name: material
@@ -13,6 +12,9 @@ theme:
     - navigation.footer
     - navigation.tabs
     - search.highlight
+
+extra_css:
+  - style.css
 
 plugins:
   - search
