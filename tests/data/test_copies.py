@@ -76,7 +76,7 @@ def traits_of(images):
 
 def test_blank_images_are_not_copies_but_identical_photographs_are():
     blanks = [Image.new("RGB", (40, 40), (grey,) * 3) for grey in (0, 0, 1, 128, 255)]
-    assert traits_of([*blanks, photo(0), photo(0)]).sets_of_copies() == [[5, 6]]
+    assert traits_of([*blanks, photo(0), photo(0)]).sets_of_copies("abcdefg") == [[5, 6]]
 
 
 def test_traits_are_computed_once_whatever_the_order_of_the_files(monkeypatch):
@@ -85,7 +85,7 @@ def test_traits_are_computed_once_whatever_the_order_of_the_files(monkeypatch):
     monkeypatch.delattr(traits, "open_image")
     second = traits_of(images[::-1])
     np.testing.assert_array_equal(second.rims, first.rims[::-1])
-    assert second.sets_of_copies() == [[0, 2]]
+    assert second.sets_of_copies("cba") == [[2, 0]]
     assert second.sizes[1].tolist() == [80, 80] and second.formats.tolist() == ["PNG"] * 3
 
 

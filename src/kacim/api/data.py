@@ -25,7 +25,7 @@ from kacim.data.traits import Traits, load_traits, past_the_limit
 from kacim.plumbing.errors import short_list
 from kacim.tables.spelling import column_key
 
-_MOST_SETS_LISTED = 20
+_MOST_SETS_LISTED = 10
 _MOST_PATHS_OF_A_SET = 4
 
 
@@ -59,7 +59,7 @@ class DataOverview:
             return overview
 
         traits = load_traits(catalog.files, catalog.digests, Path(settings.cache_dir))
-        overview.copies = traits.sets_of_copies()
+        overview.copies = traits.sets_of_copies(catalog.paths)
         if settings.audits_the_rim:
             overview._score_controls(traits)
         return overview
@@ -187,10 +187,10 @@ class DataOverview:
         for rows in sets[:_MOST_SETS_LISTED]:
             names = self._paths(rows)
             if with_classes:
-                names = sorted(f"{self.catalog.paths[row]} ({classes[self.catalog.labels[row]]})" for row in rows)
+                names = [f"{self.catalog.paths[row]} ({classes[self.catalog.labels[row]]})" for row in rows]
             yield f"  {short_list(names, _MOST_PATHS_OF_A_SET)}"
         if len(sets) > _MOST_SETS_LISTED:
             yield f"  and {len(sets) - _MOST_SETS_LISTED} more sets; --json lists them all"
 
     def _paths(self, rows: list[int]) -> list[str]:
-        return sorted(self.catalog.paths[row] for row in rows)
+        return [self.catalog.paths[row] for row in rows]

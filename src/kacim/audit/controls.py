@@ -103,7 +103,7 @@ def remove_rim(results: ResultsFolder) -> None:
 def save_copies(results: ResultsFolder, catalog: "Catalog", traits: "Traits") -> None:
     """Write copies.csv, which has a row for each image that has a copy."""
     rows = []
-    for number, images in enumerate(traits.sets_of_copies(), start=1):
+    for number, images in enumerate(traits.sets_of_copies(catalog.paths), start=1):
         rows += [[number, catalog.paths[image], results.classes[catalog.labels[image]]] for image in images]
     atomic.write_text(results.own_files().claim("copies.csv"), csv_text(["set", "path", "label"], rows))
 

@@ -111,11 +111,11 @@ def audit_rim(predictions: Predictions, scores: np.ndarray, classes: list[str], 
     alone, alone_low = auroc_of_scores(truth, scores, groups)
     figures = auroc_figures(predictions, bins, groups)
     figures["auroc_alone"] = alone
+    figures["auroc_worst_pair"] = None  # small bins leave only the far-apart ones enough images for it
 
     if separates_the_classes(alone):
         # A bin that straddles the gap between the classes would give figures of no meaning.
         figures |= {name: None for name in figures if name.startswith(("auroc_within", "auroc_balanced"))}
-        figures["auroc_worst_pair"] = None
         test = ConditionalTest.impossible("the rim separates the classes entirely")
     else:
         values = scores[:, 1] if is_binary else scores

@@ -54,7 +54,8 @@ def _on_missing_groups(images: Sequence[ListedImage]) -> Iterator[str]:
     subject = "The data has no groups" if len(ungrouped) == len(images) else f"{len(ungrouped)} images have no group"
     yield (
         f"{subject}, so each distinct image is its own group. If one lesion or patient has several images, "
-        "splits leak and scores are too high: give a table with --group-column."
+        "splits leak and scores are too high: give their ids in a table (--group-column), or in a second one "
+        "(--metadata)."
     )
 
 

@@ -33,11 +33,11 @@ class Traits:
     formats: np.ndarray  # (n,) text, such as JPEG
     copy_sets: np.ndarray  # (n,) the first image of each one's set of copies, which is itself if it has no copy
 
-    def sets_of_copies(self) -> list[list[int]]:
-        """Return the images of each set that has more than one."""
+    def sets_of_copies(self, paths: Sequence[str]) -> list[list[int]]:
+        """Return the images of each set that has more than one, in the order of the images' `paths`."""
         members: dict[int, list[int]] = {}
-        for image, first in enumerate(self.copy_sets.tolist()):
-            members.setdefault(first, []).append(image)
+        for image in sorted(range(len(paths)), key=paths.__getitem__):
+            members.setdefault(int(self.copy_sets[image]), []).append(image)
         return [images for images in members.values() if len(images) > 1]
 
     def groups_with_copies(self, groups: Iterable[Hashable]) -> np.ndarray:

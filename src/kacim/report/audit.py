@@ -33,8 +33,15 @@ class AuditReport:
 
     @cached_property
     def conclusions(self) -> list[Conclusion]:
-        """Return a conclusion for each attribute and arm, in order of the AUROC that is lost."""
-        return ranked_conclusions(self.audits)
+        """Return a conclusion for each attribute and arm, in order of the AUROC that is lost.
+
+        Within an attribute, a study's arms keep the order that they have in all its other tables.
+        """
+        ranked = ranked_conclusions(self.audits)
+        if not self.is_study:
+            return ranked
+        attributes = [conclusion.attribute for conclusion in ranked]
+        return sorted(ranked, key=lambda row: (attributes.index(row.attribute), self.arms.index(row.arm)))
 
     @property
     def attributes(self) -> list[str]:

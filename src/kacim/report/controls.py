@@ -27,8 +27,10 @@ def rim_sentences(conclusion: Conclusion, model: str) -> list[str]:
         ]
     sentences = [f"The images' rims alone, with the middle hidden, score an AUROC of {percent(alone)}."]
     if figures["auroc_within"] is not None:
+        leaves_some_out = any(run.rim and run.rim["left_out"] for run in conclusion.runs if run.seed is not None)
+        images = "the test images that have no copy in training" if leaves_some_out else "all these images"
         sentences.append(
-            f"The AUROC of {model} is {percent(figures['auroc'])} over these images, "
+            f"The AUROC of {model} is {percent(figures['auroc'])} over {images}, "
             f"and {percent(figures['auroc_within'])} among images whose rims score alike."
         )
     return sentences
