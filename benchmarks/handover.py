@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import io
 import statistics
+import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -231,16 +232,23 @@ def speed(args: argparse.Namespace) -> None:
     """Time the prediction, heat map and picture of an image at 224 px, with a ResNet18."""
     models = Ensemble([trained(args, "paper", args.other, test_fraction=0, **FROZEN)], "cpu")
     (model,) = models.models
-    images = [Named(file.name, file) for file in ham_table(args.ham).path[:4]]
+    images = [Named(file.name, file) for file in ham_table(args.ham).path[:3]]
     for test_flips in (False, True):
         # The time does not depend on the size that the weights were trained at.
         models.models = [SavedModel(model.network, replace(model.card, image_size=224, test_flips=test_flips))]
         folder = HeatMapFolder(args.work / "timed", models, images)
-        times = [
-            machine.seconds(partial(predict, models, [image], [], args.work / "timed.csv", folder.add))
-            for image in images
-        ]
-        print(f"With test_flips={test_flips}, the median of {len(times)} images: {statistics.median(times):.2f} s")
+        wall_times = []
+        processor_times = []  # on a shared machine, only these tell anything
+        for image in images:
+            start = time.process_time()
+            wall_times.append(
+                machine.seconds(partial(predict, models, [image], [], args.work / "timed.csv", folder.add))
+            )
+            processor_times.append(time.process_time() - start)
+        wall, processor = statistics.median(wall_times), statistics.median(processor_times)
+        print(
+            f"With test_flips={test_flips}, the median is {wall:.2f} s, and {processor:.2f} s of processor time."
+        )
 
 
 PARTS = {part.__name__: part for part in (thresholds, hospital, agreement, marks, speed)}

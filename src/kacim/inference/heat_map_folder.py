@@ -92,7 +92,7 @@ def _require_usable(path: Path, images: Sequence[Named]) -> None:
     if belongs_to_a_study(path) or belongs_to_a_study(pictures):
         raise UserError(f"--explain {path} would write among a study's own files. Give another folder.")
     for image in images:
-        if image.file.resolve().parent == pictures:
+        if image.file.resolve().is_relative_to(pictures):
             raise UserError(
                 f"--explain {path} would write among its inputs, such as {image.name}. Give another folder."
             )
