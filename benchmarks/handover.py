@@ -246,9 +246,7 @@ def speed(args: argparse.Namespace) -> None:
             )
             processor_times.append(time.process_time() - start)
         wall, processor = statistics.median(wall_times), statistics.median(processor_times)
-        print(
-            f"With test_flips={test_flips}, the median is {wall:.2f} s, and {processor:.2f} s of processor time."
-        )
+        print(f"With test_flips={test_flips}, the median is {wall:.2f} s, and {processor:.2f} s of processor time.")
 
 
 PARTS = {part.__name__: part for part in (thresholds, hospital, agreement, marks, speed)}
