@@ -1,4 +1,7 @@
-"""Fitting a model's probabilities and its threshold to labelled images. docs/predict.md explains the method."""
+"""Fitting a model's probabilities and its threshold to labelled images.
+
+docs/background/calibration.md explains the method.
+"""
 
 import math
 from dataclasses import dataclass

@@ -1,4 +1,7 @@
-"""A trained classifier as one .safetensors file that says how to use it. docs/predict.md gives the format."""
+"""A trained classifier as one .safetensors file that says how to use it.
+
+docs/reference/saved-models.md gives the format.
+"""
 
 import json
 from collections import OrderedDict
