@@ -10,35 +10,50 @@ from kacim.config.settings import SPECS
 from kacim.regularizers.registry import NAMES
 
 # The keywords of a flag that takes the names of one or more columns, and may be repeated.
-COLUMNS: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "COLS"}
+COLUMNS: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "COLUMN"}
+# The kinds of file that every command reads as a table.
+TABLE_FORMATS = "CSV, TSV, xlsx, JSON Lines or Parquet"
+
+_SECTION_TITLES = {
+    "study": "the study and its results",
+    "data": "the images and their labels",
+    "split": "the split into training and test images",
+    "recipe": "the network and its training",
+    "hardware": "the hardware",
+}
 
 
 def add_config_flag(parser: ArgumentParser) -> None:
     """Add `--config`."""
-    about = f"a YAML file of settings, or a preset ({', '.join(presets())}); flags override it"
+    about = f"a YAML file of settings, which flags override, or the name of a preset: {', '.join(presets())}"
     parser.add_argument("--config", metavar="FILE", help=about)
 
 
 def add_cache_flag(parser: ArgumentParser) -> None:
     """Add `--cache-dir` to a command that takes no other setting."""
     spec = SPECS["cache_dir"]
-    parser.add_argument(spec.flag, type=with_home, default=spec.default, metavar="DIR", help=_help_for(spec))
+    parser.add_argument(spec.flag, type=with_home, default=spec.default, metavar=spec.value_name, help=_help_for(spec))
 
 
 def add_table_flags(parser: ArgumentParser) -> None:
     """Add the flags that say how the numbers of a table are read."""
-    parser.add_argument("--labels", default=[], help="columns whose numbers are the names of classes", **COLUMNS)
+    parser.add_argument("--labels", default=[], help=SPECS["labels"].about, **COLUMNS)
     add_decimal_flag(parser)
 
 
 def add_decimal_flag(parser: ArgumentParser) -> None:
     """Add `--decimal`."""
-    parser.add_argument("--decimal", choices=[".", ","], metavar="MARK", help=". or , (default: as the numbers show)")
+    parser.add_argument(
+        "--decimal",
+        choices=[".", ","],
+        metavar="MARK",
+        help="the table's decimal mark, a point or a comma (default: as its numbers show)",
+    )
 
 
 def add_settings(parser: ArgumentParser, sections: Collection[str], only: Collection[str] = SPECS) -> None:
     """Add a flag for each setting that is in one of `sections` and is named in `only`."""
-    groups = {section: parser.add_argument_group(section) for section in sections}
+    groups = {section: parser.add_argument_group(_SECTION_TITLES[section]) for section in sections}
     for spec in SPECS.values():
         has_flag = spec.parse is not None  # only YAML and Python can give a structure
         if has_flag and spec.section in groups and spec.name in only:
@@ -54,8 +69,10 @@ def settings_from(args: Namespace) -> Settings:
 def _help_for(spec: Spec) -> str:
     """Return a setting's line of help, with its default if it has one."""
     about = spec.about.replace("{regularizers}", ", ".join(NAMES))
-    if spec.default in (None, ()):
+    if spec.default is None or spec.default == ():
         return about
+    if isinstance(spec.default, bool):
+        return f"{about} (default: {'on' if spec.default else 'off'})"
     default = spec.default[0] if spec.many else spec.default
     return f"{about} (default: {default})"
 
@@ -64,7 +81,7 @@ def _keywords_for(spec: Spec) -> dict[str, Any]:
     """Return the keywords that tell argparse how many values a setting's flag takes."""
     if isinstance(spec.default, bool):
         return {"action": BooleanOptionalAction}
-    keywords: dict[str, Any] = {"metavar": spec.key.split("_")[-1].upper()}
+    keywords: dict[str, Any] = {"metavar": spec.value_name}
     if spec.many:
         keywords.update(nargs="+", action="extend")
     return keywords

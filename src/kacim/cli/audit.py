@@ -4,54 +4,86 @@ import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from kacim.cli.arguments import COLUMNS, add_cache_flag, add_table_flags
+from kacim.cli.arguments import COLUMNS, TABLE_FORMATS, add_cache_flag, add_table_flags
 from kacim.config.fields import with_home
 from kacim.plumbing.progress import printable
 
 SUMMARY = "ask whether any model's scores lean on attributes such as the site"
+USAGE = "TABLE --truth COLUMN --score COLUMN"
+EXAMPLES = {
+    "Ask whether the scores in the column p lean on the site or the age": (
+        "kacim audit predictions.csv --truth dx --score p --attributes site age"
+    ),
+    "Compare two models, and check the rims of the images": (
+        "kacim audit predictions.csv --truth dx --score p_old p_new --image-root images"
+    ),
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's arguments."""
-    parser.add_argument("table", metavar="TABLE", help="CSV, TSV, xlsx or Parquet, with a row for each prediction")
-    parser.add_argument("--truth", required=True, metavar="COL", help="the true class")
+    parser.add_argument("table", metavar="TABLE", help=f"a table with a row for each prediction: {TABLE_FORMATS}")
+    parser.add_argument("--truth", required=True, metavar="COLUMN", help="the column of true classes")
     parser.add_argument(
         "--score",
         required=True,
-        help="the positive class's score, with a column for each model; or a column for each class, as 'p_*'",
+        help="the column of the positive class's score, or one such column for each model, or one model's columns "
+        "for all its classes, such as 'p_*'",
         **COLUMNS,
     )
-    parser.add_argument("--attributes", help="columns of classes or numbers, such as the site", **COLUMNS)
     parser.add_argument(
-        "--image-root", type=with_home, metavar="ROOT", help="the images' folder or archive; it adds their rims"
+        "--attributes",
+        help="columns of classes or numbers that the score might lean on, such as the site or the age",
+        **COLUMNS,
+    )
+    parser.add_argument(
+        "--image-root",
+        type=with_home,
+        metavar="ROOT",
+        help="the folder or archive that holds the images, to check whether their outer edges predict the label",
     )
     add_cache_flag(parser)
     parser.add_argument(
         "--groups",
         action="append",
-        metavar="COL",
-        help="ids of lesions or patients; repeat it for several, or give none (default: columns known by their names)",
+        metavar="COLUMN",
+        help="a column of patients or lesions, whose rows are not independent, or none. Repeat the flag for several "
+        "(default: found by their names)",
     )
-    parser.add_argument("--positive", nargs="+", action="extend", metavar="CLASS", help="where the names do not tell")
+    parser.add_argument(
+        "--positive",
+        nargs="+",
+        action="extend",
+        metavar="CLASS",
+        help="the classes that count as positive (default: found by a name such as malignant)",
+    )
     parser.add_argument(
         "--threshold",
         type=float,
-        help="above it a score is positive: on a single column's scale, and else a probability (default: 0.5)",
+        metavar="SCORE",
+        help="a score above it is a positive prediction. It is on the column's own scale, or a probability if the "
+        "model has several columns (default: 0.5)",
     )
     parser.add_argument(
         "--score-kind",
         metavar="KIND",
-        help="where the columns do not tell: models, or one model's probabilities, percentages or logits",
+        help="what the --score columns are, if that is unclear: models, or one model's probabilities, percentages or "
+        "logits",
     )
     parser.add_argument(
-        "--metadata", type=with_home, metavar="FILE", help="a second table, with each image's truth, attributes or ids"
+        "--metadata", type=with_home, metavar="TABLE", help="a second table, with each image's truth, attributes or ids"
     )
     parser.add_argument(
-        "--path-column", metavar="COL", help="the column that names the images (default: one known by its name)"
+        "--path-column", metavar="COLUMN", help="the column that names the images (default: found by its name)"
     )
     parser.add_argument("--skip-bad", action="store_true", help="leave out rows that lack a truth or a score")
     add_table_flags(parser)
-    parser.add_argument("--out", type=with_home, metavar="DIR", help="default: results/TABLE-audit")
+    parser.add_argument(
+        "--out",
+        type=with_home,
+        metavar="DIR",
+        help="the folder for the page and its CSV files (default: results/TABLE-audit)",
+    )
 
 
 def run(args: Namespace) -> int:

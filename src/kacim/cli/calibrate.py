@@ -10,6 +10,15 @@ from kacim.plumbing.process import keep_freed_memory
 from kacim.plumbing.progress import say
 
 SUMMARY = "calibrate a saved model's probabilities, and choose its threshold"
+USAGE = "MODEL [IMAGES ...] --out FILE.safetensors"
+EXAMPLES = {
+    "Calibrate a run that was trained with --validate and --save-models": (
+        "kacim calibrate results/final/runs/baseline-seed0 --out model.safetensors"
+    ),
+    "Calibrate on a new clinic's images, and find 19 in 20 of its positive ones": (
+        "kacim calibrate model.safetensors clinic.csv --sensitivity 0.95 --out clinic.safetensors"
+    ),
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -19,14 +28,30 @@ def add_arguments(parser: ArgumentParser) -> None:
         "images",
         nargs="*",
         metavar="IMAGES",
-        help="labelled tables, or folders or archives of class folders (default: the run's validation images)",
+        help="labelled images that the model never trained on: tables, or folders or archives of class folders "
+        "(default: the run's validation images)",
     )
     parser.add_argument(
-        "--out", dest="file", type=with_home, required=True, metavar="FILE.safetensors", help="gets the new model"
+        "--out",
+        dest="file",
+        type=with_home,
+        required=True,
+        metavar="FILE.safetensors",
+        help="the file to write the calibrated model to",
     )
     goals = parser.add_mutually_exclusive_group()
-    goals.add_argument("--sensitivity", type=_rate, metavar="S", help="choose a threshold for it, such as 0.95")
-    goals.add_argument("--specificity", type=_rate, metavar="S", help="the same for the negative class")
+    goals.add_argument(
+        "--sensitivity",
+        type=_rate,
+        metavar="RATE",
+        help="choose a threshold that finds this share of the positive images, such as 0.95",
+    )
+    goals.add_argument(
+        "--specificity",
+        type=_rate,
+        metavar="RATE",
+        help="choose a threshold that clears this share of the negative images",
+    )
     add_settings(parser, ("data", "hardware"), (*IMAGE_SETTINGS, "folder_labels"))
 
 

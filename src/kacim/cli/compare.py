@@ -6,19 +6,27 @@ from pathlib import Path
 from kacim.config.fields import with_home
 from kacim.plumbing.progress import printable
 
-SUMMARY = "compare results folders, such as two encoders, on the test images that they share"
+SUMMARY = "compare studies, such as of two encoders, on the test images that they share"
+USAGE = "REFERENCE RESULTS [RESULTS ...]"
+EXAMPLES = {
+    "Ask whether ResNet50 beats ResNet18": "kacim compare results/resnet18 results/resnet50 --out results/encoders",
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's arguments."""
     parser.add_argument(
-        "first", type=with_home, metavar="OUT", help="the results folder whose baseline is to be beaten"
+        "first", type=with_home, metavar="REFERENCE", help="the results folder whose baseline is to be beaten"
     )
     parser.add_argument(
-        "others", type=with_home, nargs="+", metavar="OUT", help="the results folders to compare with it"
+        "others", type=with_home, nargs="+", metavar="RESULTS", help="the results folders to compare with it"
     )
-    parser.add_argument("--out", type=with_home, metavar="DIR", help="default: results/compare-<hash of the paths>")
-    parser.epilog = "Example: kacim compare results/resnet18 results/resnet50 --out results/encoders"
+    parser.add_argument(
+        "--out",
+        type=with_home,
+        metavar="DIR",
+        help="the folder for the page and its CSV file (default: results/compare-HASH)",
+    )
 
 
 def run(args: Namespace) -> int:

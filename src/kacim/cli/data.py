@@ -8,15 +8,24 @@ from kacim.config.settings import SPECS
 from kacim.plumbing.errors import UserError
 from kacim.plumbing.progress import printable
 
-SUMMARY = "show what a source holds, decoding every image"
+SUMMARY = "check your images: their classes, groups, copies and shortcuts"
+USAGE = "[SOURCE]"
+EXAMPLES = {
+    "Check a folder that has a folder for each class": "kacim data photos",
+    "Check a table, and see whether the site alone predicts the label": (
+        "kacim data labels.csv --image-root images --attributes site"
+    ),
+}
 _ONLY_FOR_SPLITS = {"test_image_root", "separate_groups"}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's arguments."""
-    parser.add_argument("source", nargs="?", metavar="SOURCE", help="as --data")
+    parser.add_argument(
+        "source", nargs="?", metavar="SOURCE", help="the images: a folder, an archive or a table, as for --data"
+    )
     add_config_flag(parser)
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     add_settings(parser, ("data",), SPECS.keys() - _ONLY_FOR_SPLITS)
 
 

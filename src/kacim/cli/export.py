@@ -9,12 +9,18 @@ from kacim.plumbing.errors import require_extra
 from kacim.plumbing.progress import say
 
 SUMMARY = "write a saved model as one ONNX file, which needs neither torch nor kacim"
+USAGE = "MODEL --out FILE.onnx"
+EXAMPLES = {
+    "Export a calibrated model, with its threshold": "kacim export model.safetensors --out model.onnx",
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's arguments."""
     add_model_argument(parser)
-    parser.add_argument("--out", dest="file", type=with_home, required=True, metavar="FILE.onnx", help="gets the model")
+    parser.add_argument(
+        "--out", dest="file", type=with_home, required=True, metavar="FILE.onnx", help="the ONNX file to write"
+    )
 
 
 def run(args: Namespace) -> int:

@@ -3,36 +3,55 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from kacim.cli.arguments import COLUMNS, add_table_flags
+from kacim.cli.arguments import COLUMNS, TABLE_FORMATS, add_table_flags
 from kacim.config.fields import with_home
 from kacim.plumbing.own_files import OwnFiles
 from kacim.plumbing.progress import printable
 
-SUMMARY = "compare feature extractors by the accuracy of logistic regression"
+SUMMARY = "compare feature extractors on tables, by the accuracy of logistic regression"
+USAGE = "TABLE [TABLE ...]"
+EXAMPLES = {
+    "Compare three extractors at five features, on ten splits": (
+        "kacim extract cells.csv --methods KacIM-many PCA NCA --dimensions 5 --runs 10"
+    ),
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's arguments."""
-    parser.add_argument("tables", nargs="+", metavar="TABLE", help="CSV, TSV or xlsx, or a name on OpenML")
-    parser.add_argument("--target", metavar="COL", help="the column of classes (default: the last)")
+    parser.add_argument(
+        "tables", nargs="+", metavar="TABLE", help=f"a table ({TABLE_FORMATS}), or the name of a data set on OpenML"
+    )
+    parser.add_argument("--target", metavar="COLUMN", help="the column of classes (default: the last)")
     parser.add_argument("--ignore", default=[], help="columns to leave out, such as ids", **COLUMNS)
-    parser.add_argument("--runs", type=int, default=25, metavar="N", help="random splits (default: 25)")
-    parser.add_argument("--seed", type=int, default=0, help="the first split's (default: 0)")
+    parser.add_argument("--runs", type=int, default=25, metavar="N", help="the number of random splits (default: 25)")
+    parser.add_argument("--seed", type=int, default=0, help="the first split's seed (default: 0)")
     parser.add_argument(
         "--dimensions",
         type=int,
         nargs="+",
-        metavar="D",
+        metavar="N",
         help="the numbers of features to choose from (default: from 10 up, in steps of a tenth of the columns)",
     )
     parser.add_argument(
-        "--methods", nargs="+", metavar="NAME", help="of RAW, KacIM, KacIM-many, MI, HSIC, NCA, PCA, LDA (default: all)"
+        "--methods",
+        nargs="+",
+        metavar="NAME",
+        help="the extractors to compare, among RAW, KacIM, KacIM-many, MI, HSIC, NCA, PCA and LDA (default: all)",
     )
     parser.add_argument(
-        "--pairwise-batch", type=int, default=1024, metavar="N", help="rows a step for HSIC and MI (default: 1024)"
+        "--pairwise-batch",
+        type=int,
+        default=1024,
+        metavar="N",
+        help="the number of rows in a step of HSIC and MI (default: 1024)",
     )
     parser.add_argument(
-        "--out", type=with_home, default="results/extract", metavar="DIR", help="default: results/extract"
+        "--out",
+        type=with_home,
+        default="results/extract",
+        metavar="DIR",
+        help="the folder for the tables and the figure (default: results/extract)",
     )
     add_table_flags(parser)
 

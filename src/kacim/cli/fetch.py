@@ -6,16 +6,28 @@ from pathlib import Path
 from kacim.config.fields import with_home
 from kacim.plumbing.progress import DownloadBar, bars, say
 
-SUMMARY = "download a data set and check it"
+SUMMARY = "download a public set of images, and check it"
+USAGE = "NAME"
+EXAMPLES = {
+    "Download the HAM10000 skin lesions into data/ham10000": "kacim fetch ham10000",
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's arguments."""
-    parser.add_argument("name", choices=["ham10000"], type=str.lower)
+    parser.add_argument("name", choices=["ham10000"], type=str.lower, metavar="NAME", help="the data set: ham10000")
     parser.add_argument(
-        "--to", type=with_home, default="data", metavar="DIR", help="it goes into DIR/ham10000 (default: data)"
+        "--to",
+        type=with_home,
+        default="data",
+        metavar="DIR",
+        help="the folder in which it gets a folder of its own (default: data)",
     )
-    parser.add_argument("--server", metavar="URL", help="a mirror that serves Dataverse's files as URL/<id>")
+    parser.add_argument(
+        "--server",
+        metavar="URL",
+        help="a mirror to use in place of Harvard Dataverse, which serves each file as URL/ID",
+    )
 
 
 def run(args: Namespace) -> int:

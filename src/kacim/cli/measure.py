@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kacim.cli.arguments import COLUMNS, add_table_flags
+from kacim.cli.arguments import COLUMNS, TABLE_FORMATS, add_table_flags
 from kacim.config.fields import with_home
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError
@@ -19,7 +19,14 @@ if TYPE_CHECKING:
 
     from kacim.tables.frames import TableColumns
 
-SUMMARY = "measure the dependence between columns of a table"
+SUMMARY = "measure and test the dependence between columns of a table"
+USAGE = "TABLE (--x COLUMN --y COLUMN | --pairs)"
+EXAMPLES = {
+    "Test whether the size depends on the age, beyond the diagnosis": (
+        "kacim measure lesions.csv --x age --y size --given diagnosis"
+    ),
+    "Test every pair of columns": "kacim measure lesions.csv --pairs",
+}
 
 _PAIRS_SHOWN = 15
 _FALSE_DISCOVERY_RATE = 0.05
@@ -27,39 +34,60 @@ _FALSE_DISCOVERY_RATE = 0.05
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's arguments."""
-    parser.add_argument("table", metavar="TABLE", help="CSV, TSV or xlsx")
-    for side in ("--x", "--y"):
-        parser.add_argument(side, default=[], help="column names, or patterns such as 'V*'", **COLUMNS)
+    parser.add_argument("table", metavar="TABLE", help=f"the table: {TABLE_FORMATS}")
     parser.add_argument(
-        "--pairs", action="store_true", help="test every pair of the columns --x (default: all), or each against --y"
+        "--x", default=[], help="the columns of one side, by name or as a pattern such as 'V*'", **COLUMNS
+    )
+    parser.add_argument("--y", default=[], help="the columns of the other side", **COLUMNS)
+    parser.add_argument(
+        "--pairs",
+        action="store_true",
+        help="test every pair of the --x columns, or each of them against one --y column. Without --x, all columns "
+        "are taken",
     )
     parser.add_argument(
-        "--out", type=with_home, metavar="DIR", help="for --pairs' CSV and heat map (default: results/TABLE-pairs)"
+        "--out",
+        type=with_home,
+        metavar="DIR",
+        help="the folder for the CSV file and the heat map of --pairs (default: results/TABLE-pairs)",
     )
     parser.add_argument(
         "--groups",
         default=[],
-        help="the ids of lesions or patients, where rows repeat them; rows that share any id form one group",
+        help="columns of patients or lesions, whose rows are not independent. Rows that share any id form one group",
         **COLUMNS,
     )
-    parser.add_argument("--given", default=[], help="test the dependence beyond these classes or numbers", **COLUMNS)
+    parser.add_argument(
+        "--given",
+        default=[],
+        help="measure only the dependence that these columns of classes or numbers do not explain",
+        **COLUMNS,
+    )
     parser.add_argument(
         "--missing",
         default="error",
         choices=["error", "drop"],
+        metavar="ACTION",
         type=str.lower,
-        help="what to do with a row that lacks a value (default: error)",
+        help="what to do with a row that lacks a value: error or drop (default: error)",
     )
     parser.add_argument(
         "--method",
         default="held-out",
+        metavar="NAME",
         type=str.lower,
-        help="held-out (default), algorithm1, direct, smoothed, hsic, dcor or mi",
+        help="an estimator of KacIM, which is held-out, algorithm1, direct or smoothed, or another measure: hsic, "
+        "dcor or mi (default: held-out)",
     )
-    parser.add_argument("--permutations", type=int, metavar="N", help="for the p-value (default: 999; peers: none)")
-    parser.add_argument("--seed", type=int, default=0, help="fixes the result (default: 0)")
-    parser.add_argument("--device", help="such as cuda (default: cpu)")
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--permutations",
+        type=int,
+        metavar="N",
+        help="the number of permutations for the p-value (default: 999, but none for hsic, dcor and mi)",
+    )
+    parser.add_argument("--seed", type=int, default=0, help="the seed that fixes the result (default: 0)")
+    parser.add_argument("--device", metavar="DEVICE", help="where to compute, such as cuda (default: cpu)")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     add_table_flags(parser)
 
 

@@ -10,6 +10,13 @@ from kacim.plumbing.process import keep_freed_memory
 from kacim.plumbing.progress import say
 
 SUMMARY = "classify images with a saved model; research software, not a medical device"
+USAGE = "MODEL IMAGES [IMAGES ...] --out FILE.csv"
+EXAMPLES = {
+    "Classify every image in a folder": "kacim predict model.safetensors photos --out predictions.csv",
+    "Also draw a heat map of what speaks for the label": (
+        "kacim predict model.safetensors photo.jpg --out predictions.csv --explain maps"
+    ),
+}
 RESEARCH_NOTICE = "This is research software, not a medical device."
 IMAGE_SETTINGS = ("path_column", "label_column", "image_root", "cache_dir", "accelerator")
 
@@ -22,14 +29,31 @@ def add_model_argument(parser: ArgumentParser) -> None:
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's arguments."""
     add_model_argument(parser)
-    parser.add_argument("images", nargs="+", metavar="IMAGES", help="files, folders, archives or tables")
     parser.add_argument(
-        "--out", dest="file", type=with_home, required=True, metavar="FILE.csv", help="gets a row an image"
+        "images", nargs="+", metavar="IMAGES", help="the images to classify: files, folders, archives or tables"
     )
     parser.add_argument(
-        "--ensemble", nargs="+", action="extend", default=[], metavar="MODEL", help="further models to average in"
+        "--out",
+        dest="file",
+        type=with_home,
+        required=True,
+        metavar="FILE.csv",
+        help="the table to write, with a row for each image",
     )
-    parser.add_argument("--explain", type=with_home, metavar="DIR", help="gets a heat map of each image, and a page")
+    parser.add_argument(
+        "--ensemble",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="MODEL",
+        help="further models, whose probabilities are averaged with the first one's",
+    )
+    parser.add_argument(
+        "--explain",
+        type=with_home,
+        metavar="DIR",
+        help="write a heat map of each image to this folder, with a page that shows them",
+    )
     add_settings(parser, ("data", "hardware"), IMAGE_SETTINGS)
 
 

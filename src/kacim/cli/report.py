@@ -14,24 +14,44 @@ from kacim.plumbing.progress import printable
 if TYPE_CHECKING:
     from kacim.results.folder import ResultsFolder
 
-SUMMARY = "rebuild the report of a results folder, finished or not"
+SUMMARY = "write a study's report again, whether or not all its runs have finished"
+USAGE = "RESULTS"
+EXAMPLES = {
+    "Write the report again, with none of your images in it": "kacim report results/first --no-gallery",
+    "Ask whether the score leans on the site, without training again": (
+        "kacim report results/first --attributes site --metadata sites.csv"
+    ),
+}
 # At Python's own threshold, a tenth of a report's time goes to the garbage collector's scans of modules and figures.
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's arguments."""
-    parser.add_argument("folder", metavar="OUT", help="the results folder")
-    parser.add_argument("--no-gallery", action="store_true", help="delete the gallery, which shows patients' images")
+    parser.add_argument("folder", metavar="RESULTS", help="the results folder that kacim train wrote")
     parser.add_argument(
-        "--attributes", default=[], help="columns to audit, in place of earlier ones; or none", **COLUMNS
-    )
-    parser.add_argument("--metadata", type=with_home, metavar="FILE", help="a table that has them, with a row an image")
-    parser.add_argument(
-        "--labels", default=[], help="attributes whose numbers are the names of classes; or none", **COLUMNS
+        "--no-gallery", action="store_true", help="delete the report's gallery, which holds some of your images"
     )
     parser.add_argument(
-        "--rim", action=BooleanOptionalAction, help="add the audit of the images' rims, which needs them, or remove it"
+        "--attributes",
+        default=[],
+        help="columns to audit, such as the site, in place of the earlier ones; or none",
+        **COLUMNS,
+    )
+    parser.add_argument(
+        "--metadata", type=with_home, metavar="TABLE", help="a table that has those columns, with a row for each image"
+    )
+    parser.add_argument(
+        "--labels",
+        default=[],
+        help="attributes whose numbers are names and not amounts, such as the codes of sites; or none",
+        **COLUMNS,
+    )
+    parser.add_argument(
+        "--rim",
+        action=BooleanOptionalAction,
+        help="add the check of the images' outer edges, which reads the images again, or remove it (default: leave "
+        "it as it is)",
     )
     add_cache_flag(parser)
 

@@ -7,13 +7,24 @@ from kacim.cli.report import show_report
 from kacim.config.settings import SECTIONS
 from kacim.plumbing.process import keep_freed_memory
 
-SUMMARY = "train the baseline and each λ on every seed's split, then report"
+SUMMARY = "train classifiers with and without the regulariser, and write a report"
+USAGE = "[--data SOURCE]"
+EXAMPLES = {
+    "Compare λ = 0.1 with the baseline, on a folder of class folders": "kacim train --data photos --lambda 0.1",
+    "Train the baseline alone, on a frozen encoder, which suits a CPU": (
+        "kacim train --data photos --lambda 0 --config frozen --image-size 96"
+    ),
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's arguments."""
     add_config_flag(parser)
-    parser.add_argument("--prepare", action="store_true", help="fetch the weights, build the cache, print the plan")
+    parser.add_argument(
+        "--prepare",
+        action="store_true",
+        help="only fetch the weights, decode the images and print the plan, without training",
+    )
     add_settings(parser, SECTIONS)
 
 

@@ -44,8 +44,9 @@ class Spec:
     name: str
     section: str  # the heading that `--help` shows it under
     default: Any
-    about: str
+    about: str  # its line of help
     parse: Parser | None  # None for a structure, which only YAML and Python can give
+    value_name: str = ""  # what `--help` calls its value, such as COLUMN; a switch has none
     many: bool = False  # its value is a tuple
     takes_frame: bool = False  # from Python, a DataFrame may stand for the table that it names
     alias: str = ""  # the flag and YAML key, where they differ from the name

@@ -66,24 +66,62 @@ class StudySettings(Part):
     """Which runs a study has, and what it writes."""
 
     lambdas: tuple[float, ...] = option(
-        (0.1,), "λ in (1 − λ)·CE − λ·κ; each value is an arm", BELOW_ONE, many=True, alias="lambda", arm=True
+        (0.1,),
+        "the regulariser's weight, λ in (1 − λ)·cross-entropy − λ·κ. Each value is an arm, which is compared with the "
+        "baseline. --lambda 0 trains the baseline alone",
+        BELOW_ONE,
+        value_name="LAMBDA",
+        many=True,
+        alias="lambda",
+        arm=True,
     )
     regularizers: tuple[str, ...] = option(
-        ("kacim",), "{regularizers}, or module.Class", name_or_class, many=True, alias="regularizer"
+        ("kacim",),
+        "the terms that λ weighs, with an arm for each: {regularizers}, or your own as module.Class",
+        name_or_class,
+        value_name="NAME",
+        many=True,
+        alias="regularizer",
     )
-    arms: list[Any] | None = option(None, "arms with settings of their own", None)
+    arms: list[Any] | None = option(None, "a list of arms, each with a regulariser and settings of its own", None)
     tune: bool = option(
-        False, f"pick each run's λ on validation images, from --lambda or {short_list(TUNING_LAMBDAS)}", SWITCH
+        False,
+        "choose each run's λ on validation images, among the values of --lambda. With fewer than two of those, "
+        f"{short_list(TUNING_LAMBDAS)} are added",
+        SWITCH,
     )
-    save_models: bool = option(False, "leave model.safetensors in each run's folder", SWITCH)
+    save_models: bool = option(False, "keep each run's model, as model.safetensors in its folder", SWITCH)
     logger: tuple[str, ...] = option(
-        (), "csv, tensorboard or wandb: a log a run, under OUT/logs", choice("csv", "tensorboard", "wandb"), many=True
+        (),
+        "log each run with csv, tensorboard or wandb, under logs/ in the results folder",
+        choice("csv", "tensorboard", "wandb"),
+        value_name="NAME",
+        many=True,
     )
-    gallery: bool = option(True, "show mistakes, rims and copies, which are patients' images", SWITCH)
-    runs: int | None = option(20, "seeds; unless given, one a fold or left-out value", whole(1, MAX_RUNS))
-    seed: int = option(0, "the first seed", whole(0, 2**32 - 1))
-    shard: tuple[int, int] | None = option(None, "I/N: do part I of N, from 0; parts share --out", part_of_parts)
-    out: str | None = option(None, "results folder (default: results/<data>-<settings hash>)", with_home)
+    gallery: bool = option(
+        True, "show the worst mistakes, rims and copies in the report, which then holds some of your images", SWITCH
+    )
+    runs: int | None = option(
+        20,
+        "how many seeds each arm is trained on. With --folds or --leave-out, the default is one for each fold or value",
+        whole(1, MAX_RUNS),
+        value_name="N",
+    )
+    seed: int = option(
+        0, "the first run's seed, which fixes its split and its random start", whole(0, 2**32 - 1), value_name="SEED"
+    )
+    shard: tuple[int, int] | None = option(
+        None,
+        "do only part I of N of the runs, counted from 0. All parts write to one results folder",
+        part_of_parts,
+        value_name="I/N",
+    )
+    out: str | None = option(
+        None,
+        "the results folder (default: one in results/, named for the data and the settings)",
+        with_home,
+        value_name="DIR",
+    )
 
 
 @dataclass(frozen=True)
@@ -95,36 +133,86 @@ class SourceSettings(Part):
 
     data: str | FrameSource | None = option(
         None,
-        "demo, ham10000, or a folder, archive or table (default: ham10000 if in data/, else demo)",
+        "the images: a folder, an archive, a table, ham10000, or demo, which is generated and has smaller defaults "
+        "(default: ham10000 if it is in data/, and else demo)",
+        value_name="SOURCE",
         takes_frame=True,
     )
     path_column: str | None = option(
-        None, "the table's column of image paths or ids, or a pattern of columns such as 's{study_id}'"
+        None,
+        "the table's column of image paths or ids, or a pattern of columns such as 's{study_id}' (default: found by "
+        "its name)",
+        value_name="COLUMN",
     )
-    label_column: str | None = option(None, "the table's column of labels")
-    group_column: str | None = option(None, "the table's column of groups, such as lesions, or none")
-    image_root: str | None = option(None, "folder or archive that holds a table's images")
-    test_image_root: str | None = option(None, "the same for the table of --test-data (default: beside it)")
+    label_column: str | None = option(
+        None, "the table's column of labels (default: found by its name)", value_name="COLUMN"
+    )
+    group_column: str | None = option(
+        None,
+        "the table's column of patients or lesions, whose images stay on one side of a split, or none (default: found "
+        "by its name)",
+        value_name="COLUMN",
+    )
+    image_root: str | None = option(
+        None, "the folder or archive that holds a table's images (default: the table's folder)", value_name="ROOT"
+    )
+    test_image_root: str | None = option(
+        None,
+        "the folder or archive that holds the images of a --test-data table (default: the table's folder, or "
+        "--image-root)",
+        value_name="ROOT",
+    )
     metadata: str | FrameSource | None = option(
-        None, "a second table, joined by image, with attributes and groups", with_home, takes_frame=True
+        None,
+        "a second table with a row for each image, which adds attributes and groups",
+        with_home,
+        value_name="TABLE",
+        takes_frame=True,
     )
     attributes: tuple[str, ...] = option(
-        (), "columns to audit, such as the site, or none (default: HAM10000's own)", many=True
+        (),
+        "columns that the score might lean on, such as the site, to be audited; or none (default: HAM10000's own)",
+        value_name="COLUMN",
+        many=True,
     )
-    labels: tuple[str, ...] = option((), "columns whose numbers are names, such as the codes of sites", many=True)
-    rim: bool = option(True, "audit what the images' rims alone say of the label", SWITCH)
-    group_copies: bool = setting(
-        False, "keep copies of one picture in one group, so that they never cross a split", SWITCH
+    labels: tuple[str, ...] = option(
+        (),
+        "columns whose numbers are names and not amounts, such as the codes of sites",
+        value_name="COLUMN",
+        many=True,
     )
-    separate_groups: bool = option(False, "each source, site or split numbers its groups on its own", SWITCH)
+    rim: bool = option(True, "check whether the images' outer edges alone predict the label", SWITCH)
+    group_copies: bool = setting(False, "keep all copies of a picture on one side of each split", SWITCH)
+    separate_groups: bool = option(
+        False, "take equal ids in different sources, sites or sides for different patients or lesions", SWITCH
+    )
     task: str | None = option(
-        None, "binary or multiclass (default: binary for HAM10000, else as found)", choice("binary", "multiclass")
+        None,
+        "the task: binary or multiclass (default: binary for HAM10000, and else the classes that are found)",
+        choice("binary", "multiclass"),
+        value_name="TASK",
     )
-    positive: tuple[str, ...] = option((), "the classes that count as positive", many=True)
-    keep_labels: tuple[str, ...] = option((), "labels that are classes, though they look missing or joined", many=True)
-    folder_labels: bool = option(False, "take the folders' names as classes, whatever speaks against it", SWITCH)
-    skip_bad: bool = option(False, "leave out broken and missing images, and record it", SWITCH)
-    cache_dir: str = option("data/.cache", "where decoded images and unpacked archives go", with_home)
+    positive: tuple[str, ...] = option(
+        (),
+        "the classes that count as positive; all others are then negative (default: found by a name such as malignant)",
+        value_name="CLASS",
+        many=True,
+    )
+    keep_labels: tuple[str, ...] = option(
+        (), "labels to take as classes, though they look missing (NA) or joined (a;b)", value_name="LABEL", many=True
+    )
+    folder_labels: bool = option(
+        False,
+        "take the folders' names as the classes, even if there is a table or they look like something else",
+        SWITCH,
+    )
+    skip_bad: bool = option(False, "leave out broken and missing images and list them, in place of stopping", SWITCH)
+    cache_dir: str = option(
+        "data/.cache",
+        "the folder that keeps decoded images and unpacked archives for the next time",
+        with_home,
+        value_name="DIR",
+    )
 
     def column_flags(self) -> list[str]:
         """Return the flags that name a column of the source's own table, and so can act only on a table."""
@@ -139,68 +227,194 @@ class SplitSettings(Part):
     """Which images a run trains, validates and tests on."""
 
     split: str = setting(
-        "group", "group keeps a lesion on one side; image does not", choice("group", "image"), identity="always"
+        "group",
+        "what stays whole on one side of the split: group, such as a patient or a lesion, or only each image",
+        choice("group", "image"),
+        value_name="UNIT",
+        identity="always",
     )
     test_fraction: float = setting(
-        0.5, "share of each class that is tested; 0 trains a final model on all", BELOW_ONE, identity="always"
+        0.5,
+        "the share of each class that is tested. 0 trains and saves a final model on all the images",
+        BELOW_ONE,
+        value_name="SHARE",
+        identity="always",
     )
-    train_fraction: float = setting(1.0, "share of the training side that is used", UP_TO_ONE, identity="always")
-    label_noise: float = setting(0.0, "share of training labels made wrong", BELOW_ONE, identity="always")
-    test_data: str | FrameSource | None = option(None, "a fixed test set, in place of random splits", takes_frame=True)
-    split_column: str | None = setting(None, "the table's column of train, val and test", column=True)
-    folds: int | None = setting(None, "cross-validate: this many seeds in a row test each image once", whole(2, 1000))
-    leave_out: str | None = setting(None, "a column, such as the site: each run tests one of its values", column=True)
+    train_fraction: float = setting(
+        1.0, "train on only this share of the training side", UP_TO_ONE, value_name="SHARE", identity="always"
+    )
+    label_noise: float = setting(
+        0.0,
+        "make this share of the training labels wrong, as an experiment",
+        BELOW_ONE,
+        value_name="SHARE",
+        identity="always",
+    )
+    test_data: str | FrameSource | None = option(
+        None,
+        "a folder, archive or table that every run is tested on, in place of a random split",
+        value_name="SOURCE",
+        takes_frame=True,
+    )
+    split_column: str | None = setting(
+        None,
+        "use your own split, from a column of train, val and test. For folders with those names, give split",
+        value_name="COLUMN",
+        column=True,
+    )
+    folds: int | None = setting(
+        None, "cross-validate, so that K runs in a row test each image once", whole(2, 1000), value_name="K"
+    )
+    leave_out: str | None = setting(
+        None,
+        "test each value of this column, such as the site, in a run that trains on the other values",
+        value_name="COLUMN",
+        column=True,
+    )
     nuisance: str | None = setting(
-        None, "a column that the model should not need: verdicts use the AUROC balanced on it", column=True
+        None,
+        "a column that the model should not need, such as the site. Arms are then compared by the AUROC that is "
+        "balanced on it",
+        value_name="COLUMN",
+        column=True,
     )
     trap: float | None = setting(
-        None, "of each rare pair of label and nuisance, the share that training keeps", ZERO_TO_ONE
+        None,
+        "make --nuisance a stronger shortcut, as an experiment: train on only this share of each rare pair of label "
+        "and nuisance",
+        ZERO_TO_ONE,
+        value_name="SHARE",
     )
-    validate: bool = setting(False, "hold out a part of the training side, and score it each epoch", SWITCH)
-    validation_fraction: float = setting(0.2, "share of the training side that validates", INSIDE_UNIT)
-    explore: bool = setting(False, "score on validation images, and leave the test side unseen", SWITCH)
+    validate: bool = setting(
+        False,
+        "hold out a part of the training side, and score it after each epoch. kacim calibrate can use its predictions",
+        SWITCH,
+    )
+    validation_fraction: float = setting(
+        0.2, "the share of the training side that is held out for validation", INSIDE_UNIT, value_name="SHARE"
+    )
+    explore: bool = setting(
+        False, "score validation images only, and leave the test side unseen while you try settings", SWITCH
+    )
 
 
 @dataclass(frozen=True)
 class BatchSettings(Part):
     """How images become batches."""
 
-    image_size: int = setting(224, "side of the resized images", whole(8, 2048), identity="always")
-    batch_size: int = setting(128, "images a step, over all ranks", whole(2), identity="always")
-    flips: str = setting("horizontal", "horizontal, or dihedral: all eight", choice("horizontal", "dihedral"), arm=True)
-    crop: float = setting(1.0, "least side of a random crop, as a share of the image's", UP_TO_ONE, arm=True)
-    augment: list[Any] | None = setting(None, "albumentations transforms", None, identity="always")
+    image_size: int = setting(
+        224, "the side of the square that images are resized to", whole(8, 2048), value_name="PIXELS", identity="always"
+    )
+    batch_size: int = setting(
+        128,
+        "the number of images in a step, over all the devices of a run",
+        whole(2),
+        value_name="N",
+        identity="always",
+    )
+    flips: str = setting(
+        "horizontal",
+        "the random flips in training: horizontal, or dihedral for all eight flips and quarter turns",
+        choice("horizontal", "dihedral"),
+        value_name="KIND",
+        arm=True,
+    )
+    crop: float = setting(
+        1.0,
+        "crop training images at random, to no less than this share of their side",
+        UP_TO_ONE,
+        value_name="SHARE",
+        arm=True,
+    )
+    augment: list[Any] | None = setting(
+        None, "a list of albumentations transforms, which replace the flips and the crop", None, identity="always"
+    )
 
 
 @dataclass(frozen=True)
 class ModelSettings(Part):
     """The network, its loss and its optimisers. Each setting is an argument of `KacIMClassifier`."""
 
-    encoder: str = setting("resnet18.a1_in1k", "a timm model name, or hf-hub:OWNER/MODEL", identity="always")
-    weights: str | None = setting(
-        None,
-        "a file of weights, a saved model, or none: a random start (default: pretrained)",
+    encoder: str = setting(
+        "resnet18.a1_in1k",
+        "the network that turns images into features: a timm model's name, or hf-hub:OWNER/MODEL",
+        value_name="NAME",
         identity="always",
     )
-    head: str = setting("paper", "paper, with two hidden layers, or linear", choice("paper", "linear"))
-    lr: float = setting(0.0002, "the network's AdamW learning rate", POSITIVE, arm=True, identity="always")
-    weight_decay: float = setting(0.00001, "the network's weight decay", NOT_NEGATIVE, arm=True, identity="always")
-    schedule: str = setting(
-        "constant", "constant, or one-cycle: up to --lr, then down to 0", choice("constant", "one-cycle"), arm=True
+    weights: str | None = setting(
+        None,
+        "the encoder's starting weights: a file of weights, a model that kacim saved, or none for a random start "
+        "(default: its pretrained ones)",
+        value_name="FILE",
+        identity="always",
     )
-    label_smoothing: float = setting(0.0, "share of each target spread over all classes", BELOW_ONE, arm=True)
-    class_weights: bool = setting(False, "give each class the same total weight in the main loss", SWITCH, arm=True)
-    gce_q: float = setting(0.0, "q of the generalised cross-entropy; 0 is the plain one", ZERO_TO_ONE, arm=True)
-    prior_bias: bool = setting(True, "start the last bias at the log class shares", SWITCH, arm=True, identity="always")
-    inner_lr: float = setting(0.07, "the frequencies' AdamW learning rate", POSITIVE, arm=True, identity="always")
-    inner_weight_decay: float = setting(0.01, "the frequencies' decay", NOT_NEGATIVE, arm=True, identity="always")
-    remedy: str = option(
-        "none",
-        "an arm that removes --nuisance: offset, weights or dro",
-        choice("none", "offset", "weights", "dro"),
+    head: str = setting(
+        "paper",
+        "the layers after the encoder: paper, which has two hidden layers, or linear",
+        choice("paper", "linear"),
+        value_name="KIND",
+    )
+    lr: float = setting(
+        0.0002, "the network's learning rate, for AdamW", POSITIVE, value_name="RATE", arm=True, identity="always"
+    )
+    weight_decay: float = setting(
+        0.00001, "the network's weight decay", NOT_NEGATIVE, value_name="DECAY", arm=True, identity="always"
+    )
+    schedule: str = setting(
+        "constant",
+        "how the learning rate moves: constant, or one-cycle, which rises to --lr and then falls to 0",
+        choice("constant", "one-cycle"),
+        value_name="KIND",
         arm=True,
     )
-    warm_up: float = setting(0.0, "share of the steps: λ is 0 in its first half, and then rises", ZERO_TO_ONE, arm=True)
+    label_smoothing: float = setting(
+        0.0, "the share of each target that is spread over all classes", BELOW_ONE, value_name="SHARE", arm=True
+    )
+    class_weights: bool = setting(False, "give each class the same total weight in the cross-entropy", SWITCH, arm=True)
+    gce_q: float = setting(
+        0.0,
+        "the q of the generalised cross-entropy, which resists wrong labels. 0 is the plain cross-entropy",
+        ZERO_TO_ONE,
+        value_name="Q",
+        arm=True,
+    )
+    prior_bias: bool = setting(
+        True,
+        "start the last layer's bias at the logarithms of the classes' shares",
+        SWITCH,
+        arm=True,
+        identity="always",
+    )
+    inner_lr: float = setting(
+        0.07,
+        "the learning rate of the regulariser's frequencies",
+        POSITIVE,
+        value_name="RATE",
+        arm=True,
+        identity="always",
+    )
+    inner_weight_decay: float = setting(
+        0.01,
+        "the weight decay of the regulariser's frequencies",
+        NOT_NEGATIVE,
+        value_name="DECAY",
+        arm=True,
+        identity="always",
+    )
+    remedy: str = option(
+        "none",
+        "add an arm that trains against --nuisance, with offset, weights or dro",
+        choice("none", "offset", "weights", "dro"),
+        value_name="NAME",
+        arm=True,
+    )
+    warm_up: float = setting(
+        0.0,
+        "bring λ in over this share of the steps: it is 0 in their first half, and rises in the second",
+        ZERO_TO_ONE,
+        value_name="SHARE",
+        arm=True,
+    )
     test_flips: bool = setting(False, "average each prediction over four mirror images", SWITCH, arm=True)
 
 
@@ -208,11 +422,20 @@ class ModelSettings(Part):
 class Recipe(BatchSettings, ModelSettings):
     """How one run trains."""
 
-    epochs: int = setting(3, "passes over the training images", whole(1), arm=True, identity="always")
-    patience: int | None = setting(
-        None, "stop after this many epochs with no better validation AUROC, and test the best one", whole(1)
+    epochs: int = setting(
+        3, "the number of passes over the training images", whole(1), value_name="N", arm=True, identity="always"
     )
-    freeze: bool = setting(False, "encode the images once, and train only a small network on the features", SWITCH)
+    patience: int | None = setting(
+        None,
+        "stop after this many epochs with no better validation AUROC, and test the best epoch's weights",
+        whole(1),
+        value_name="EPOCHS",
+    )
+    freeze: bool = setting(
+        False,
+        "encode the images once, and train only a small network on their features, which is quick on a CPU",
+        SWITCH,
+    )
 
     def __post_init__(self) -> None:
         unused = self.changed(*NEED_IMAGES)
@@ -225,26 +448,43 @@ class HardwareSettings(Part):
     """Where the runs train, and with which kernels."""
 
     accelerator: str = option(
-        "auto", "auto, cpu, cuda or mps", choice("auto", "cpu", "cuda", "mps", aliases={"gpu": "cuda"})
+        "auto",
+        "the kind of device: auto, cpu, cuda or mps",
+        choice("auto", "cpu", "cuda", "mps", aliases={"gpu": "cuda"}),
+        value_name="KIND",
     )
-    devices: int = option(1, "GPUs, or CPU processes, on each node", whole(1, 64))
-    num_nodes: int = option(1, "nodes that share each run, under srun or torchrun", whole(1, 4096))
+    devices: int = option(1, "the number of GPUs, or of CPU processes, on each node", whole(1, 64), value_name="N")
+    num_nodes: int = option(
+        1, "the number of nodes that share each run, under srun or torchrun", whole(1, 4096), value_name="N"
+    )
     strategy: str = option(
         "auto",
-        "parallel: a run a device; ddp: each run across all devices; auto: ddp on several nodes",
+        "how devices share the work: parallel gives each device runs of its own, and ddp spreads each run over "
+        "all devices. auto is ddp only on several nodes",
         choice("auto", "parallel", "ddp"),
+        value_name="NAME",
     )
     precision: str = option(
         "auto",
-        "32-true, bf16-mixed or 16-mixed; auto is bf16 on GPUs that have it",
+        "the precision: 32-true, bf16-mixed or 16-mixed. auto is bf16-mixed on GPUs that have it",
         choice("auto", "32-true", "bf16-mixed", "16-mixed", aliases=_SHORT_PRECISIONS),
+        value_name="TYPE",
     )
-    compile: bool = option(False, "torch.compile the network once for the study; on a GPU, with CUDA graphs", SWITCH)
-    deterministic: bool = option(False, "use only kernels that repeat on a GPU, which are slower", SWITCH)
-    sync_batchnorm: bool = option(True, "under DDP on GPUs, normalise over all ranks' images, which is slower", SWITCH)
-    threads: int | None = option(None, "CPU threads a process (default: its cores)", whole(1, 4096))
+    compile: bool = option(
+        False, "compile the network with torch.compile, once for the study. On a GPU it uses CUDA graphs", SWITCH
+    )
+    deterministic: bool = option(False, "on a GPU, use only the slower kernels whose results repeat exactly", SWITCH)
+    sync_batchnorm: bool = option(
+        True, "under ddp on GPUs, take BatchNorm's statistics over all devices' images, which is slower", SWITCH
+    )
+    threads: int | None = option(
+        None, "the number of CPU threads in each process (default: its cores)", whole(1, 4096), value_name="N"
+    )
     checkpoint_seconds: float = option(
-        30.0, "save a checkpoint after an epoch once this much work is unsaved", NOT_NEGATIVE
+        30.0,
+        "save a checkpoint at the end of an epoch once this much work is unsaved",
+        NOT_NEGATIVE,
+        value_name="SECONDS",
     )
 
     @property
