@@ -1,7 +1,6 @@
-"""What docs/reference/architecture.md and docs/api.md say of the code."""
+"""What docs/reference/architecture.md says of the code."""
 
 import re
-import runpy
 from pathlib import Path
 
 import kacim
@@ -18,8 +17,3 @@ def test_a_package_imports_only_those_above_it_in_the_guide():
         own = level[file.relative_to(source).parts[0].removesuffix(".py")]
         imported = re.findall(r"(?m)^\s*from kacim(?:\.| import )([a-z_]+)", file.read_text("utf-8"))
         assert all(level[name] <= own for name in imported), file
-
-
-def test_the_api_reference_is_that_of_the_docstrings():
-    made = runpy.run_path(str(ROOT / "docs/make_api.py"))["page"]()
-    assert (ROOT / "docs/api.md").read_text("utf-8") == made, "Run python docs/make_api.py"

@@ -103,7 +103,8 @@ class StudySettings(Part):
     )
     runs: int | None = option(
         20,
-        "how many seeds each arm is trained on. With --folds or --leave-out, the default is one for each fold or value",
+        "how many seeds each arm is trained on. Unless it is given, --folds and --leave-out choose one for each fold "
+        "or value",
         whole(1, MAX_RUNS),
         value_name="N",
     )
