@@ -131,4 +131,4 @@ def test_the_manual_quotes_what_the_other_lightnings_trainer_says():
         lightning.Trainer(accelerator="cpu", **QUIET).fit(classifier(), loader())
     phrase = "must be a `LightningModule`"
     assert phrase in str(refusal.value)
-    assert phrase in (Path(__file__).parents[2] / "docs/lightning.md").read_text(encoding="utf-8")
+    assert phrase in (Path(__file__).parents[2] / "docs/guides/own-trainer.md").read_text(encoding="utf-8")
