@@ -178,7 +178,7 @@ def _copies_on_the_training_side(traits: "Traits", split: "Split") -> np.ndarray
 
 def _kept_rows_of(predictions: Predictions, is_kept: np.ndarray) -> Predictions:
     """Return the predictions of the images that the mask (n,) keeps."""
-    rows = np.flatnonzero(is_kept)
+    rows = np.flatnonzero(is_kept).tolist()
     paths = [predictions.paths[row] for row in rows]
     groups = [predictions.groups[row] for row in rows]
     return Predictions(paths, groups, predictions.truth[rows], predictions.probabilities[rows])
