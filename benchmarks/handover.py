@@ -1,4 +1,4 @@
-"""The figures of docs/predict.md: thresholds, a new hospital, ONNX against the model, and heat maps.
+"""The figures of docs/evidence/saved-models.md: thresholds, a new hospital, ONNX against the model, and heat maps.
 
     python benchmarks/handover.py PART --ham HAM10000_FOLDER
 

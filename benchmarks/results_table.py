@@ -1,4 +1,4 @@
-"""Prints results folders as the rows of docs/results.md's table: python benchmarks/results_table.py FOLDER…"""
+"""Prints the figures of docs/evidence/skin-lesions.md from results: python benchmarks/results_table.py FOLDER…"""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""The audit of one model's predictions on one attribute. docs/audit.md defines each figure."""
+"""The audit of one model's predictions on one attribute. docs/reference/audit-files.md defines each figure."""
 
 from dataclasses import dataclass
 from typing import Any

@@ -1,4 +1,7 @@
-"""Reading a table of any model's predictions, and saying how it was read. docs/audit-tables.md has the rules."""
+"""Reading a table of any model's predictions, and saying how it was read.
+
+docs/reference/prediction-tables.md has the rules.
+"""
 
 import math
 import shlex

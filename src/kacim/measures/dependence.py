@@ -104,7 +104,7 @@ def dependence(
         x_labels: Whether x holds labels. By default text, booleans, categoricals and class indices do.
         y_labels: Whether y holds labels, with the same default.
         device: Where to compute. By default that is where the tensors are, or else the CPU.
-        **options: The method's own, such as `permutations` or `steps`. docs/measure.md lists them.
+        **options: The method's own, such as `permutations` or `steps`. docs/reference/dependence.md lists them.
 
     Example:
         >>> angle = np.random.default_rng(0).uniform(0, 2 * np.pi, 400)

@@ -1,4 +1,7 @@
-"""Comparing the arms of several results folders with the first folder's baseline. docs/compare.md is the guide."""
+"""Comparing the arms of several results folders with the first folder's baseline.
+
+docs/guides/compare-encoders.md is the guide.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The results folder, whose format is in docs/results-folder.md.
+"""The results folder, whose format is in docs/reference/results-folder.md.
 
 A run's own subfolder is the truth, and each file appears atomically, so processes can share a folder with no lock.
 """

@@ -1,4 +1,4 @@
-"""Paired tests and intervals for runs on overlapping random splits. docs/statistics.md has the reasons."""
+"""Paired tests and intervals for runs on overlapping random splits. docs/background/statistics.md says why."""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The test of independence, which docs/measure.md describes under the same names.
+"""The test of independence, which docs/background/independence-test.md describes under the same names.
 
 - `conditioning`: the groups and the given values, and how their effect is taken out.
 - `fixed`: columns that the given numbers fix, and that are therefore not tested.
