@@ -56,8 +56,8 @@ nav:
       - guides/extract.md
   - Reference:
       - reference/glossary.md
-      - reference/flags.md
-      - reference/api.md
+      - Commands and flags: reference/flags.md
+      - The Python API: reference/api.md
       - reference/images.md
       - reference/prediction-tables.md
       - reference/studies.md
