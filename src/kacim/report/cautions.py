@@ -139,7 +139,10 @@ def _about_dropped_images(study: Study, scored: Sequence[RunRecord]) -> Iterator
     if study.settings.get("split_column"):
         subject += " (or out of validation, with training)"
     amount = str(max(counts)) if len(counts) == 1 else f"up to {max(counts)} a run"
-    yield f"{subject}: {amount}. If the sides only reuse each other's numbers, give --separate-groups."
+    if study.settings.get("group_copies"):
+        yield f"{subject}, which under --group-copies includes the copies of its images: {amount}."
+    else:
+        yield f"{subject}: {amount}. If the sides only reuse each other's numbers, give --separate-groups."
 
 
 def _count_dropped(study: Study, record: RunRecord) -> int:
