@@ -143,14 +143,26 @@ def test_an_encoder_that_cannot_be_exported_leaves_no_file(monkeypatch, capsys):
     assert [file.name for file in Path().iterdir()] == [path]
 
 
-@pytest.mark.parametrize(("biases", "factor"), [([0, 0], 1.01), ([0, -30], 2), ([0, 0], np.nan)])
-def test_a_file_that_disagrees_is_not_kept_even_where_the_model_is_certain(monkeypatch, capsys, biases, factor):
+@pytest.mark.parametrize(
+    ("output", "biases", "factor"),
+    [
+        ("probabilities", [0, 0], 1.01),
+        ("probabilities", [0, -30], 2),
+        ("probabilities", [0, 0], np.nan),
+        ("logits", [0, -300], 2),
+    ],
+)
+def test_a_file_that_disagrees_is_not_kept_even_where_the_model_is_certain(monkeypatch, capsys, output, biases, factor):
     path = write_model(transformer=True, calibration={"slope": 1, "biases": biases})
     model = kacim.load_model(path)
-    monkeypatch.setattr(export, "_onnx_bytes", lambda model: b"new")
-    monkeypatch.setattr(
-        export, "_runtime_probabilities", lambda _, batches: model(torch.cat(batches)).detach().numpy() * [1, factor]
-    )
+
+    def runtime_output(content, name, batches):
+        images = torch.cat(batches)
+        values = model(images) if name == "probabilities" else model.view_logits(images).transpose(0, 1)
+        return values.detach().numpy() * [1, factor if name == output else 1]
+
+    monkeypatch.setattr(export, "_onnx_contents", lambda model: (b"new", b"new"))
+    monkeypatch.setattr(export, "_runtime_output", runtime_output)
     Path("m.onnx").write_text("earlier")
     assert main(["export", path, "--out", "m.onnx"]) == 2
-    assert "other probabilities" in capsys.readouterr().err and Path("m.onnx").read_text() == "earlier"
+    assert f"other {output}" in capsys.readouterr().err and Path("m.onnx").read_text() == "earlier"

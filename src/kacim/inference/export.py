@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime
 import torch
 from onnxscript import ir
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 import kacim
@@ -23,12 +23,15 @@ from kacim.training.architecture import short_cause
 
 INPUT = "images"
 OUTPUT = "probabilities"
+_LOGITS = "logits"
 
 _TOLERANCE = 1e-4
 # A model is often certain of a made-up image, and then a wrong file would be within `_TOLERANCE` too. So small
-# probabilities must also agree in proportion, down to where float32 ends.
+# probabilities must also agree in proportion, down to where float32 ends. Past that, only the logits can differ, and
+# they must agree to a share of the largest one.
 _RELATIVE_TOLERANCE = 0.05
 _NEGLIGIBLE = 1e-30
+_LOGIT_TOLERANCE = 1e-3
 
 _TRACED_BATCH_SIZE = 2  # torch would take a size of 1 for fixed
 _CHECKED_BATCH_SIZES = (1, 3)
@@ -36,6 +39,18 @@ _BLOTCHES_A_SIDE = 6
 _LARGEST_FILE_BYTES = 2**31  # a limit of the protocol buffer that an ONNX file is
 _EXPORTER_LOGGERS = ("torch.onnx", "torch.export", "onnxscript", "onnx_ir")
 _ONLY_ERRORS = 3  # as ONNX Runtime numbers its levels of logging
+
+
+class _WithLogits(nn.Module):
+    """A model with its logits (n, views, classes) as a second output, which only the check uses."""
+
+    def __init__(self, model: SavedModel) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        logits = self.model.view_logits(images)
+        return self.model.probabilities_of(logits), logits.transpose(0, 1)
 
 
 def export(model: SavedModel, out: Path) -> float:
@@ -47,31 +62,38 @@ def export(model: SavedModel, out: Path) -> float:
 
     batches = _made_up_images(model.image_size).split(list(_CHECKED_BATCH_SIZES))
     try:
-        content = _onnx_bytes(model)
-        exported = _runtime_probabilities(content, batches)
+        content, content_with_logits = _onnx_contents(model)
+        exported = _runtime_output(content, OUTPUT, batches)
+        exported_logits = _runtime_output(content_with_logits, _LOGITS, batches)
     except Exception as error:  # the exporter and the runtime raise errors of many kinds
         raise UserError(f"{refusal} ({short_cause(_root_cause(error))}). {remedy}") from None
 
     with torch.inference_mode():
-        expected = torch.cat([model(images) for images in batches]).numpy()
+        outputs = [_WithLogits(model)(images) for images in batches]
+    expected = torch.cat([probabilities for probabilities, _ in outputs]).numpy()
+    expected_logits = torch.cat([logits for _, logits in outputs]).numpy()
+
     largest_gap = float(np.abs(exported - expected).max())
     agree_in_proportion = np.allclose(exported, expected, rtol=_RELATIVE_TOLERANCE, atol=_NEGLIGIBLE)
     if not (largest_gap <= _TOLERANCE and agree_in_proportion):
         raise UserError(f"{refusal}: ONNX Runtime gives other probabilities, by up to {largest_gap:.1g}. {remedy}")
+    logit_tolerance = _LOGIT_TOLERANCE * max(1, np.abs(expected_logits).max())
+    if not np.allclose(exported_logits, expected_logits, rtol=0, atol=logit_tolerance):
+        raise UserError(f"{refusal}: ONNX Runtime gives other logits. {remedy}")
     atomic.write_bytes(out, content)
     return largest_gap
 
 
-def _onnx_bytes(model: SavedModel) -> bytes:
-    """Return the content of the ONNX file, with its weights and its metadata."""
+def _onnx_contents(model: SavedModel) -> tuple[bytes, bytes]:
+    """Return the content of the ONNX file, and that of the same graph with the logits as a second output."""
     example = torch.zeros(_TRACED_BATCH_SIZE, 3, model.image_size, model.image_size)
     with _quiet_exporter():
         program: Any = torch.onnx.export(
-            model,
+            _WithLogits(model).eval(),
             (example,),
             dynamo=True,
             input_names=[INPUT],
-            output_names=[OUTPUT],
+            output_names=[OUTPUT, _LOGITS],
             dynamic_shapes=({0: "batch"},),
             verbose=False,
         )
@@ -87,7 +109,9 @@ def _onnx_bytes(model: SavedModel) -> bytes:
     onnx_model.metadata_props["image_size"] = str(model.image_size)
     if model.threshold is not None:
         onnx_model.metadata_props["threshold"] = repr(model.threshold)
-    return bytes(ir.to_proto(onnx_model).SerializeToString())
+    content_with_logits = ir.to_proto(onnx_model).SerializeToString()
+    onnx_model.graph.outputs.pop()
+    return ir.to_proto(onnx_model).SerializeToString(), content_with_logits
 
 
 @contextmanager
@@ -111,13 +135,13 @@ def _made_up_images(size: int) -> Tensor:
     return functional.interpolate(blotches, size, mode="bilinear")
 
 
-def _runtime_probabilities(content: bytes, batches: tuple[Tensor, ...]) -> np.ndarray:
-    """Return ONNX Runtime's probabilities (n, classes) for the images of all batches."""
+def _runtime_output(content: bytes, output: str, batches: tuple[Tensor, ...]) -> np.ndarray:
+    """Return one of the file's outputs, (n, …), as ONNX Runtime computes it for the images of all batches."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _ONLY_ERRORS
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    return np.concatenate([session.run([OUTPUT], {INPUT: images.numpy()})[0] for images in batches])
+    return np.concatenate([session.run([output], {INPUT: images.numpy()})[0] for images in batches])
 
 
 def _root_cause(error: Exception) -> Exception:

@@ -40,9 +40,13 @@ class SavedModel(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """Return the probabilities (n, classes) of images (n, 3, size, size) from 0 to 1."""
+        return self.probabilities_of(self.view_logits(images))
+
+    def probabilities_of(self, logits: Tensor) -> Tensor:
+        """Return the probabilities (n, classes) for the network's logits (views, n, classes), with any calibration."""
         if self.card.calibration is None:
-            return probabilities(self._view_logits(images))
-        log_probabilities = self.uncalibrated_log_probabilities(images).clamp(min=LEAST_LOG_PROBABILITY)
+            return probabilities(logits)
+        log_probabilities = _log_of_mean_probabilities(logits).clamp(min=LEAST_LOG_PROBABILITY)
         return (self.slope * log_probabilities + self.biases).softmax(1)
 
     def uncalibrated_log_probabilities(self, images: Tensor) -> Tensor:
@@ -50,11 +54,9 @@ class SavedModel(nn.Module):
 
         They still tell images apart, and still have gradients, where a probability rounds to 0 or 1.
         """
-        logits = self._view_logits(images)
-        view_count = logits.shape[0]
-        return logits.log_softmax(2).logsumexp(0) - math.log(view_count)
+        return _log_of_mean_probabilities(self.view_logits(images))
 
-    def _view_logits(self, images: Tensor) -> Tensor:
+    def view_logits(self, images: Tensor) -> Tensor:
         """Return the network's logits (views, n, classes)."""
         size = self.image_size
         if not images.is_floating_point() or images.shape[1:] != (3, size, size):
@@ -78,6 +80,12 @@ class SavedModel(nn.Module):
         """Return the class that `kacim predict` names for each row of probabilities (n, classes)."""
         indices = decide(probabilities.detach().cpu().numpy(), self.threshold)
         return [self.classes[index] for index in indices]
+
+
+def _log_of_mean_probabilities(logits: Tensor) -> Tensor:
+    """Return the logarithm (n, classes) of the mean probability over the views of `logits` (views, n, classes)."""
+    view_count = logits.shape[0]
+    return logits.log_softmax(2).logsumexp(0) - math.log(view_count)
 
 
 def as_images(pixels: np.ndarray) -> Tensor:
