@@ -23,7 +23,7 @@ def site(lesion):
 
 def test_a_study_is_audited_once_and_stays_the_same_study(lesions, capsys):
     table = with_columns(lesions, site=site, age=lambda lesion: 20 + lesion, secret=lambda lesion: "hush")
-    flags = tiny_flags(table, runs=1)
+    flags = [*tiny_flags(table, runs=1), "--no-rim"]
     assert main(["train", *flags]) == 0 and not Path("out/audit.csv").exists()
     assert main(["report", "out", "--attributes", "stie"]) == 2 and "Did you mean 'site'" in capsys.readouterr().err
     assert main(["report", "out", "--attributes", "site", "age"]) == 0
@@ -53,7 +53,7 @@ def test_a_folder_of_format_1_is_audited_with_a_second_table():
 
 def test_a_report_takes_codes_as_labels_and_remembers_it(lesions, capsys):
     table = with_columns(lesions, site=lambda lesion: 101 + lesion // 2 % 11)
-    assert main(["train", *tiny_flags(table, runs=1), "--lambda", "0"]) == 0
+    assert main(["train", *tiny_flags(table, runs=1), "--lambda", "0", "--no-rim"]) == 0
 
     def values_after(*flags):
         assert main(["report", "out", *flags]) == 0
@@ -139,7 +139,8 @@ def test_remedies_are_arms_that_the_baseline_ignores_and_verdicts_are_balanced(l
     assert main(["train", *flags]) == 2 and "--nuisance" in capsys.readouterr().err
     assert main(["train", *flags, "--nuisance", "site", "--save-models"]) == 0
     assert "No verdict on offset: too few runs (balanced AUROC" in capsys.readouterr().out
-    runs, audited = read_rows("out/runs.csv"), read_rows("out/audit.csv")
+    runs = read_rows("out/runs.csv")
+    audited = [row for row in read_rows("out/audit.csv") if row["attribute"] == "site"]
     assert [row["auroc_balanced"] for row in runs] == [row["auroc_balanced"] for row in audited]
     assert main(["train", *tiny_flags(table, runs=1, out="plain"), "--lambda", "0"]) == 0
     files = [*Path("out").glob("runs/*/predictions.csv"), Path("plain/runs/baseline-seed0/predictions.csv")]

@@ -139,7 +139,7 @@ def test_a_study_that_an_earlier_version_audited_is_audited_again(lesions, capsy
     assert main(["train", *tiny_flags(table, runs=1), "--lambda", "0", "--attributes", "site"]) == 0
     expected = Path("out/audit.csv").read_text()
     page = Path("out/report.html").read_text(encoding="utf-8")
-    assert "regulariser help" not in page and page.index("The classifier has an AUROC") < page.index("The audit</a>")
+    assert "regulariser help" not in page and page.index("The classifier has an AUROC") < page.index("Details</a>")
 
     # The first version stored no version and no labels. Its audits here are spoilt, so that their use would show.
     for file, key in ((Path("out/runs/baseline-seed0/audit.json"), "version"), (Path("out", ATTRIBUTES), "labels")):

@@ -58,7 +58,7 @@ def test_two_shards_at_once_inside_a_slurm_job(lesions, undisturbed):
     assert (
         outputs() == undisturbed and len(read_rows("out/runs.csv")) == len(list(Path().glob("out/logs/*/*.csv"))) == 6
     )
-    assert len(list(Path("data/.cache").iterdir())) == 1
+    assert sorted(path.name.split("-")[0] for path in Path("data/.cache").iterdir()) == ["pixels", "traits"]
 
 
 def test_two_devices(lesions, undisturbed):
@@ -85,7 +85,8 @@ def test_killed_and_started_again(lesions, undisturbed):
         assert process.wait(60) == code
     run_study(tiny_settings(lesions, **STUDY))
     assert outputs() == undisturbed
-    assert {path.name for path in Path("out").glob("runs/*/*")} == {"run.json", "curves.csv", "predictions.csv"}
+    left = {path.name for path in Path("out").glob("runs/*/*")}
+    assert left == {"run.json", "curves.csv", "predictions.csv", "controls.json"}
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ class HeatMapFolder:
         self.models = models
         self.page = path / _PAGE
         self._pictures = {id(image): _picture_name(number, image) for number, image in enumerate(images, start=1)}
-        self._files = OwnFiles(path, [_PAGE, *self._pictures.values()], is_ours=False)
+        self._files = OwnFiles(path, [_PAGE, *self._pictures.values()], is_ours=False, flag="--explain")
         self._entries: list[_Entry] = []
 
     def add(self, predicted: Predicted) -> None:

@@ -18,10 +18,12 @@ class OwnFiles:
         names: The files that may be written. If one is there already and is not kacim's, the folder is refused.
         is_ours: Whether kacim is known to have written here. Format 1 left no marks, so in such a folder with no
             marks, those of `names` that are present count as kacim's.
+        flag: The flag that named the folder, for a refusal's remedy.
     """
 
-    def __init__(self, folder: Path, names: Collection[str], is_ours: bool) -> None:
+    def __init__(self, folder: Path, names: Collection[str], is_ours: bool, flag: str = "--out") -> None:
         self.folder = folder
+        self._flag = flag
         present = [name for name in names if (folder / name).exists()]
         if is_ours and not (folder / MARKS).is_dir():
             with atomic.new_folder(folder / MARKS) as draft:
@@ -56,5 +58,5 @@ class OwnFiles:
         if others:
             raise UserError(
                 f"{self.folder} holds {short_list(others)}, which kacim did not write and would replace. "
-                "Move that away, or name another folder."
+                f"Move that away, or give another {self._flag}."
             )

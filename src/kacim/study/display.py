@@ -50,8 +50,11 @@ def _say_split(kind: str, seed: int, split: Split) -> None:
 
 def _say_runs(plan: Plan, shard: tuple[int, int] | None) -> None:
     arms = ", ".join(arm.name for arm in plan.arms)
-    say(f"Plan:     seeds {plan.runs[0].seed} to {plan.runs[-1].seed} of {arms}")
-    count = f"{len(plan.runs)} runs"
+    first_seed = plan.runs[0].seed
+    last_seed = plan.runs[-1].seed
+    seeds = f"seed {first_seed}" if first_seed == last_seed else f"seeds {first_seed} to {last_seed}"
+    say(f"Plan:     {seeds} of {arms}")
+    count = "1 run" if len(plan.runs) == 1 else f"{len(plan.runs)} runs"
     if shard:
         part, parts = shard
         count += f", {len(plan.shard)} in shard {part}/{parts}"
