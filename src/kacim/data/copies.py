@@ -34,7 +34,7 @@ _WEAK_GRAIN_CORRELATION = 0.2
 _LEAST_STANDARD_ERRORS = 6
 
 _IMAGES_AT_ONCE = 1024
-_SIMILARITIES_AT_ONCE = 4_000_000
+_SIMILARITIES_AT_ONCE = 32_000_000
 
 # (32, 64): the weights with which Pillow's bilinear filter halves a line of pixels.
 _HALVING = np.asarray(
@@ -157,25 +157,32 @@ def _keys(thumbnails: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _proposed_pairs(keys: np.ndarray, images: np.ndarray, sets: np.ndarray) -> np.ndarray:
     """Return pairs (m, 2) of each of `images` and the few images outside its set whose keys are most like its own."""
+    set_sizes = np.bincount(sets)
+    block_size = min(len(images), max(1, _SIMILARITIES_AT_ONCE // len(keys)))
+    buffer = np.empty((block_size, len(keys)), np.float32)  # new memory for each block would cost more than the product
     pairs = []
-    has_sets = len(np.unique(sets)) < len(sets)
-    block_size = max(1, _SIMILARITIES_AT_ONCE // len(keys))
-    starts = range(0, len(images), block_size)
-    with bar("Finding copies", len(starts)) as advance:
-        for start in starts:
+    with bar("Finding copies", len(images)) as advance:
+        for start in range(0, len(images), block_size):
             block = images[start : start + block_size]
-            rows = np.arange(len(block))
-            similarities = keys[block] @ keys.T
-            similarities[rows, block] = -np.inf
-            if has_sets:
-                similarities[sets[block, None] == sets] = -np.inf
-            for _ in range(_PARTNERS):
-                partners = similarities.argmax(1)
-                is_alike = similarities[rows, partners] > 0
-                pairs.append(np.column_stack([block, partners])[is_alike])
-                similarities[rows, partners] = -np.inf
-            advance()
-    return np.concatenate(pairs)
+            np.matmul(keys[block], keys.T, out=buffer[: len(block)])
+            # One image's similarities at a time stay in the processor's cache for all its searches.
+            for image, similarities in zip(block.tolist(), buffer, strict=False):
+                similarities[image] = -np.inf
+                if set_sizes[sets[image]] > 1:
+                    similarities[sets == sets[image]] = -np.inf
+                pairs += [(image, partner) for partner in _most_similar(similarities)]
+                advance()
+    return np.array(pairs, np.int64).reshape(-1, 2)
+
+
+def _most_similar(similarities: np.ndarray) -> Iterator[int]:
+    """Yield the places of the few largest of `similarities` (n,) that are above 0, and overwrite them."""
+    for _ in range(_PARTNERS):
+        place = int(similarities.argmax())
+        if similarities[place] <= 0:
+            return
+        similarities[place] = -np.inf
+        yield place
 
 
 def _first_members(joined: DisjointSet) -> np.ndarray:
