@@ -5,19 +5,27 @@ import os
 import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
 import pandas as pd
 
-from kacim.audit.folder import open_folder, record_source
-from kacim.audit.found_images import with_rim
-from kacim.audit.reading import read_predictions
-from kacim.audit.table import AuditRequest
+from kacim.audit.auditing import audit_models
+from kacim.audit.conclusions import Audit
+from kacim.audit.sentences import verdicts
 from kacim.config.fields import with_home
+from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError
-from kacim.report.audit_page import AuditPage
+from kacim.plumbing.notes import Notes
+from kacim.plumbing.outputs import AUDIT, MARKS, OutputFolder, require_writable
+from kacim.report.audit_page import audit_html, write_audit
+from kacim.report.sheets import audit_sheet, comparisons_sheet, subgroups_sheet
+from kacim.score_tables.reading import read_score_table
+from kacim.score_tables.request import AuditRequest
+
+_SOURCE = f"{MARKS}/table.txt"  # in an audit's folder, it names the table
 
 TableSource: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 Names: TypeAlias = Hashable | Iterable[Hashable]  # one name or several
@@ -31,41 +39,43 @@ class ReadingWarning(UserWarning):
 class AuditResults:
     """An audit's figures and its page, which a notebook shows."""
 
-    page: AuditPage
+    audit: Audit
+    table_name: str
+    notes: Notes
     path: Path | None  # the folder that it was written to, if any
 
     @property
     def summary(self) -> pd.DataFrame:
         """audit.csv: a row for each model and attribute."""
-        return self.page.summary
+        return audit_sheet(self.audit).frame()
 
     @property
     def subgroups(self) -> pd.DataFrame:
         """subgroups.csv: a row for each model and each value of an attribute."""
-        return self.page.subgroups
+        return subgroups_sheet(self.audit).frame()
 
     @property
     def comparisons(self) -> pd.DataFrame:
         """comparisons.csv: each later model against the first. With one model it has no rows."""
-        return self.page.comparisons
+        return comparisons_sheet(self.audit.comparisons).frame()
 
     @property
     def reading(self) -> list[str]:
         """The sentences that say how the table was read."""
-        return list(self.page.table.reading)
+        return list(self.notes.facts)
 
     @property
     def warnings(self) -> list[str]:
         """The doubts about that reading."""
-        return list(self.page.table.warnings)
+        return list(self.notes.warnings)
 
     def __repr__(self) -> str:
-        return "\n".join([*self.reading, *self.warnings, *self.page.report.verdicts()])
+        return "\n".join([*self.reading, *self.warnings, *verdicts(self.audit)])
 
     def _repr_html_(self) -> str:
         """Return the page in a frame of its own, so that its styles do not reach the notebook."""
         style = "width: 100%; height: 900px; border: 0; background: white; resize: vertical"
-        page = html.escape(self.page.html())
+        page = html.escape(audit_html(self.audit, self.table_name, self.notes))
         return f'<iframe title="Audit" style="{style}" srcdoc="{page}"></iframe>'
 
 
@@ -77,6 +87,7 @@ def run_audit(
     attributes: Names = None,
     groups: Names = None,
     positive: Names = None,
+    keep_labels: Names = None,
     threshold: float | None = None,
     score_kind: str | None = None,
     labels: Names = None,
@@ -101,6 +112,7 @@ def run_audit(
         groups: Columns of ids, such as patients and lesions. Rows that share any id are one group. By default they
             are known by their names, and "none" takes each row as independent.
         positive: The positive classes, where the names do not tell.
+        keep_labels: Labels to take as classes, though they look missing (NA), unknown or joined (a;b).
         threshold: A score above it is positive. It is on the scale of a single column, and a probability for a model
             with several. The default is 0.5, for probabilities.
         score_kind: "models", or one model's "probabilities", "percentages" or "logits", where the table does not tell.
@@ -124,6 +136,7 @@ def run_audit(
         attributes=_names(attributes, "attributes"),
         groups=_names(groups, "groups"),
         positive=_names(positive, "positive"),
+        keep_labels=_names(keep_labels, "keep_labels"),
         threshold=None if threshold is None else float(threshold),
         score_kind=score_kind,
         labels=_names(labels, "labels"),
@@ -131,23 +144,41 @@ def run_audit(
         path_column=path_column,
         skip_bad=skip_bad,
         decimal=decimal,
-        image_root=None if image_root is None else _path(image_root),
+        image_root=None if image_root is None else str(_path(image_root)),
     )
-    predictions = read_predictions(source, request)
-    if request.image_root is not None:
-        with TemporaryDirectory() as passing_cache:
-            predictions = with_rim(predictions, request.image_root, _path(cache_dir or passing_cache), skip_bad)
-    for warning in predictions.warnings:
-        warnings.warn(warning, ReadingWarning, stacklevel=2)
-    if out is None:
-        return AuditResults(AuditPage(predictions), path=None)
+    folder = None if out is None else _path(out)
+    if folder:
+        require_writable(folder, AUDIT)  # before the long part
 
-    folder = _path(out)
-    own_files = open_folder(folder, AuditPage.FILES)  # an unfit folder is refused before the long part
-    page = AuditPage(predictions)
-    record_source(folder, source if isinstance(source, Path) else None)
-    page.write(own_files)
-    return AuditResults(page, folder)
+    with TemporaryDirectory() as passing_cache:
+        name, models, attributes_read, notes = read_score_table(source, request, str(_path(cache_dir or passing_cache)))
+    for warning in notes.warnings:
+        warnings.warn(warning, ReadingWarning, stacklevel=2)
+    audit = audit_models(models, attributes_read)
+    if folder:
+        write_audit(OutputFolder(folder, AUDIT), audit, name, notes)
+        atomic.write_bytes(folder / _SOURCE, _identity_of(source) if isinstance(source, Path) else b"")
+    return AuditResults(audit, name, notes, folder)
+
+
+def default_folder(table: Path) -> Path:
+    """Return the folder for the audit of a table: results/TABLE-audit, unless another table's audit is there.
+
+    It is then named after the table's folder too, and if need be it gets a number.
+    """
+    longer_name = f"{table.resolve().parent.name}-{table.stem}-audit"
+    names = chain([f"{table.stem}-audit", longer_name], (f"{longer_name}-{number}" for number in count(2)))
+    sources = (Path("results", name, _SOURCE) for name in names)
+    return next(
+        source for source in sources if not source.exists() or source.read_bytes() == _identity_of(table)
+    ).parents[1]
+
+
+def _identity_of(table: Path) -> bytes:
+    """Return a table's path. It is relative where it can be, so that a project can be moved with its results."""
+    path = table.resolve()
+    working_folder = Path.cwd().resolve()
+    return bytes(path.relative_to(working_folder) if path.is_relative_to(working_folder) else path)
 
 
 def _path(path: str | os.PathLike[str]) -> Path:

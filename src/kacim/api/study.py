@@ -1,17 +1,17 @@
 """A study and its report from Python."""
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from kacim.config import Settings, load_settings
-from kacim.config.settings import checked
+from kacim.config import load_settings
 from kacim.report.build import build_report
 from kacim.study import runner
 from kacim.study.watching import Callbacks, Loggers
+from kacim.tables.writing import read_back
 from kacim.training.cluster import is_first_rank
 
 
@@ -21,11 +21,14 @@ class StudyResults:
 
     path: Path
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", Path(self.path).expanduser())  # it may be given as text
+
     @property
     def runs(self) -> pd.DataFrame:
         """The content of runs.csv: a row for each run, with `arm`, `seed`, `status` and the metrics."""
-        text_columns = {"arm": str, "left_out": str}  # a site may well be called 1, or NA
-        return pd.read_csv(self.path / "runs.csv", dtype=text_columns, keep_default_na=False, na_values=[""])
+        runs = read_back(self.path / "runs.csv", text_columns=["arm", "left_out"])  # a site may be called 1, or NA
+        return runs.mask(runs == "")
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -34,7 +37,7 @@ class StudyResults:
 
 
 def run_study(
-    config: str | Path | Settings | None = None,
+    config: str | Path | None = None,
     *,
     callbacks: Callbacks = None,
     logger: str | Loggers = None,
@@ -60,11 +63,7 @@ def run_study(
     if _is_by_name(logger):
         settings["logger"] = logger  # as --logger
         loggers = None
-    if isinstance(config, Settings):
-        study_settings = replace(config, **checked(settings))
-    else:
-        study_settings = load_settings(config, **settings)
-
+    study_settings = load_settings(config, **settings)
     results = runner.run_study(study_settings, callbacks=callbacks, loggers=loggers)
     if is_first_rank(study_settings):
         build_report(results)

@@ -1,1 +1,1 @@
-"""Predictions and attributes → whether a model's score leans on an attribute."""
+"""The audit, as pure functions from predictions and attributes to an `Audit`. Nothing here reads or writes a file."""

@@ -1,20 +1,40 @@
-"""What the audits of a model's runs come to: their means, which of three findings holds, and which matters most."""
+"""`Audit`, and what it comes to: the means over a model's runs, the finding that holds, and the worst of them."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Any
+from statistics import mode
+from typing import NamedTuple
 
 import numpy as np
 
-from kacim.audit.findings import MEASUREMENTS, Audit
-from kacim.audit.rim import predicts_the_label
-from kacim.audit.subgroups import RATES
-from kacim.results.statistics import LEVEL
-from kacim.results.subgroup_aurocs import mean_of_known, rests_on_few_images
+from kacim.audit.figures import AttributeAudit, Figures, Subgroup
+from kacim.audit.rim import Control
+from kacim.config.arms import BASELINE
+from kacim.scoring.aurocs import rests_on_few_images
+from kacim.scoring.intervals import Difference, mean_of_known
+from kacim.scoring.paired import LEVEL
+
+
+class Subject(NamedTuple):
+    """What an `AttributeAudit` is of."""
+
+    arm: str  # or the model's name, in a table of predictions
+    seed: int | None  # None in a table of predictions
+    attribute: str
+
+
+class ModelComparison(NamedTuple):
+    """A row of comparisons.csv: one figure of `model` less that of `against`, in rates from 0 to 1."""
+
+    model: str
+    against: str
+    attribute: str | None  # None for the pooled AUROC
+    figure: str  # "auroc", "auroc_within" or "auroc_balanced"
+    difference: Difference
 
 
 class Finding(StrEnum):
@@ -29,22 +49,9 @@ class Finding(StrEnum):
 class Conclusion:
     """The audits of one arm on one attribute, taken together. A model in a table of predictions has a single run."""
 
-    runs: Sequence[Audit]
-
-    @property
-    def arm(self) -> str:
-        """Return the name of the arm or the model."""
-        return self.runs[0].arm
-
-    @property
-    def attribute(self) -> str:
-        """Return the name of the attribute."""
-        return self.runs[0].attribute
-
-    @property
-    def is_cut(self) -> bool:
-        """Return whether the attribute holds numbers, which were cut into subgroups."""
-        return self.runs[0].is_cut
+    arm: str
+    attribute: str
+    runs: Sequence[AttributeAudit]
 
     @property
     def is_rim(self) -> bool:
@@ -56,34 +63,43 @@ class Conclusion:
         """Return whether a column was not cleared, or the rim predicts the label well enough for a warning."""
         if not self.is_rim:
             return self.finding != Finding.NOT_FOUND
-        alone = self.figures["auroc_alone"]
-        low = mean_of_known([run.rim["auroc_low"] for run in self.runs if run.rim])
-        return alone is not None and predicts_the_label(alone, low)
+        low = mean_of_known(run.rim.auroc_low for run in self.runs if run.rim)
+        return Control(self.figures.auroc_alone or 0, low).is_a_concern
 
     @cached_property
-    def figures(self) -> dict[str, float | None]:
+    def figures(self) -> Figures:
         """Return the mean of each figure over the runs that have it, but the median of the p-values.
 
         The runs share test images, so an interval is the mean of the runs' ends, and does not shrink with more runs.
         """
-        figures = {name: mean_of_known([run.figures[name] for run in self.runs]) for name in MEASUREMENTS}
-        figures["pvalue"] = float(np.median(self.pvalues)) if self.pvalues else None
-        return figures
+        by_figure = zip(*(astuple(run.figures) for run in self.runs), strict=True)
+        means = Figures(*map(mean_of_known, by_figure))
+        return replace(means, pvalue=float(np.median(self.pvalues)) if self.pvalues else None)
 
     @property
     def auroc_lost(self) -> float | None:
         """Return the pooled AUROC less the one within the attribute's values."""
-        pooled = self.figures["auroc"]
-        within = self.figures["auroc_within"]
-        if pooled is None or within is None:
+        if self.figures.auroc is None or self.figures.auroc_within is None:
             return None
-        return pooled - within
+        return self.figures.auroc - self.figures.auroc_within
+
+    @property
+    def cost(self) -> float:
+        """Return the AUROC that is lost, for ranking. An attribute that decides the label leaves none, and tops all."""
+        if self.auroc_lost is not None:
+            return self.auroc_lost
+        return -math.inf if self.figures.auroc is None else math.inf
+
+    @property
+    def importance(self) -> tuple[bool, float]:
+        """Return whether this is a concern, and its `cost`. A quiet rim comes after all else."""
+        is_quiet_rim = self.is_rim and not self.is_a_concern
+        return self.is_a_concern, -math.inf if is_quiet_rim else self.cost
 
     @cached_property
     def pvalues(self) -> list[float]:
         """Return the p-values of the runs that could be tested, from the least to the greatest."""
-        pvalues = [run.figures["pvalue"] for run in self.runs]
-        return sorted(pvalue for pvalue in pvalues if pvalue is not None)
+        return sorted(run.figures.pvalue for run in self.runs if run.figures.pvalue is not None)
 
     @property
     def tested_runs(self) -> int:
@@ -113,7 +129,7 @@ class Conclusion:
     def reason(self) -> str | None:
         """Return the most common reason why a run could not be tested, or None if all could."""
         reasons = [run.reason for run in self.runs if run.reason]
-        return _most_common(reasons) if reasons else None
+        return mode(reasons) if reasons else None
 
     @property
     def caveats(self) -> list[str]:
@@ -134,7 +150,7 @@ class Conclusion:
     @property
     def thin_classes(self) -> list[int]:
         """Return the classes in which the balanced AUROC rests on a few images, with the thinnest first."""
-        total_counts = np.sum([row["counts"] for run in self.runs for row in run.subgroups], axis=0)
+        total_counts = np.sum([row.counts for run in self.runs for row in run.subgroups], axis=0)
         image_counts = total_counts / len(self.runs)
         effective_counts = {
             label: count
@@ -144,55 +160,86 @@ class Conclusion:
         return sorted(effective_counts, key=effective_counts.__getitem__)
 
     @cached_property
-    def subgroups(self) -> dict[int, dict[str, Any]]:
+    def subgroups(self) -> dict[int, Subgroup]:
         """Return each subgroup's row by its index, as the mean over the runs that have the subgroup."""
         rows_by_index = defaultdict(list)
         for run in self.runs:
             for row in run.subgroups:
-                rows_by_index[row["index"]].append(row)
+                rows_by_index[row.index].append(row)
         return {index: _mean_row(rows_by_index[index]) for index in sorted(rows_by_index)}
 
 
-def ranked_conclusions(audits: Iterable[Audit]) -> list[Conclusion]:
-    """Return a conclusion for each attribute and arm, in order of the AUROC that is lost.
+@dataclass(frozen=True)
+class Audit:
+    """The figures and the findings of a study's runs, or of the models in a table of predictions."""
 
-    An attribute's conclusions stay together, and it takes the place of its largest loss.
-    """
-    runs_by_names = defaultdict(list)
-    for run in audits:
-        runs_by_names[run.attribute, run.arm].append(run)
-    conclusions = sorted(map(Conclusion, runs_by_names.values()), key=_loss_for_ranking, reverse=True)
-    attributes = list(dict.fromkeys(conclusion.attribute for conclusion in conclusions))
-    return sorted(conclusions, key=lambda conclusion: attributes.index(conclusion.attribute))
+    classes: list[str]
+    parts: Mapping[Subject, AttributeAudit]
+    comparisons: Sequence[ModelComparison] = ()  # of a table's later models with its first
+
+    @property
+    def is_study(self) -> bool:
+        """Return whether the parts are of a study's runs."""
+        return any(subject.seed is not None for subject in self.parts)
+
+    @cached_property
+    def arms(self) -> list[str]:
+        """Return the names of a study's arms, with the baseline first, or those of a table's models."""
+        names = dict.fromkeys(subject.arm for subject in self.parts)
+        return sorted(names, key=lambda name: self.is_study and name != BASELINE.name)
+
+    @cached_property
+    def conclusions(self) -> list[Conclusion]:
+        """Return a conclusion for each attribute and arm. An attribute takes the place of its largest cost.
+
+        Within it, a table's models are ranked too, and a study's arms keep the order of all its other tables.
+        """
+        runs_by_names = defaultdict(list)
+        for subject, part in self.parts.items():
+            runs_by_names[subject.arm, subject.attribute].append(part)
+        ranked = [Conclusion(*names, runs) for names, runs in runs_by_names.items()]
+        ranked.sort(key=lambda conclusion: conclusion.cost, reverse=True)
+        attributes = [conclusion.attribute for conclusion in ranked]
+        if self.is_study:
+            ranked.sort(key=lambda conclusion: self.arms.index(conclusion.arm))
+        return sorted(ranked, key=lambda conclusion: attributes.index(conclusion.attribute))
+
+    def conclusions_on(self, attribute: str) -> list[Conclusion]:
+        """Return each arm's conclusion on one attribute, in the order of `arms`."""
+        conclusions = [conclusion for conclusion in self.conclusions if conclusion.attribute == attribute]
+        return sorted(conclusions, key=lambda conclusion: self.arms.index(conclusion.arm))
+
+    @cached_property
+    def judged(self) -> list[Conclusion]:
+        """Return the conclusions that get a verdict, with the largest first: a study's baseline's, or every model's."""
+        arms = self.arms[:1] if self.is_study else self.arms
+        conclusions = [conclusion for conclusion in self.conclusions if conclusion.arm in arms]
+        return sorted(conclusions, key=lambda conclusion: conclusion.importance, reverse=True)
+
+    @property
+    def columns(self) -> list[str]:
+        """Return the attributes' names by their cost, without the rim, whose bins are too many to show one by one."""
+        return list(dict.fromkeys(conclusion.attribute for conclusion in self.conclusions if not conclusion.is_rim))
+
+    @property
+    def rim(self) -> Conclusion | None:
+        """Return the judged conclusion on the images' own rim, if it was scored."""
+        return next((conclusion for conclusion in self.judged if conclusion.is_rim), None)
+
+    @property
+    def is_one_quiet_line(self) -> bool:
+        """Return whether only the rim was audited, and is no concern."""
+        return not self.columns and self.rim is not None and not self.rim.is_a_concern
 
 
-def by_importance(conclusions: Iterable[Conclusion]) -> list[Conclusion]:
-    """Return the conclusions in order of the AUROC that is lost, but with those that are no concern last."""
-    return sorted(conclusions, key=importance, reverse=True)
-
-
-def importance(conclusion: Conclusion) -> tuple[bool, float]:
-    """Return whether the conclusion is a concern, and the AUROC that is lost. A quiet rim comes after all else."""
-    if conclusion.is_rim and not conclusion.is_a_concern:
-        return False, -math.inf
-    return conclusion.is_a_concern, _loss_for_ranking(conclusion)
-
-
-def _loss_for_ranking(conclusion: Conclusion) -> float:
-    """Return the AUROC that is lost. An attribute that decides the label leaves none, so it ranks above all."""
-    if conclusion.auroc_lost is not None:
-        return conclusion.auroc_lost
-    return -math.inf if conclusion.figures["auroc"] is None else math.inf
-
-
-def _mean_row(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
+def _mean_row(rows: Sequence[Subgroup]) -> Subgroup:
     """Return the mean of one subgroup's rows, of which each run has one."""
-    mean: dict[str, Any] = {name: _mean_of_lists([row[name] for row in rows]) for name in ("counts", *RATES)}
-    # The quartiles of a number move a little between runs, and with them the subgroup's name.
-    mean["value"] = _most_common([row["value"] for row in rows])
-    quantiles_by_class = zip(*(row["quantiles"] for row in rows), strict=True)
-    mean["quantiles"] = [_mean_of_lists(quantiles) for quantiles in quantiles_by_class]
-    return mean
+    value = mode(row.value for row in rows)  # the quartiles of a number move a little between runs
+    groups = float(np.mean([row.groups for row in rows]))
+    counts = np.mean([row.counts for row in rows], axis=0).tolist()
+    quantiles = list(map(_mean_of_lists, zip(*(row.quantiles for row in rows), strict=True)))
+    rates = map(_mean_of_lists, zip(*(row.rates for row in rows), strict=True))
+    return Subgroup(rows[0].index, value, groups, counts, quantiles, *rates)
 
 
 def _mean_of_lists(lists: Sequence[list[float] | None]) -> list[float] | None:
@@ -201,9 +248,3 @@ def _mean_of_lists(lists: Sequence[list[float] | None]) -> list[float] | None:
     if 2 * len(known) < len(lists):
         return None
     return list(np.mean(known, axis=0).tolist())
-
-
-def _most_common(texts: Sequence[str]) -> str:
-    """Return the text that occurs most often."""
-    text, _ = Counter(texts).most_common(1)[0]
-    return text

@@ -6,15 +6,15 @@ p-value, and the result has the reason.
 
 import warnings
 from dataclasses import dataclass, field
-from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from kacim.audit.canonical import canonical_classes, canonical_order
 from kacim.measures.cautions import ApproximateTestWarning, LoneRowsWarning, TooFewGroupsWarning
-from kacim.plumbing.errors import UserError
-from kacim.results.statistics import LEVEL
+from kacim.plumbing.errors import Untestable
+from kacim.scoring.paired import LEVEL
+from kacim.scoring.predictions import Predictions
 
 # Both are below the measure's defaults, as a study has a test for each run and attribute.
 _PERMUTATIONS = 255
@@ -30,55 +30,46 @@ _CONTROL_LEVEL = 0.01
 class ConditionalTest:
     """The conditional κ and its p-value, or the reason why there are none."""
 
-    kappa: float | None
-    pvalue: float | None
+    kappa: float | None = None
+    pvalue: float | None = None
     reason: str | None = None  # completes "It could not be tested: …"
     caveats: list[str] = field(default_factory=list)  # whole sentences
 
-    @classmethod
-    def impossible(cls, reason: str) -> Self:
-        """Return the result of a test that could not be made."""
-        return cls(None, None, reason)
 
-
-def conditional_test(
-    truth: np.ndarray, scores: np.ndarray, groups: np.ndarray, values: np.ndarray, *, are_labels: bool
-) -> ConditionalTest:
+def conditional_test(predictions: Predictions, values: np.ndarray, *, are_labels: bool) -> ConditionalTest:
     """Return the test of the scores against an attribute, given the label. The order of the rows does not matter.
 
     Args:
-        truth: (n,) class indices.
-        scores: (n, classes). Of two classes, only the second's are used.
-        groups: (n,) whole numbers.
+        predictions: Of n images. Of two classes, only the second's scores are used.
         values: The attribute. Either labels (n,), or numbers (n,) or (n, columns) with NaN where one is missing.
         are_labels: Which of the two it is.
     """
+    truth = predictions.truth
+    scores = predictions.scores
+    groups = predictions.group_indices
     values = values.reshape(len(values), -1)
     has_value = ~np.isnan(values).any(axis=1)
     if not has_value.any():
-        return ConditionalTest.impossible("no image has a value of it")
+        return ConditionalTest(reason="no image has a value of it")
     scores = scores[:, 1:] if scores.shape[1] == 2 else scores[:, canonical_classes(truth, scores)]
     sample = _Sample(truth[has_value], scores[has_value], groups[has_value], values[has_value], are_labels)
     sample = sample.in_canonical_order()
 
     if (sample.values == sample.values[0]).all():  # as when a site is left out
-        return ConditionalTest.impossible("the images have only one value of it")
+        return ConditionalTest(reason="the images have only one value of it")
     if sample.is_fixed_by_the_label():
-        return ConditionalTest.impossible("the images of each class have only one value of it")
+        return ConditionalTest(reason="the images of each class have only one value of it")
 
     try:
         kappa, pvalue, cautions = sample.measure(sample.scores)
-    except UserError as error:
-        # Its first sentence is the cause. The rest is advice to those who call the measure themselves.
-        cause = str(error).split(". ")[0]
-        return ConditionalTest.impossible(cause[0].lower() + cause[1:])
-
+    except Untestable as error:
+        return ConditionalTest(reason=error.reason)
     if TooFewGroupsWarning in cautions:
-        return ConditionalTest.impossible(f"{sample.group_count} groups are too few, however many images they have")
+        return ConditionalTest(reason=f"{sample.group_count} groups are too few, however many images they have")
     if pvalue > LEVEL and LoneRowsWarning in cautions:
-        return ConditionalTest.impossible("most images are of a class that has a single group")
+        return ConditionalTest(reason="most images are of a class that has a single group")
     if pvalue > LEVEL and not sample.has_power():
-        return ConditionalTest.impossible("too few groups of one class differ in it for even a strong shortcut to show")
+        return ConditionalTest(reason="too few groups of one class differ in it for even a strong shortcut to show")
 
     caveats = []
     if ApproximateTestWarning in cautions:

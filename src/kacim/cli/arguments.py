@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from kacim.config import Settings, load_settings, presets
-from kacim.config.fields import Spec, with_home
+from kacim.config.fields import Spec
 from kacim.config.settings import SPECS
 from kacim.regularizers.registry import NAMES
 
@@ -29,20 +29,16 @@ def add_config_flag(parser: ArgumentParser) -> None:
     parser.add_argument("--config", metavar="FILE", help=about)
 
 
-def add_cache_flag(parser: ArgumentParser) -> None:
-    """Add `--cache-dir` to a command that takes no other setting."""
-    spec = SPECS["cache_dir"]
-    parser.add_argument(spec.flag, type=with_home, default=spec.default, metavar=spec.value_name, help=_help_for(spec))
+def add_setting(parser: ArgumentParser, name: str) -> None:
+    """Add the flag of one setting to a command that reads it by itself, and has no `--config`."""
+    spec = SPECS[name]
+    default = [] if spec.many else spec.default
+    parser.add_argument(spec.flag, type=spec.parse or str, default=default, help=_help_for(spec), **_keywords_for(spec))
 
 
 def add_table_flags(parser: ArgumentParser) -> None:
     """Add the flags that say how the numbers of a table are read."""
-    parser.add_argument("--labels", default=[], help=SPECS["labels"].about, **COLUMNS)
-    add_decimal_flag(parser)
-
-
-def add_decimal_flag(parser: ArgumentParser) -> None:
-    """Add `--decimal`."""
+    add_setting(parser, "labels")
     parser.add_argument(
         "--decimal",
         choices=[".", ","],

@@ -1,10 +1,11 @@
 """`kacim audit`: audit any model's table of predictions."""
 
+import inspect
 import warnings
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from kacim.cli.arguments import COLUMNS, TABLE_FORMATS, add_cache_flag, add_table_flags
+from kacim.cli.arguments import COLUMNS, TABLE_FORMATS, add_setting, add_table_flags
 from kacim.config.fields import with_home
 from kacim.plumbing.progress import printable
 
@@ -42,7 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="ROOT",
         help="the folder or archive that holds the images, to check whether their outer edges predict the label",
     )
-    add_cache_flag(parser)
+    add_setting(parser, "cache_dir")
     parser.add_argument(
         "--groups",
         action="append",
@@ -57,6 +58,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="CLASS",
         help="the classes that count as positive (default: found by a name such as malignant)",
     )
+    add_setting(parser, "keep_labels")
     parser.add_argument(
         "--threshold",
         type=float,
@@ -88,29 +90,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """Write the audit's page and print its findings."""
-    from kacim.api.audit import ReadingWarning, run_audit
-    from kacim.audit.folder import default_folder
+    from kacim.api.audit import ReadingWarning, default_folder, run_audit
+    from kacim.report.terminal import print_audit
 
-    out = Path(args.out) if args.out else default_folder(Path(args.table))
+    args.out = Path(args.out or default_folder(Path(args.table)))
     with warnings.catch_warnings(action="ignore", category=ReadingWarning):  # they are printed with the findings
-        results = run_audit(
-            args.table,
-            truth=args.truth,
-            score=args.score,
-            attributes=args.attributes,
-            groups=args.groups,
-            positive=args.positive,
-            threshold=args.threshold,
-            score_kind=args.score_kind,
-            labels=args.labels,
-            metadata=args.metadata,
-            path_column=args.path_column,
-            skip_bad=args.skip_bad,
-            decimal=args.decimal,
-            image_root=args.image_root,
-            cache_dir=args.cache_dir,
-            out=out,
-        )
-    results.page.print()
-    print(printable(f"Report: {out / 'report.html'}"))
+        results = run_audit(**{name: getattr(args, name) for name in inspect.signature(run_audit).parameters})
+    print_audit(results.audit, results.notes)
+    print(printable(f"Report: {args.out / 'report.html'}"))
     return 0

@@ -52,7 +52,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="RATE",
         help="choose a threshold that clears this share of the negative images",
     )
-    add_settings(parser, ("data", "hardware"), (*IMAGE_SETTINGS, "folder_labels"))
+    add_settings(parser, ("data", "hardware"), IMAGE_SETTINGS)
 
 
 def _rate(text: str) -> float:
@@ -68,11 +68,8 @@ def _rate(text: str) -> float:
 
 def run(args: Namespace) -> int:
     """Write the calibrated model, and print what it rests on. Return 1 if an image could not be read."""
-    from kacim.inference.outputs import check_output
-
     settings = settings_from(args)
     out = Path(args.file)
-    check_output(out, ".safetensors", [args.model, *args.images])
 
     from kacim.inference.calibrate import calibrate
     from kacim.inference.calibration import Goal

@@ -31,16 +31,19 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """Write the comparison's page and print its verdicts."""
-    from kacim.report.comparison import compare_folders
-    from kacim.report.comparison_page import PAGE_FILE, print_comparison, require_free, write_comparison
+    from kacim.analysis.comparison import compare_folders
+    from kacim.plumbing.outputs import COMPARISON, OutputFolder, require_writable
+    from kacim.report.comparison_page import write_comparison
+    from kacim.report.page import PAGE_FILE
+    from kacim.report.terminal import print_comparison
     from kacim.results.records import short_hash
 
     paths = [Path(folder) for folder in (args.first, *args.others)]
     default_name = f"compare-{short_hash([str(path.resolve()) for path in paths])}"
     out = Path(args.out) if args.out else Path("results", default_name)
-    require_free(out)
+    require_writable(out, COMPARISON)
     comparison = compare_folders(paths)
-    write_comparison(comparison, out)
+    write_comparison(OutputFolder(out, COMPARISON), comparison)
     print_comparison(comparison)
     print(printable(f"Report: {out / PAGE_FILE}"))
     return 0

@@ -35,11 +35,12 @@ def run(args: Namespace) -> int:
         raise UserError("Give the source once: as SOURCE or as --data.")
     args.data = args.source or args.data
     settings = settings_from(args)
-    from kacim.api.data import DataOverview
+    from kacim.analysis.overview import DataOverview
+    from kacim.report.overview import overview_json, overview_lines
 
     overview = DataOverview.of(settings)
     if args.json:
-        print(json.dumps(overview.as_json(), indent=2))
+        print(json.dumps(overview_json(overview), indent=2))
     else:
-        print(printable("\n".join(overview.lines())))
+        print(printable("\n".join(overview_lines(overview))))
     return 0

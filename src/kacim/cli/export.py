@@ -25,15 +25,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """Write the file, once ONNX Runtime has given the model's probabilities with it."""
-    from kacim.inference.outputs import check_output
-
-    out = Path(args.file)
-    check_output(out, ".onnx", [args.model])
     require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
 
     from kacim.inference.export import export
     from kacim.inference.model import load_model
 
+    out = Path(args.file)
     model = load_model(args.model)
     largest_gap = export(model, out)
     say(f"Exported to {out}. In a check, ONNX Runtime's probabilities differed by at most {largest_gap:.1g}.")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from kacim.cli.arguments import COLUMNS, TABLE_FORMATS, add_table_flags
 from kacim.config.fields import with_home
-from kacim.plumbing.own_files import OwnFiles
+from kacim.plumbing.outputs import EXTRACTION, OutputFolder
 from kacim.plumbing.progress import printable
 
 SUMMARY = "compare feature extractors on tables, by the accuracy of logistic regression"
@@ -62,17 +62,12 @@ def run(args: Namespace) -> int:
     from kacim.extraction.comparison import Protocol, compare
     from kacim.extraction.datasets import load_datasets
     from kacim.extraction.report import print_ranking, write_report
-    from kacim.results.folder import COMPARISON_FILES
 
     protocol = Protocol.checked(args.methods, args.dimensions, args.seed, args.runs, args.pairwise_batch)
     datasets = load_datasets(args.tables, args.target, args.ignore, args.labels, args.decimal)
 
-    folder = Path(args.out)
-    holds_earlier_fits = any(folder.glob("fits/*/*-seed*.json"))
-    output_files = OwnFiles(folder, COMPARISON_FILES, holds_earlier_fits)
-    fits = compare(datasets, protocol, folder)
-
-    ranking = write_report(fits, protocol, output_files)
+    folder = OutputFolder(Path(args.out), EXTRACTION)
+    ranking = write_report(compare(datasets, protocol, folder.path), protocol, folder)
     print_ranking(ranking)
     print(printable(f"Tables and figure: {args.out}"))
     return 0

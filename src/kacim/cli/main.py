@@ -1,13 +1,12 @@
 """The entry point: runs a command and turns what ends it into an exit code."""
 
-import errno
 import logging
 import signal
 import sys
 from collections.abc import Sequence
 
 from kacim.cli.parser import build_parser
-from kacim.plumbing.errors import UserError
+from kacim.plumbing.errors import UserError, is_lack_of_room
 from kacim.plumbing.progress import SayHandler, discard, say, spell_out_unencodable
 from kacim.study.signals import Stopped, stop_on_signals
 
@@ -40,7 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         discard(sys.stdout)
         return 0
     except OSError as error:
-        disk_is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        disk_is_full = is_lack_of_room(error)
         remedy = "Free some space" if disk_is_full else "Check the path and its permissions"
         say(f"error: {error}. {remedy}, then repeat the command: finished runs are kept.", "red")
         return 1 if disk_is_full else 2

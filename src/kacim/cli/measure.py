@@ -11,13 +11,13 @@ from kacim.cli.arguments import COLUMNS, TABLE_FORMATS, add_table_flags
 from kacim.config.fields import with_home
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError
-from kacim.plumbing.own_files import OwnFiles
+from kacim.plumbing.outputs import PAIRS, OutputFolder
 from kacim.plumbing.progress import printable, say
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from kacim.tables.frames import TableColumns
+    from kacim.tables.reading import Table
 
 SUMMARY = "measure and test the dependence between columns of a table"
 USAGE = "TABLE (--x COLUMN --y COLUMN | --pairs)"
@@ -102,15 +102,19 @@ class _Roles(NamedTuple):
 
 def run(args: Namespace) -> int:
     """Read the table, print the result, and return the exit code."""
-    from kacim.tables.frames import TableColumns
+    from kacim.tables.cells import ROWS_SAMPLED
+    from kacim.tables.reading import read_table
+    from kacim.tables.roles import listed_names, select_columns
+    from kacim.tables.typed import read_typed
 
     _check_flags(args)
-    table = TableColumns(Path(args.table), [*args.x, *args.y, *args.groups, *args.given], args.decimal)
-    roles = _roles(table, args)
+    expected = listed_names([*args.x, *args.y, *args.groups, *args.given])
+    top = read_table(Path(args.table), expected, ROWS_SAMPLED)
+    roles = _roles(top, args)
     names = list(dict.fromkeys(roles.x + roles.y + roles.groups + roles.given))
-    labels = table.select(args.labels) + roles.groups
+    labels = select_columns(top, args.labels) + roles.groups
     # With --pairs, an empty column is skipped and not refused, so it must be read.
-    frame = table.read(names, labels, gaps=args.pairs or args.missing == "drop")
+    frame = read_typed(top.path, names, expected, labels, args.decimal, gaps=args.pairs or args.missing == "drop")
     options = _options(frame, roles, args)
 
     with warnings.catch_warnings():
@@ -132,13 +136,20 @@ def _check_flags(args: Namespace) -> None:
         raise UserError("--out is for --pairs. To keep one result, redirect --json to a file.")
 
 
-def _roles(table: "TableColumns", args: Namespace) -> _Roles:
+def _roles(table: "Table", args: Namespace) -> _Roles:
     """Return the columns that the flags name. Too many pairs are refused here, before the whole table is read."""
-    from kacim.tables.frames import require_few_pairs
+    from kacim.tables.roles import select_columns
+    from kacim.tables.typed import require_few_pairs
 
-    groups = table.select(args.groups)
-    given = table.select(args.given)
-    x, y = table.sides(args.x or ["*"], args.y, groups + given)
+    groups = select_columns(table, args.groups)
+    given = select_columns(table, args.given)
+    x = [name for name in select_columns(table, args.x or ["*"]) if name not in groups + given]
+    y = [name for name in select_columns(table, args.y) if name not in groups + given]
+    # A column that is on both sides stays with the narrower one, so that `--x '*' --y Class` works.
+    if len(x) > len(y):
+        x = [name for name in x if name not in y]
+    elif len(y) > len(x):
+        y = [name for name in y if name not in x]
     if not x or (args.y and not y):
         raise UserError("--groups and --given leave no column for --x or --y. A column can have only one role.")
     if args.pairs:
@@ -187,17 +198,13 @@ def _measure_pairs(frame: "pd.DataFrame", roles: _Roles, options: dict[str, Any]
     from kacim.report.figures.pairs import pairs_png
     from kacim.tables.writing import csv_text
 
-    out = Path(args.out or f"results/{Path(args.table).stem}-pairs")
-    csv_path = out if out.suffix.lower() == ".csv" else out / "pairs.csv"
-    png_path = csv_path.with_suffix(".png")
-    own_files = OwnFiles(csv_path.parent, (csv_path.name, png_path.name), is_ours=False)
-
+    folder = OutputFolder(Path(args.out or f"results/{Path(args.table).stem}-pairs"), PAIRS)
     names = list(dict.fromkeys(roles.x + roles.y))
     target = roles.y[0] if roles.y else None
     pairs = dependence_table(frame[names], target, **options)
     cells = pairs.astype(object).where(pairs.notna(), None)  # None is an empty cell in CSV, and null in JSON
-    atomic.write_text(own_files.claim(csv_path.name), csv_text(cells.columns, cells.to_numpy()))
-    atomic.write_bytes(own_files.claim(png_path.name), pairs_png(pairs, names, target))
+    folder.write("pairs.csv", csv_text(cells.columns, cells.to_numpy()))
+    atomic.write_bytes(folder.claim("pairs.png"), pairs_png(pairs, names, target))
 
     if args.json:
         print(json.dumps(cells.to_dict("records"), indent=2))
@@ -206,4 +213,4 @@ def _measure_pairs(frame: "pd.DataFrame", roles: _Roles, options: dict[str, Any]
         dependent = (pairs.adjusted <= _FALSE_DISCOVERY_RATE).sum()
         rate = f"{_FALSE_DISCOVERY_RATE:.0%}"
         print(f"{dependent} of {len(pairs)} pairs are dependent, at a false discovery rate of {rate}.")
-    say(f"All pairs: {csv_path}. Heat map: {png_path}")
+    say(f"All pairs: {folder.path / 'pairs.csv'}. Heat map: {folder.path / 'pairs.png'}")

@@ -6,6 +6,7 @@ from pathlib import Path
 from kacim.cli.arguments import add_settings, settings_from
 from kacim.config.fields import with_home
 from kacim.plumbing.errors import require_extra
+from kacim.plumbing.outputs import require_writable
 from kacim.plumbing.process import keep_freed_memory
 from kacim.plumbing.progress import say
 
@@ -18,7 +19,7 @@ EXAMPLES = {
     ),
 }
 RESEARCH_NOTICE = "This is research software, not a medical device."
-IMAGE_SETTINGS = ("path_column", "label_column", "image_root", "cache_dir", "accelerator")
+IMAGE_SETTINGS = ("path_column", "label_column", "image_root", "folder_labels", "cache_dir", "accelerator")
 
 
 def add_model_argument(parser: ArgumentParser) -> None:
@@ -59,39 +60,34 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     """Write the predictions, and print their scores if the images have labels. Return 1 if an image was left out."""
-    from kacim.inference.outputs import check_output
-
     settings = settings_from(args)
-    out = Path(args.file)
-    model_paths = [Path(path) for path in (args.model, *args.ensemble)]
-    check_output(out, ".csv", [*model_paths, *args.images])
     if args.explain:
         require_extra("explain", "captum")
 
-    from kacim.data.sources.resolve import named_images
-    from kacim.inference.predict import Ensemble, predict
+    from kacim.inference.labelled import given_images
+    from kacim.inference.predict import Ensemble, labelled_predictions, predict, predictions_file, write_predictions
     from kacim.report.grids import prediction_grids
     from kacim.report.terminal import print_grids
 
     keep_freed_memory()
-    models = Ensemble(model_paths, settings.accelerator)
-    images, columns = named_images(args.images, settings)
+    out = Path(args.file)
+    models = Ensemble([args.model, *args.ensemble], settings.accelerator)
+    images = given_images(args.images, settings, models.task)
+    require_writable(out, predictions_file(images), inputs=args.images)
     if args.explain:
         from kacim.inference.heat_map_folder import HeatMapFolder
 
-        images = list(images)
-        heat_maps = HeatMapFolder(Path(args.explain), models, images)
-        outcome = predict(models, images, columns, out, on_image=heat_maps.add)
-        heat_maps.finish()
-        say(f"Heat maps: {heat_maps.page}. A heat map is a hint, not a proof.")
-    else:
-        outcome = predict(models, images, columns, out)
+        heat_maps = HeatMapFolder(Path(args.explain), images)
 
-    if outcome.labelled:
-        knows_positive = models.task.positive is not None or models.threshold is not None
-        print_grids(prediction_grids(outcome.labelled, models.classes, knows_positive))
+    predicted = predict(models, images)
+    write_predictions(out, predicted, models.classes)
+    if args.explain:
+        say(f"Heat maps: {heat_maps.write(models, predicted)}. A heat map is a hint, not a proof.")
+    if labelled := labelled_predictions(models, predicted):
+        print_grids(prediction_grids(labelled, models.task.positive is not None or models.threshold is not None))
     if rule := models.rule():
         say(rule)
-    say(f"Images written to {out}: {outcome.written}. Left out: {outcome.left_out}.")
+    left_out = len(images) - len(predicted)
+    say(f"Images written to {out}: {len(predicted)}. Left out: {left_out}.")
     say(RESEARCH_NOTICE)
-    return 1 if outcome.left_out else 0
+    return 1 if left_out else 0

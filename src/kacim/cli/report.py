@@ -5,7 +5,7 @@ from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kacim.cli.arguments import COLUMNS, add_cache_flag
+from kacim.cli.arguments import COLUMNS, add_setting
 from kacim.config.fields import with_home
 from kacim.config.settings import NO_COLUMN
 from kacim.plumbing.errors import UserError, short_list
@@ -53,23 +53,24 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="add the check of the images' outer edges, which reads the images again, or remove it (default: leave "
         "it as it is)",
     )
-    add_cache_flag(parser)
+    add_setting(parser, "cache_dir")
 
 
 def run(args: Namespace) -> int:
     """Write the report, and then refuse if a part of the folder is damaged."""
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-    from kacim.audit.controls import remove_rim
+    from kacim.analysis.attributes import choose_attributes
+    from kacim.analysis.controls import remove_rim
+    from kacim.analysis.gallery import delete_gallery, save_gallery
+    from kacim.analysis.source import add_rim_to_study
     from kacim.results.folder import ResultsFolder
-    from kacim.results.gallery import delete_gallery
 
     results = ResultsFolder.open(args.folder)
     if args.attributes or args.metadata or args.labels:
-        from kacim.audit.attributes import choose_attributes
-
         choose_attributes(results, args.attributes, args.metadata, args.labels)
     if args.rim:
-        _add_rim(results, args)
+        catalog = add_rim_to_study(results, Path(args.cache_dir))
+        save_gallery(results, catalog, unless_turned_off=True)
     elif args.rim is False or args.attributes == [NO_COLUMN]:
         remove_rim(results)
     if args.no_gallery:
@@ -81,17 +82,6 @@ def run(args: Namespace) -> int:
             f"The report lacks what is damaged: {damage}. Repeat `kacim train` to make it again, or delete it."
         )
     return 0
-
-
-def _add_rim(results: "ResultsFolder", args: Namespace) -> None:
-    """Score the rims of the study's images, and put a few into the gallery if it has one."""
-    from kacim.audit.found_images import add_rim_to_study
-    from kacim.audit.pictures import save_pictures
-    from kacim.results.gallery import was_turned_off
-
-    files = add_rim_to_study(results, Path(args.cache_dir))
-    if not (args.no_gallery or was_turned_off(results)):
-        save_pictures(results, files)
 
 
 def show_report(results: "ResultsFolder") -> None:

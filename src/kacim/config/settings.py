@@ -40,6 +40,11 @@ _SHORT_PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
 SomePart = TypeVar("SomePart", bound="Part")
 
 
+def is_rim(attribute: str) -> bool:
+    """Return whether an attribute is called as the images' own rim is."""
+    return attribute.lower() == RIM
+
+
 @dataclass(frozen=True)
 class Part:
     """Some of the settings."""
@@ -47,6 +52,10 @@ class Part:
     def keywords(self, part: type["Part"]) -> dict[str, Any]:
         """Return the values of those settings that belong to `part`, by name."""
         return {field.name: getattr(self, field.name) for field in fields(part)}
+
+    def as_json(self, part: type["Part"]) -> dict[str, Any]:
+        """Return those `keywords` in JSON's types, as they are read back from a file. A DataFrame is only named."""
+        return dict(json.loads(json.dumps(self.keywords(part), default=str)))
 
     def part(self, part: type[SomePart]) -> SomePart:
         """Return only those settings that belong to `part`."""
@@ -214,6 +223,11 @@ class SourceSettings(Part):
         with_home,
         value_name="DIR",
     )
+
+    @property
+    def named_groups(self) -> list[str]:
+        """The value of --group-column as a list, which is empty without that flag."""
+        return [self.group_column] if self.group_column else []
 
     def column_flags(self) -> list[str]:
         """Return the flags that name a column of the source's own table, and so can act only on a table."""

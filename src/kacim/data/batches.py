@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
@@ -25,14 +24,12 @@ from kacim.data.catalog import load_data
 from kacim.data.classes import ambiguous_positive
 from kacim.data.splits import draws, shuffled
 from kacim.data.transforms import Normalize, augmented
-from kacim.tables.writing import spreadsheet_text
 
 log = logging.getLogger(__name__)
 
 NUISANCE = "--nuisance"  # the name, among a batch's columns, of each image's subgroup
 _RESIDENT_SHARE = 0.4  # of a GPU's free memory; the rest is for the model and its activations
 _IMAGES_COPIED_AT_ONCE = 512
-_LARGEST_THUMBNAIL = 224  # pixels a side
 _MOST_WORKERS = 8
 _STEPS_AHEAD = 2  # for each thread that reads, as a DataLoader has it for each worker
 
@@ -40,8 +37,8 @@ _STEPS_AHEAD = 2  # for each thread that reads, as a DataLoader has it for each 
 class ImageStore:
     """A source's catalog and pixels: the costly part of the data, which all runs share."""
 
-    def __init__(self, settings: DataSettings, attributes: Sequence[str] = ()) -> None:
-        self.catalog, self.cache = load_data(settings, attributes)
+    def __init__(self, settings: DataSettings, attributes: Sequence[str] = (), with_traits: bool = False) -> None:
+        self.catalog, self.cache = load_data(settings, attributes, with_traits)
         description = self.catalog.description
         if len(description.classes) == 2 and description.positive is None and settings.task != "multiclass":
             raise ambiguous_positive(description.classes)
@@ -51,7 +48,7 @@ class ImageStore:
         # What batches carry beside the images and labels, (n,) each.
         self.columns = {name: self.catalog.values_of(name) for name in (*settings.columns().values(), *attributes)}
         if settings.nuisance:
-            self.columns[NUISANCE] = self.catalog.nuisance(settings.nuisance).indices
+            self.columns[NUISANCE] = self.catalog.attributes[settings.nuisance].subgroups().indices
         self._resident: dict[torch.device, Tensor | None] = {}
         self._resident_features: dict[tuple[Tensor, torch.device], Tensor] = {}  # a tensor is hashed by its identity
 
@@ -85,17 +82,6 @@ class ImageStore:
     def __getstate__(self) -> dict[str, Any]:
         """Leave what is on a device out of a pickle. Another process has a device of its own."""
         return vars(self) | {"_resident": {}, "_resident_features": {}}
-
-    def thumbnail(self, path: str) -> Image.Image | None:
-        """Return the image that predictions.csv calls `path`, as the model gets it or smaller.
-
-        Return None if the image has been renamed since the run.
-        """
-        side = min(_LARGEST_THUMBNAIL, self.cache.shape[1])
-        for name, slot in zip(self.catalog.paths, self.slots, strict=True):
-            if name in path and spreadsheet_text(name) == path:  # the first test is only there for speed
-                return Image.fromarray(self.cache.pixels[slot]).resize((side, side))
-        return None
 
 
 @dataclass

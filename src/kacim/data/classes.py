@@ -6,15 +6,15 @@ compared by their `label_key`, so that spelling does not matter.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from kacim.data.sources import ham10000
 from kacim.plumbing.errors import UserError, short_list, suggestion
+from kacim.tables.kinds import MAX_CLASSES
 from kacim.tables.spelling import is_missing, label_key
 
-MAX_CLASSES = 1000
 _POSITIVE_WORDS = {"1", "true", "yes", "positive", "pos", "malignant", "abnormal"}
 _NEGATIVE_WORDS = {"0", "-1", "false", "no", "negative", "neg", "benign", "normal", "healthy"}
 _HAM10000_CLASSES = ["benign", "malignant"]
@@ -43,27 +43,6 @@ class Classes:
         positive_findings = frozenset(stored["positive_findings"])
         return cls(stored["names"], stored["positive"], stored["index"], positive_findings, stored["rest_is_negative"])
 
-    @classmethod
-    def from_stored_names(cls, names: Sequence[str]) -> Self:
-        """Return what the names alone say of the classes. Results folders and older model files store no more.
-
-        This is the only place that reads back the names which `choose_classes` makes, such as `a+b` and `not a+b`.
-        """
-        if len(names) != 2:
-            return cls(list(names), None, {})
-        first, second = names
-        first_key, second_key = map(label_key, names)
-        second_is_positive = (
-            second_key in _POSITIVE_WORDS or first_key in _NEGATIVE_WORDS or first_key == f"not {second_key}"
-        )
-        return cls(
-            names=list(names),
-            positive=second if second_is_positive else None,
-            index={},
-            positive_findings=frozenset(map(label_key, second.split("+"))),
-            rest_is_negative=first == f"not {second}",
-        )
-
     def index_of(self, label: str) -> int | None:
         """Return the class of a label, which may come from another source, or None if it belongs to no class."""
         key = label_key(label)
@@ -86,6 +65,13 @@ def names_an_outcome(name: str) -> bool:
     return name.isalpha() and label_key(name) in _POSITIVE_WORDS | _NEGATIVE_WORDS
 
 
+def unlabelled_keys(labels: Iterable[str], declared: Iterable[str]) -> set[str]:
+    """Return the keys of those labels that mark a missing value, unless a flag has `declared` them classes."""
+    return {label_key(label) for label in set(labels) if is_missing(label)} - set(
+        filter(None, map(label_key, declared))
+    )
+
+
 def findings(label: str, marks: str = _JOINING_MARKS) -> list[str]:
     """Return the keys of the findings that a label such as `Edema|Effusion` joins."""
     parts = re.split(f"[{marks}]", label)
@@ -97,7 +83,11 @@ def joins_findings(label: str) -> bool:
 
 
 def choose_classes(
-    labels: dict[str, str], task: str | None, positive: Sequence[str], is_ham10000: bool, whole: Sequence[str] = ()
+    labels: dict[str, str],
+    task: str | None,
+    positive: Sequence[str],
+    whole: Sequence[str] = (),
+    flag: str = "--label-column",
 ) -> Classes:
     """Return the classes that a source's labels make.
 
@@ -107,31 +97,30 @@ def choose_classes(
         labels: Each label's key → its spelling, as `spellings` returns them.
         task: "binary", "multiclass", or None to go by the labels.
         positive: The labels or findings that the user named as positive.
-        is_ham10000: Whether the source is HAM10000, which is benign against malignant unless told otherwise.
         whole: Labels that join no findings, whatever marks they hold.
+        flag: The flag that names the column of labels, for a refusal's remedy.
     """
     splittable = labels.keys() - {label_key(name) for name in whole}
     joined = {key: findings(key) for key in splittable if joins_findings(key)}
-    _check_labels(labels, task, positive, whole, has_joined_labels=bool(joined))
+    # A few findings make thousands of mixes, which --positive brings down to two classes.
+    if len(labels) > MAX_CLASSES and not (positive and joined):
+        raise UserError(f"The data has {len(labels)} classes, past the limit of {MAX_CLASSES}. Check {flag}.")
+    if len(labels) < 2:
+        raise UserError(f"The data has a single class, {short_list(map(repr, labels.values()))}. It needs two or more.")
+    if positive and task == "multiclass":
+        raise UserError("--positive makes the task binary. Leave out it or --task multiclass.")
+    _require_among(labels, labels.keys(), whole, "--keep-labels")
 
-    known_keys = set(labels).union(*joined.values())
-    unknown = [name for name in positive if label_key(name) not in known_keys]
-    if unknown:
-        if is_ham10000 and [label_key(name) for name in positive] == ["malignant"]:
-            return choose_classes(labels, "binary", (), is_ham10000)
-        raise UserError(f"--positive {unknown[0]!r} is not a class. {suggestion(unknown[0], labels.values())}")
-
+    asks_for_malignant = list(map(label_key, positive)) == ["malignant"] or (task == "binary" and not positive)
+    if asks_for_malignant and labels.keys() <= ham10000.DIAGNOSES:
+        index = _binary_index(labels, ham10000.MALIGNANT, _HAM10000_CLASSES)
+        return Classes(list(_HAM10000_CLASSES), "malignant", index, frozenset({"malignant"}))
     if positive:
+        _require_among(labels, set(labels).union(*joined.values()), positive, "--positive")
         _refuse_doubtful_labels(labels, splittable - joined.keys(), positive)
         return _classes_as_named(labels, joined, positive)
-    if task == "binary" or (task is None and is_ham10000):
-        if labels.keys() <= ham10000.DIAGNOSES:
-            return _benign_and_malignant(labels)
-        if is_ham10000:
-            strangers = short_list(repr(labels[key]) for key in labels.keys() - ham10000.DIAGNOSES)
-            raise UserError(f"HAM10000 has no diagnosis {strangers}. Mend the table, or give --positive.")
-        if len(labels) > 2:
-            raise ambiguous_positive(labels.values())
+    if task == "binary" and len(labels) > 2:
+        raise ambiguous_positive(labels.values())
     return _a_class_for_each_label(labels)
 
 
@@ -143,20 +132,10 @@ def ambiguous_positive(names: Iterable[str]) -> UserError:
     )
 
 
-def _check_labels(
-    labels: Mapping[str, str], task: str | None, positive: Sequence[str], whole: Sequence[str], has_joined_labels: bool
-) -> None:
-    """Refuse too many or too few labels, and flags that don't fit them."""
-    # A few findings make thousands of mixes, which --positive brings down to two classes.
-    if len(labels) > MAX_CLASSES and not (positive and has_joined_labels):
-        raise UserError(f"The data has {len(labels)} classes, past the limit of {MAX_CLASSES}. Check --label-column.")
-    if len(labels) < 2:
-        raise UserError(f"The data has a single class, {short_list(map(repr, labels.values()))}. It needs two or more.")
-    if positive and task == "multiclass":
-        raise UserError("--positive makes the task binary. Leave out it or --task multiclass.")
-    for name in whole:
-        if label_key(name) not in labels:
-            raise UserError(f"--keep-labels {name!r} is not a label. {suggestion(name, labels.values())}")
+def _require_among(labels: Mapping[str, str], known_keys: Collection[str], names: Sequence[str], flag: str) -> None:
+    for name in names:
+        if label_key(name) not in known_keys:
+            raise UserError(f"{flag} {name!r} is not a label. {suggestion(name, labels.values())}")
 
 
 def _refuse_doubtful_labels(labels: Mapping[str, str], plain_keys: set[str], positive: Sequence[str]) -> None:
@@ -189,14 +168,7 @@ def _classes_as_named(labels: Mapping[str, str], joined: Mapping[str, list[str]]
     return Classes(names, positive_name, index, positive_findings, rest_is_negative)
 
 
-def _benign_and_malignant(labels: Mapping[str, str]) -> Classes:
-    """Return the two classes of HAM10000's diagnoses."""
-    names = list(_HAM10000_CLASSES)
-    index = _binary_index(labels, labels.keys() & ham10000.MALIGNANT, names)
-    return Classes(names, "malignant", index, frozenset({"malignant"}))
-
-
-def _binary_index(labels: Mapping[str, str], positive_labels: set[str], names: Sequence[str]) -> dict[str, int]:
+def _binary_index(labels: Mapping[str, str], positive_labels: Collection[str], names: Sequence[str]) -> dict[str, int]:
     """Return each label's class, 0 or 1. Refuse labels that all fall in one class."""
     index = {key: 1 if key in positive_labels else 0 for key in labels}
     used_classes = set(index.values())
@@ -209,7 +181,7 @@ def _a_class_for_each_label(labels: Mapping[str, str]) -> Classes:
     """Return the labels as classes. Of two, one is positive if their words tell which."""
     if len(labels) > 2:
         return Classes(list(labels.values()), None, {key: position for position, key in enumerate(labels)})
-    positive_key = _positive_by_its_word(labels)
+    positive_key = positive_by_its_word(labels)
     first, second = labels
     if first == positive_key:
         first, second = second, first
@@ -221,9 +193,9 @@ def _a_class_for_each_label(labels: Mapping[str, str]) -> Classes:
     )
 
 
-def _positive_by_its_word(labels: Mapping[str, str]) -> str | None:
-    """Return the key of the one label that is a word for positive, or else of the one that is no word for negative."""
-    for candidates in (labels.keys() & _POSITIVE_WORDS, labels.keys() - _NEGATIVE_WORDS):
-        if len(candidates) == 1:
+def positive_by_its_word(keys: Collection[str]) -> str | None:
+    """Return the one of two labels that is a word for positive, or else the one that is no word for negative."""
+    for candidates in (_POSITIVE_WORDS.intersection(keys), set(keys) - _NEGATIVE_WORDS):
+        if len(keys) == 2 and len(candidates) == 1:
             return candidates.pop()
     return None

@@ -14,6 +14,7 @@ from scipy import fft, ndimage
 from scipy.cluster.hierarchy import DisjointSet
 
 from kacim.plumbing.progress import bar
+from kacim.tables.groups import first_alike
 
 THUMBNAIL_SIDE = 64  # most of the work is done at half of this
 _CLEAR_CORRELATION = 0.85  # of two copies' details
@@ -77,7 +78,7 @@ def find_copies(thumbnails: np.ndarray) -> Copies:
         pairs = _proposed_pairs(keys, searching, sets)
         for first, second in pairs[are_copies(thumbnails, pairs)].tolist():
             joined.merge(first, second)
-        sets = _first_members(joined)
+        sets = first_alike([joined[image] for image in range(len(thumbnails))])
         is_apart = sets[pairs[:, 0]] != sets[pairs[:, 1]]
         searching = np.setdiff1d(pairs[:, 0], pairs[is_apart, 0])
     return Copies(sets, blank)
@@ -183,13 +184,6 @@ def _most_similar(similarities: np.ndarray) -> Iterator[int]:
             return
         similarities[place] = -np.inf
         yield place
-
-
-def _first_members(joined: DisjointSet) -> np.ndarray:
-    """Return (n,) indices: for each image, the first one of its set."""
-    roots = [joined[image] for image in range(len(joined))]
-    _, first_members, set_indices = np.unique(roots, return_index=True, return_inverse=True)
-    return first_members[set_indices]
 
 
 def _show_one_picture(first: np.ndarray, second: np.ndarray, correlation: float) -> bool:

@@ -1,82 +1,58 @@
-"""The images that the settings name, from `--data` and `--test-data` together, before any is decoded."""
+"""The images of a study: those of `--data` and `--test-data` as one manifest, checked against the settings."""
 
-import hashlib
+import os
+import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from kacim.config.settings import RIM, DataSettings
+from kacim.config.fields import FrameSource
+from kacim.config.settings import DataSettings, is_rim
 from kacim.data.classes import Classes, choose_classes
-from kacim.data.sources.listing import Entry, Listing
-from kacim.data.sources.resolve import list_test_images, list_training_images
-from kacim.plumbing.errors import UserError, short_list
-from kacim.plumbing.process import in_parallel
-from kacim.tables.reading import MissingColumn
-from kacim.tables.spelling import column_key, is_missing, side_of, spellings
+from kacim.data.manifest import Entry, Manifest
+from kacim.data.sources.reading import is_table, read_manifest
+from kacim.data.sources.table import NoImagesFound
+from kacim.plumbing.errors import UserError, short_list, suggestion
+from kacim.tables.joins import NoRowFits
+from kacim.tables.spelling import column_key, is_missing, label_key, side_of, spellings
 
-_DIGEST_DIGITS = 32
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*")
+_NUMBERED_SIDES = {"0": "train", "1": "val", "2": "test"}
 # Their columns say which side an image is on, and the images of --test-data have their side already.
 _SETTINGS_THAT_PLACE = ("split_column", "leave_out")
 
 
-@dataclass(frozen=True, slots=True)
-class ListedImage:
-    """An image whose file could be read."""
-
-    entry: Entry
-    digest: str  # a hash of the file's bytes
-    fixed_test: bool  # whether it comes from --test-data
-
-
-@dataclass(frozen=True)
-class Inventory:
-    # The listing of --data. Its `how`, `notes` and `problems` cover --test-data too, but its `entries` do not.
-    source: Listing
-    images: list[ListedImage]
-
-    @property
-    def files(self) -> dict[str, Path]:
-        """Each distinct image's digest → its file."""
-        return {image.digest: image.entry.file for image in self.images}
-
-
-def take_inventory(settings: DataSettings, attributes: Sequence[str] = ()) -> Inventory:
-    """List the images and hash their files. Entries have the cells of `attributes` and of the settings' columns."""
-    attributes = _distinct([*attributes, *settings.audited])
-    try:
-        return _inventory_with(settings, attributes)
-    except MissingColumn as error:
-        if column_key(error.column) != RIM:
-            raise
-        if error.column == settings.nuisance:
-            raise UserError(
-                "--nuisance can't be the rim: the rim holds real signs too, and in our trial a model that was trained "
-                "against it did worse on other images. Name a column, such as the site. The rim is audited anyway."
-            ) from None
-        if error.column not in settings.attributes or error.column in settings.columns().values():
-            raise
-        # The user has no column of that name, so `--attributes rim` means the images' own rims.
-        return _inventory_with(settings, [name for name in attributes if name != error.column])
-
-
-def _inventory_with(settings: DataSettings, attributes: list[str]) -> Inventory:
-    columns = _distinct([*settings.columns().values(), *attributes])
-    source = list_training_images(settings, columns)
-    _refuse_unread_label_columns(source, settings)
-    _set_aside_unplaced_images(source, settings)
+def take_inventory(settings: DataSettings, attributes: Sequence[str] = ()) -> Manifest:
+    """List the images. The entries have the cells of `attributes` and of the columns that the settings name."""
+    attributes = [*attributes, *settings.audited]
+    needed = list(settings.columns().values())
+    manifest = read_manifest(settings.data or "demo", settings, needed + attributes)
+    # With no column of that name, `--attributes rim` means the images' own rims.
+    attributes = [name for name in attributes if manifest.has_column(name) or not is_rim(name)]
+    if settings.nuisance and settings.nuisance not in attributes:
+        raise UserError(
+            "--nuisance can't be the rim: the rim holds real signs too, and in our trial a model that was trained "
+            "against it did worse on other images. Name a column, such as the site. The rim is audited anyway."
+        )
+    for name in needed + attributes:
+        if settings.test_data and name not in needed and name in settings.attributes and not manifest.has_column(name):
+            manifest.notes.warnings.append(f"The attribute {name!r} comes from --test-data alone.")
+        else:
+            _require_column(manifest, name, "--data")
+    _require_read_labels([*needed, *attributes, *manifest.default_attributes], settings)
+    _place_images(manifest, settings)
+    manifest.notes.warnings[:0] = dict.fromkeys(manifest.unused_splits)
 
     test_entries = []
     if settings.test_data:
-        test_columns = _distinct([*columns_of_test_data(settings).values(), *attributes])
-        test_source = list_test_images(settings, test_columns, source)
-        test_entries = _join_test_source(source, test_source, prefix=str(settings.test_data).rstrip("/"))
-
+        test_entries = _test_entries(manifest, settings, [*columns_of_test_data(settings).values(), *attributes])
     # A wrong flag or test label is refused before the slow part, unless missing images may be its true cause.
-    if source.entries and (settings.skip_bad or not source.problems):
-        class_indices(test_entries, classes_for(source, source.entries, settings))
-    return Inventory(source, _hashed_images(source, test_entries))
+    if manifest.entries and (settings.skip_bad or not manifest.problems):
+        class_indices(test_entries, classes_for(manifest, manifest.entries, settings))
+    manifest.entries += test_entries
+    return manifest
 
 
 def columns_of_test_data(settings: DataSettings) -> dict[str, str]:
@@ -89,95 +65,124 @@ def holds_labels(column: str, settings: DataSettings) -> bool:
     return column_key(column) in map(column_key, settings.labels)
 
 
-def classes_for(source: Listing, entries: Iterable[Entry], settings: DataSettings) -> Classes:
-    """Return the classes that the labels of these entries make."""
+def classes_for(manifest: Manifest, entries: Iterable[Entry], settings: DataSettings) -> Classes:
+    """Return the classes that the labels of some of a manifest's entries make."""
     labels = spellings(entry.label for entry in entries)
-    return choose_classes(labels, settings.task, settings.positive, source.is_ham10000, settings.keep_labels)
+    return choose_classes(labels, settings.task or manifest.default_task, settings.positive, settings.keep_labels)
 
 
 def class_indices(entries: Sequence[Entry], classes: Classes) -> np.ndarray:
     """Return each entry's class, (n,). Refuse a label of the test set that belongs to no class."""
-    indices = []
-    for entry in entries:
-        index = classes.index_of(entry.label)
-        if index is None:
-            raise UserError(
-                f"{entry.name} has the label {entry.label!r}, which the training data lacks. "
-                f"Relabel it as one of {short_list(map(repr, classes.names))}."
-            )
-        indices.append(index)
+    indices = [classes.index_of(entry.label) for entry in entries]
+    if None in indices:
+        entry = entries[indices.index(None)]
+        raise UserError(
+            f"{entry.name} has the label {entry.label!r}, which the training data lacks. "
+            f"Relabel it as one of {short_list(map(repr, classes.names))}."
+        )
     return np.array(indices, np.int64)
 
 
-def _distinct(names: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(names))
-
-
-def _refuse_unread_label_columns(source: Listing, settings: DataSettings) -> None:
-    if not source.entries:
+def _require_column(manifest: Manifest, name: str, flag: str) -> None:
+    if manifest.has_column(name):
         return
-    read_keys = {column_key(column) for column, _ in source.entries[0].cells}
+    if not manifest.tables:
+        raise UserError(
+            f"The column {name!r} needs a table, and {flag} is read by its folders. Give one as --metadata."
+        )
+    tables = short_list(table.path for table in manifest.tables)
+    near_names = suggestion(name, dict.fromkeys(column for table in manifest.tables for column in table.header))
+    raise UserError(f"{flag} has no column {name!r} in {tables}. {near_names}")
+
+
+def _require_read_labels(columns: Sequence[str], settings: DataSettings) -> None:
     for column in settings.labels:
-        if column_key(column) not in read_keys:
+        if column_key(column) not in map(column_key, columns):
             raise UserError(
                 f"--labels {column} says that an attribute's numbers are names, but no attribute is called so. "
                 "Name it in --attributes too. For the column of the classes, give --label-column."
             )
 
 
-def _set_aside_unplaced_images(source: Listing, settings: DataSettings) -> None:
-    """Move each image with no side or site to the source's problems: it may be of the very one that is tested."""
-    for column in (settings.split_column, settings.leave_out):
-        if not column:
-            continue
-        for entry in source.entries:
-            cell = dict(entry.cells)[column]
+def _place_images(manifest: Manifest, settings: DataSettings) -> None:
+    """Check each image's side or site. One that has none is a problem: it may be of the very one that is tested."""
+    if settings.split_column:
+        _name_numbered_sides(manifest, settings.split_column)
+    for column in filter(None, (settings.split_column, settings.leave_out)):
+        for entry in manifest.entries:
+            cell = entry.cells[column]
             if is_missing(cell):
-                source.problems[entry.name] = f"has no value in the column {column!r}"
+                manifest.problems[entry.name] = f"has no value in the column {column!r}"
             elif column == settings.split_column and not side_of(cell):
                 raise UserError(
                     f"--split-column {column} has the value {cell!r}, for {entry.name}. Write train, val or test, "
                     "or test each value in turn with --leave-out."
                 )
-        source.entries = [entry for entry in source.entries if entry.name not in source.problems]
+        manifest.entries = [entry for entry in manifest.entries if entry.name not in manifest.problems]
 
 
-def _join_test_source(source: Listing, test_source: Listing, prefix: str) -> list[Entry]:
-    """Add what is said of the test source to `source`, and return the test entries, named under `prefix`."""
-    source.how += f"; for testing, {test_source.how}"
-    source.notes += [f"--test-data: {note}" for note in test_source.notes if "left out" in note]
-    for name, reason in test_source.problems.items():
-        source.problems[f"{prefix}/{name}"] = reason
-    return [replace(entry, name=f"{prefix}/{entry.name}") for entry in test_source.entries]
+def _name_numbered_sides(manifest: Manifest, column: str) -> None:
+    """Turn a split column of exactly 0, 1 and 2 into train, val and test, and refuse one of other numbers.
+
+    Waterbirds and CelebA number their sides so. Other numbers may be folds, or may mark either side with a 1.
+    """
+    values = {label_key(entry.cells[column]) for entry in manifest.entries if not is_missing(entry.cells[column])}
+    if not values or not all(map(_NUMBER.fullmatch, values)):
+        return
+    if values != _NUMBERED_SIDES.keys():
+        raise UserError(
+            f"--split-column {column} gives the images the numbers {short_list(sorted(values), 6)}, and only exactly "
+            "0, 1 and 2 are read as train, validation and test. Write train, val or test, or test each value in turn "
+            "with --leave-out."
+        )
+    for entry in manifest.entries:
+        entry.cells = entry.cells | {column: _NUMBERED_SIDES.get(label_key(entry.cells[column]), "")}
+    manifest.notes.warnings.append(f"In the column {column!r}, 0 is read as train, 1 as validation and 2 as test.")
 
 
-def _hashed_images(source: Listing, test_entries: list[Entry]) -> list[ListedImage]:
-    """Return the images whose files can be read, and add the others to the source's problems."""
-    entries = source.entries + test_entries
-    digests = in_parallel(_digest, [entry.file for entry in entries], "Reading images")
-    images = []
-    for position, (entry, digest) in enumerate(zip(entries, digests, strict=True)):
-        if isinstance(digest, OSError):
-            source.problems[entry.name] = f"can't be read ({digest.strerror})"
-        else:
-            images.append(ListedImage(entry, digest, fixed_test=position >= len(source.entries)))
-    return images
-
-
-def digests_of(files: Sequence[Path]) -> list[str]:
-    """Return a hash of each file's bytes. A file that can't be read raises its `OSError`."""
-    digests = []
-    for digest in in_parallel(_digest, files, "Reading images"):
-        if isinstance(digest, OSError):
-            raise digest
-        digests.append(digest)
-    return digests
-
-
-def _digest(file: Path) -> str | OSError:
-    """Return a hash of the file's bytes, or the error that kept it from being read."""
+def _test_entries(training: Manifest, settings: DataSettings, columns: Sequence[str]) -> list[Entry]:
+    """Return the entries of `--test-data`, named under its path, and add what is said of it to `training`."""
     try:
-        with file.open("rb") as content:
-            return hashlib.file_digest(content, "sha256").hexdigest()[:_DIGEST_DIGITS]
-    except OSError as error:
-        return error
+        test = _read_test_data(training, settings, columns)
+    except NoRowFits:  # --metadata is about the training images alone
+        test = _read_test_data(training, replace(settings, metadata=None), columns)
+    for name in columns:
+        _require_column(test, name, "--test-data")
+    prefix = os.fsencode(str(settings.test_data).rstrip("/")).decode(errors="backslashreplace")
+    training.how += f"; for testing, {test.how}"
+    training.notes.warnings += [f"--test-data: {warning}" for warning in test.notes.warnings]
+    training.problems |= {f"{prefix}/{name}": reason for name, reason in test.problems.items()}
+    return [replace(entry, name=f"{prefix}/{entry.name}", fixed_test=True) for entry in test.entries]
+
+
+def _read_test_data(training: Manifest, settings: DataSettings, columns: Sequence[str]) -> Manifest:
+    """Return the manifest of `--test-data`.
+
+    A table's images lie under `--test-image-root`. Without that flag they lie beside the table, or under the training
+    table's `--image-root`.
+    """
+    source = settings.test_data
+    assert source
+    is_a_table = isinstance(source, FrameSource) or is_table(source)
+
+    def read_under(root: str | None) -> Manifest:
+        folder_labels = settings.folder_labels and not is_a_table
+        return read_manifest(source, replace(settings, image_root=root, folder_labels=folder_labels), columns)
+
+    if not is_a_table or settings.test_image_root or not settings.image_root:
+        return read_under(settings.test_image_root)
+    try:
+        under_shared_root = read_under(settings.image_root)
+    except UserError:
+        return read_under(None)
+
+    # The images there may only share their names with the true ones.
+    table_folder = under_shared_root.tables[0].path.parent
+    training_files = {entry.file for entry in training.entries}
+    may_be_others = under_shared_root.problems or any(
+        entry.file in training_files or (table_folder / entry.name).is_file() for entry in under_shared_root.entries
+    )
+    if may_be_others:
+        with suppress(NoImagesFound):
+            return min(read_under(None), under_shared_root, key=lambda manifest: len(manifest.problems))
+    return under_shared_root

@@ -5,7 +5,7 @@ import json
 import os
 import shutil
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -15,8 +15,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from kacim.plumbing import atomic
-from kacim.plumbing.checksums import cached_folder
-from kacim.plumbing.errors import UserError
+from kacim.plumbing.caches import cached_folder, no_room_in
 from kacim.plumbing.process import in_parallel
 
 MAX_PIXELS = 64_000_000
@@ -38,7 +37,12 @@ class BadImage(Exception):
 
 def read_image(path: Path, size: int) -> np.ndarray:
     """Return the image upright, as (size, size, 3) uint8. Raise `BadImage` if the file is not a usable image."""
-    return np.asarray(open_image(path).resize((size, size), Image.Resampling.BILINEAR))
+    return resized(open_image(path), size)
+
+
+def resized(image: Image.Image, size: int) -> np.ndarray:
+    """Return an RGB image as a model gets it, (size, size, 3) uint8."""
+    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
 
 
 def open_image(path: Path) -> Image.Image:
@@ -113,46 +117,41 @@ def decode_all(files: Sequence[Path], size: int, title: str | None = "Decoding i
     return in_parallel(decode, files, title)
 
 
+def content_hash(version: int, digests: Iterable[str]) -> str:
+    """Return the part of a cache's name that stands for its images, and for the `version` of the code that fills it."""
+    return hashlib.sha256(f"{version} {''.join(digests)}".encode()).hexdigest()[:16]
+
+
 class PixelCache:
     """A source's decoded images, in one file that is mapped into memory.
 
     Each distinct image has a slot, which is its place in the order of the images' digests.
     """
 
-    def __init__(self, files: Mapping[str, Path], size: int, cache_dir: Path) -> None:
-        """Open the cache of `files` (digest → file), building it if need be."""
-        digests = sorted(files)
-        self.slots = {digest: slot for slot, digest in enumerate(digests)}
-        self.shape = (len(digests), size, size, 3)
+    def __init__(
+        self, files: Mapping[str, Path], size: int, cache_dir: Path, decoded: Iterator[np.ndarray | str] | None = None
+    ) -> None:
+        """Open the cache of `files` (digest → file, in order), building it if need be.
+
+        `decoded` may stand for `decode_all` of the files, for a caller who decodes them anyway.
+        """
+        self.slots = {digest: slot for slot, digest in enumerate(files)}
+        self.shape = (len(files), size, size, 3)
         self.bytes = int(np.prod(self.shape))
-
-        content_hash = hashlib.sha256(f"{_DECODER} {''.join(digests)}".encode()).hexdigest()[:16]
-        self.folder = cache_dir / f"pixels-{size}-{content_hash}"
+        self.folder = cache_dir / f"pixels-{size}-{content_hash(_DECODER, files)}"
         self.file = self.folder / "pixels.uint8"
-        files_by_slot = {digest: files[digest] for digest in digests}
-        cached_folder(self.folder, partial(self._build, files_by_slot))
+        cached_folder(self.folder, partial(self._build, decoded or decode_all(list(files.values()), size)))
+        # By digest, why an image could not be decoded. Its slot is black.
+        self.problems: dict[str, str] = json.loads((self.folder / "problems.json").read_bytes())
 
-        try:  # a cache of format 1 has no checksums, so damage may show only now
-            # By digest, why an image could not be decoded. Its slot is black.
-            self.problems: dict[str, str] = json.loads((self.folder / "problems.json").read_bytes())
-            is_whole = self.file.stat().st_size == self.bytes
-        except (FileNotFoundError, ValueError):
-            is_whole = False
-        if not is_whole:
-            raise UserError(f"The cache {self.folder} is damaged. Delete that folder, and it is built again.")
-
-    def _build(self, files: dict[str, Path], draft: Path) -> None:
-        """Decode the files, in their order, into the folder `draft`."""
+    def _build(self, decoded: Iterator[np.ndarray | str], draft: Path) -> None:
+        """Write the images, slot by slot, into the folder `draft`."""
         if self.bytes > shutil.disk_usage(draft).free:
-            raise UserError(
-                f"The cache needs {self.bytes / 1e9:.1f} GB, more than {draft.parent} has free. "
-                "Give a --cache-dir on a larger disk, or a smaller --image-size."
-            )
+            raise no_room_in(draft.parent)
         black = np.zeros(self.shape[1:], np.uint8)
-        decoded = decode_all(list(files.values()), size=self.shape[1])
         problems = {}
         with (draft / self.file.name).open("wb") as pixel_file:
-            for digest, pixels in zip(files, decoded, strict=True):
+            for digest, pixels in zip(self.slots, decoded, strict=True):
                 if isinstance(pixels, str):
                     problems[digest] = pixels
                     pixel_file.write(black.tobytes())

@@ -12,11 +12,9 @@ _STRIP_LENGTH = 224
 _STRIP_DEPTH = _STRIP_LENGTH // RIM_PARTS
 _GREY_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)
 
-RIM_NUMBERS = 36  # the length of what `rim_numbers` returns
-
 
 def rim_numbers(image: Image.Image) -> np.ndarray:
-    """Return the (RIM_NUMBERS,) numbers of an RGB image's rim."""
+    """Return the 36 numbers of an RGB image's rim."""
     strips = _strips(image)
     grey = np.tensordot(_GREY_WEIGHTS, strips, 1)  # (4 edges, depth, length)
     numbers = [*_tone(strips, grey), *_texture(strips), *_edges(grey), *_corners(grey)]

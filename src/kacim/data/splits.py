@@ -12,8 +12,8 @@ import numpy as np
 
 from kacim.config.settings import SplitSettings
 from kacim.data.catalog import Catalog
-from kacim.data.notes import FEW_GROUPS
 from kacim.plumbing.errors import UserError
+from kacim.tables.groups import FEW_GROUPS
 from kacim.tables.spelling import side_of
 
 _NO_ROWS = np.zeros(0, np.int64)
@@ -86,7 +86,7 @@ def with_validation(split: Split, groups: np.ndarray, share: float, seed: int) -
 
 def counts_by_nuisance(catalog: Catalog, nuisance: str, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Return how many of `rows` have each value of the nuisance and each class, (values, classes)."""
-    subgroups = catalog.nuisance(nuisance)
+    subgroups = catalog.attributes[nuisance].subgroups()
     counts = np.zeros((len(subgroups.names), len(catalog.description.classes)), np.int64)
     np.add.at(counts, (subgroups.indices[rows], labels[rows]), 1)
     return counts
@@ -168,7 +168,7 @@ def _testing_on_validation(split: Split, groups: np.ndarray, share: float, seed:
 def _trapped(catalog: Catalog, nuisance: str, rows: np.ndarray, share: float, seed: int) -> np.ndarray:
     """Return `rows` with only `share` of each pair of value and label that is rarer than independence predicts."""
     labels = catalog.labels
-    values = catalog.nuisance(nuisance).indices
+    values = catalog.attributes[nuisance].subgroups().indices
     counts = counts_by_nuisance(catalog, nuisance, rows, labels)
     # Independence predicts (the value's count) × (the label's count) / n. Times n, the comparison is exact.
     is_rare = counts * len(rows) < np.outer(counts.sum(axis=1), counts.sum(axis=0))

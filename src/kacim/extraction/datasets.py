@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import fetch_openml
 
+from kacim.measures.standardized import standardized_columns
 from kacim.plumbing.errors import UserError
-from kacim.tables.encoding import standardized_columns
-from kacim.tables.frames import TableColumns
-from kacim.tables.reading import TABLE_SUFFIXES
+from kacim.tables.cells import ROWS_SAMPLED
+from kacim.tables.reading import TABLE_SUFFIXES, read_table
+from kacim.tables.roles import select_columns
+from kacim.tables.typed import read_typed
 
 MIN_CLASS_ROWS = 3  # one to train on, one to validate and one to test
 _FINGERPRINT_DIGITS = 12
@@ -57,14 +59,15 @@ def _from_table(
     path: Path, target: str | None, ignore: Sequence[str], labels: Sequence[str], decimal: str | None
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Return a table's columns and its target, which by default is the last column."""
-    table = TableColumns(path, [target] if target else [], decimal)
-    target_column, *other_matches = table.select([target or table.last])
-    ignored = table.select(ignore)
-    if other_matches:
+    expected = [target] if target else []
+    top = read_table(path, expected, ROWS_SAMPLED)
+    target_column, *other_matches = select_columns(top, [target or "*"])[::-1]
+    if target and other_matches:
         raise UserError(f"--target {target} matches several columns of {path}. Name one.")
-    columns = [name for name in table.select(["*"]) if name != target_column and name not in ignored]
-    label_columns = [target_column, *table.select(labels)]
-    frame = table.read([*columns, target_column], label_columns)
+
+    columns = select_columns(top, ["*"], apart=[target_column, *select_columns(top, ignore)])
+    label_columns = [target_column, *select_columns(top, labels)]
+    frame = read_typed(path, [*columns, target_column], expected, label_columns, decimal)
     return frame[columns], frame[target_column]
 
 

@@ -12,8 +12,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from kacim.extraction.ascent import Problem
 from kacim.extraction.many import fit_many
 from kacim.extraction.penalised import fit_penalised
+from kacim.measures.standardized import as_frame, standardized_columns
 from kacim.plumbing.errors import UserError, suggestion
-from kacim.tables.encoding import standardized_columns
+from kacim.tables.numbers import whole_if_possible
 
 MAX_RANK = 10_000  # the lesser of rows and columns: the default takes a singular value decomposition
 
@@ -147,7 +148,8 @@ class KacIMExtractor(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEsti
         as_classes = _TARGET_IS_CLASSES[self.target_type]
         if as_classes is None and is_categorical:
             as_classes = True
-        columns = standardized_columns(_as_integers_if_whole(y), "y", as_classes)
+        target = as_frame(y, "y").apply(whole_if_possible)  # class indices often come as floats
+        columns = standardized_columns(target, "y", as_classes)
         if not columns.varying.any():
             raise UserError("y is constant, or has one class: there is no dependence to keep.")
         if columns.classes is None:
@@ -169,11 +171,3 @@ def _standardization(X: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     largest = np.where(is_varying, np.abs(shifted).max(axis=0), 1)
     scale = np.where(is_varying, (shifted / largest).std(axis=0) * largest, 1)
     return mean, scale, is_varying
-
-
-def _as_integers_if_whole(y: np.ndarray) -> np.ndarray:
-    """Return floats that are all whole numbers as integers, since class indices often come as floats."""
-    if y.dtype.kind != "f":
-        return y
-    are_whole = (np.abs(y) < _INT32_LIMIT).all() and (y == y.round()).all()
-    return y.astype(np.int64) if are_whole else y

@@ -14,7 +14,7 @@ from scipy import stats
 from kacim.extraction.comparison import METHODS, Fit, Protocol
 from kacim.plumbing import atomic
 from kacim.plumbing.checksums import FORMAT
-from kacim.plumbing.own_files import OwnFiles
+from kacim.plumbing.outputs import OutputFolder
 from kacim.plumbing.progress import printable
 from kacim.report.figures.style import BASELINE_COLOUR, COLOURS, figure_style, save_figure
 from kacim.tables.writing import csv_text
@@ -82,14 +82,14 @@ def _pvalue_of_a_win(gains: pd.Series) -> float:
     return float(stats.wilcoxon(nonzero, alternative="greater").pvalue)
 
 
-def write_report(fits: Sequence[Fit], protocol: Protocol, own_files: OwnFiles) -> Ranking:
+def write_report(fits: Sequence[Fit], protocol: Protocol, folder: OutputFolder) -> Ranking:
     """Write fits.csv, accuracies.csv, comparison.json and the figure, and return the ranking."""
     fit_columns = [field.name for field in fields(Fit)]
-    atomic.write_text(own_files.claim("fits.csv"), csv_text(fit_columns, [astuple(fit) for fit in fits]))
+    folder.write("fits.csv", csv_text(fit_columns, [astuple(fit) for fit in fits]))
 
     ranking = rank(fits)
     results = _long_table(ranking)
-    atomic.write_text(own_files.claim("accuracies.csv"), csv_text(list(results.columns), results.to_numpy()))
+    folder.write("accuracies.csv", csv_text(list(results.columns), results.to_numpy()))
     comparison = {
         "format": FORMAT,
         "protocol": asdict(protocol),
@@ -97,10 +97,10 @@ def write_report(fits: Sequence[Fit], protocol: Protocol, own_files: OwnFiles) -
         "results": results.to_dict("records"),
         "tests": ranking.pvalues,
     }
-    atomic.write_json(own_files.claim("comparison.json"), comparison)
+    atomic.write_json(folder.claim("comparison.json"), comparison)
 
     with figure_style():
-        save_figure(dimension_figure(pd.DataFrame(fits)), own_files, "accuracy")
+        save_figure(dimension_figure(pd.DataFrame(fits)), folder, "accuracy")
     return ranking
 
 

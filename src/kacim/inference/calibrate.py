@@ -8,27 +8,30 @@ import numpy as np
 import torch
 
 from kacim.config.settings import Settings
+from kacim.data.classes import Classes
+from kacim.data.decoding import digest_of
 from kacim.inference.calibration import (
     LEAST_LOG_PROBABILITY,
-    POSITIVE,
     Calibration,
-    Decisions,
     Goal,
     choose_threshold,
     fit_calibration,
     logarithms,
 )
-from kacim.inference.labelled import LabelledImage, labelled_images
+from kacim.inference.labelled import GivenImage, given_images
 from kacim.inference.model import SavedModel, load_model
-from kacim.inference.origin import Origin
-from kacim.inference.predict import ImageReader, in_run_precision, task_of
+from kacim.inference.origin import RunOfModel
+from kacim.inference.predict import batches_of, in_run_precision
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError, short_list
-from kacim.results.metrics import METRICS, Predictions
+from kacim.plumbing.outputs import FileKind, require_writable
+from kacim.plumbing.progress import say
+from kacim.scoring.aurocs import CHANCE, auroc
+from kacim.scoring.predictions import POSITIVE, Predictions
 from kacim.training.devices import choose_accelerator
-from kacim.training.model_file import ModelCard, file_bytes, model_file_at, read_weights
+from kacim.training.model_file import ModelCard, Origin, file_bytes, is_calibrated_model, model_file_at, read_weights
 
-_CHANCE_AUROC = 0.5
+_FILE_KIND = FileKind("a calibrated model", ".safetensors", is_calibrated_model)
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Calibrated:
     sample: Sample
     warnings: list[str]
     # The run's test side by the old model and by the new one. None if it has none, or if the fit used any of it.
-    tests: tuple[Decisions, Decisions] | None
+    tests: tuple[Predictions, Predictions] | None
 
 
 def calibrate(path: Path, sources: Sequence[str], settings: Settings, goal: Goal | None, out: Path) -> Calibrated:
@@ -62,6 +65,7 @@ def calibrate(path: Path, sources: Sequence[str], settings: Settings, goal: Goal
     The fit starts from the network's own probabilities. So it replaces an earlier calibration, and its threshold too.
     """
     model_file = model_file_at(path)
+    require_writable(out, _FILE_KIND, inputs=[model_file])
     model = load_model(model_file)
     if goal and len(model.classes) > 2:
         raise UserError(
@@ -69,9 +73,9 @@ def calibrate(path: Path, sources: Sequence[str], settings: Settings, goal: Goal
             "calibrate it, or train a model of two classes with --positive."
         )
 
-    origin = Origin.of(model_file, model.card)
+    origin = RunOfModel.of(model_file, model.card)
     if sources:
-        images = labelled_images(sources, settings, task_of(model.card))
+        images = _labelled_images(sources, settings, Classes.from_json(model.card.origin["classes"]))
         _require_enough(np.array([image.truth for image in images], int), model.classes, goal, "given images")
         model.to(torch.device(choose_accelerator(settings.accelerator, 1)))
         sample = _sample_of_images(model, images, origin)
@@ -89,7 +93,7 @@ def calibrate(path: Path, sources: Sequence[str], settings: Settings, goal: Goal
     return Calibrated(model.card, card, goal, sample, sample.warnings + _chance_warnings(sample), tests)
 
 
-def _validation_sample(model_file: Path, origin: Origin | None) -> Sample:
+def _validation_sample(model_file: Path, origin: RunOfModel | None) -> Sample:
     """Return the predictions that the run saved of its validation images."""
     give_images = "Give labelled images that the model never trained on"
     if origin is None:
@@ -106,20 +110,37 @@ def _validation_sample(model_file: Path, origin: Origin | None) -> Sample:
         raise UserError(
             f"The run {origin.record.run.name} has no validation part. {give_images}, or train again with --validate."
         )
-    log_probabilities = logarithms(origin.validation.probabilities)
+    log_probabilities = logarithms(origin.validation.scores)
     return Sample(
         "validation images of the run", log_probabilities, origin.validation.truth, origin.validation_warnings()
     )
 
 
-def _sample_of_images(model: SavedModel, images: Sequence[LabelledImage], origin: Origin | None) -> Sample:
+def _labelled_images(sources: Sequence[str], settings: Settings, classes: Classes) -> list[GivenImage]:
+    """Return the images whose labels are among `classes`, with their digests, and say which others are not used.
+
+    Each comes once for each label that it has. Repeats would make too few images pass for enough.
+    """
+    images = given_images(sources, settings, classes, needs_labels=True)
+    labelled = [image for image in images if image.truth is not None]
+    if len(labelled) < len(images):
+        say(f"Images with no known label, which are not used: {len(images) - len(labelled)}.", "yellow")
+    distinct: dict[tuple[object, int | None], GivenImage] = {}
+    for image in labelled:
+        digest = digest_of(image.entry.file)  # an error equals no other, and its image is named when it is decoded
+        image.entry.digest = str(digest)
+        distinct.setdefault((digest, image.truth), image)
+    if len(distinct) < len(labelled):
+        say(f"Byte-identical repeats, which count once: {len(labelled) - len(distinct)}.")
+    return list(distinct.values())
+
+
+def _sample_of_images(model: SavedModel, images: Sequence[GivenImage], origin: RunOfModel | None) -> Sample:
     """Return the model's predictions of those images that can be read."""
-    labelled_by_id = {id(labelled.image): labelled for labelled in images}
-    reader = ImageReader([model.image_size])
     usable = []
     batches = []
-    for batch in reader.batches(labelled.image for labelled in images):
-        usable += [labelled_by_id[id(image)] for image in batch.images]
+    for batch in batches_of(images, [model.image_size]):
+        usable += batch.images
         batches.append(in_run_precision(model, model.uncalibrated_log_probabilities, batch))
     if not usable:
         raise UserError(
@@ -129,12 +150,16 @@ def _sample_of_images(model: SavedModel, images: Sequence[LabelledImage], origin
     log_probabilities = np.concatenate(batches).astype(float).clip(min=LEAST_LOG_PROBABILITY)
     if not np.isfinite(log_probabilities).all():
         raise UserError("The model's predictions of these images are not all finite, so nothing can be fitted to them.")
-    truth = np.array([labelled.truth for labelled in usable])
-    sample = Sample("given images", log_probabilities, truth, left_out=reader.left_out)
-    if origin is None:
-        return sample
-    warning = origin.training_warning(usable)
-    return replace(sample, warnings=[warning] if warning else [], tested=origin.count_tested(usable))
+    truth = np.array([image.truth for image in usable])
+    entries = [image.entry for image in usable]
+    return Sample(
+        "given images",
+        log_probabilities,
+        truth,
+        warnings=origin.training_warnings(entries) if origin else [],
+        tested=origin.count_tested(entries) if origin else 0,
+        left_out=len(images) - len(usable),
+    )
 
 
 def _require_enough(truth: np.ndarray, classes: Sequence[str], goal: Goal | None, kind: str) -> None:
@@ -170,24 +195,24 @@ def _fitted_card(card: ModelCard, sample: Sample, goal: Goal | None) -> ModelCar
         card,
         calibration={"slope": calibration.slope, "biases": calibration.biases},
         threshold=threshold,
-        origin=card.origin | {"calibrated_on": fitted_on},
+        origin=card.origin | Origin(calibrated_on=fitted_on),
     )
 
 
 def _chance_warnings(sample: Sample) -> list[str]:
     """Return a warning if the model ranks the sample's images no better than chance."""
-    auroc = METRICS["auroc"].compute(Predictions([], [], sample.truth, np.exp(sample.log_probabilities)))
-    if auroc is None or auroc > _CHANCE_AUROC:
+    value = auroc(Predictions(sample.truth, np.exp(sample.log_probabilities)))
+    if value is None or value > CHANCE:
         return []
     return [
-        f"The model's AUROC on the {sample.kind} is {100 * auroc:.1f}, no better than chance. A calibration keeps the "
+        f"The model's AUROC on the {sample.kind} is {100 * value:.1f}, no better than chance. A calibration keeps the "
         "order of the images, so it can't mend that. Check the labels."
     ]
 
 
-def _as_decided_by(card: ModelCard, test: Predictions) -> Decisions:
+def _as_decided_by(card: ModelCard, test: Predictions) -> Predictions:
     """Return a run's saved predictions as a model with this card's calibration and threshold makes them."""
-    probabilities = test.probabilities
+    probabilities = test.scores
     if card.calibration is not None:
         probabilities = Calibration(**card.calibration)(logarithms(probabilities))
-    return Decisions(test.paths, test.groups, test.truth, probabilities, threshold=card.threshold)
+    return replace(test, scores=probabilities, threshold=card.threshold)

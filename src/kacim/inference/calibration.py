@@ -6,16 +6,12 @@ docs/background/calibration.md explains the method.
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from scipy import optimize, special
 
-from kacim.results.metrics import Predictions
-
-NEGATIVE = 0  # the class indices, where there are two classes
-POSITIVE = 1
+from kacim.scoring.predictions import NEGATIVE, POSITIVE
 
 # A run's files hold float32 probabilities, which end about here. The model stops here too, so that both agree.
 LEAST_LOG_PROBABILITY = -87.0
@@ -24,30 +20,6 @@ _FLATTEST_SPREAD = 0.01  # the least deviation of calibrated scores: float32 mus
 _STEEPEST_SLOPE = 100.0  # a steeper one would magnify the rounding of float32
 _MARGIN = 0.001  # in logits: far above the rounding of float32, and far below what changes a rate
 _ROUNDING_STEPS = 2  # by how many neighbouring float32 values two computations of a softmax may differ
-
-
-def decide(probabilities: np.ndarray, threshold: float | None) -> np.ndarray:
-    """Return the predicted class indices (n,) of probabilities (n, classes).
-
-    That is the likeliest class. With a threshold, it is the second class from that probability upwards.
-    """
-    if threshold is None:
-        return probabilities.argmax(axis=1)
-    return np.where(probabilities[:, POSITIVE] >= threshold, POSITIVE, NEGATIVE)
-
-
-@dataclass(frozen=True)
-class Decisions(Predictions):
-    """Predictions whose confusion matrix, and every score that rests on it, follows a threshold if there is one."""
-
-    threshold: float | None = None
-
-    @cached_property
-    def confusion(self) -> np.ndarray:
-        """The counts of images, (classes, classes), with a row for each true class."""
-        counts = np.zeros((self.class_count, self.class_count), dtype=int)
-        np.add.at(counts, (self.truth, decide(self.probabilities, self.threshold)), 1)
-        return counts
 
 
 def logarithms(probabilities: np.ndarray) -> np.ndarray:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from kacim.inference.calibrate import Calibrated
-from kacim.inference.calibration import NEGATIVE, POSITIVE, Decisions, decide
 from kacim.plumbing.errors import short_list
+from kacim.plumbing.formats import NONE, percent, percent_interval
 from kacim.plumbing.progress import printable, say
-from kacim.report.formats import NONE, percent, percent_interval
 from kacim.report.grids import Grid
 from kacim.report.terminal import print_grids
-from kacim.results.intervals import interval, mean_estimate
-from kacim.results.metrics import METRICS
+from kacim.scoring.intervals import interval, mean_estimate
+from kacim.scoring.metrics import METRICS
+from kacim.scoring.predictions import NEGATIVE, POSITIVE, Predictions
 
 _SCORES = ("calibration_error", "brier", "auroc")
 
@@ -22,7 +22,7 @@ def print_calibration(calibrated: Calibrated) -> None:
     for warning in calibrated.warnings:
         say(f"Warning: {warning}", "yellow")
     if calibrated.tests:
-        print_grids([_test_grid(*calibrated.tests, calibrated.card.classes)])
+        print_grids([_test_grid(*calibrated.tests)])
 
 
 def _sentences(calibrated: Calibrated) -> list[str]:
@@ -45,11 +45,11 @@ def _sentences(calibrated: Calibrated) -> list[str]:
     return sentences
 
 
-def _test_grid(before: Decisions, after: Decisions, classes: list[str]) -> Grid:
+def _test_grid(before: Predictions, after: Predictions) -> Grid:
     """Return the test side's scores by the old model and by the new one."""
     caption = f"The run's {len(after.truth)} test images, in percent, with 95% intervals that allow for their groups."
-    if len(classes) == 2:
-        caption += f" The positive class is {classes[POSITIVE]}."
+    if after.class_count == 2:
+        caption += f" The positive class is {after.classes[POSITIVE]}."
         images_by_rate = {"Sensitivity": after.truth == POSITIVE, "Specificity": after.truth == NEGATIVE}
     else:
         images_by_rate = {"Accuracy": np.full(len(after.truth), True)}
@@ -61,10 +61,10 @@ def _test_grid(before: Decisions, after: Decisions, classes: list[str]) -> Grid:
     return Grid(caption, ["Score", "Before", "After"], rows)
 
 
-def _rate_cell(decisions: Decisions, images: np.ndarray) -> str:
+def _rate_cell(predictions: Predictions, images: np.ndarray) -> str:
     """Return the share of right labels among the `images`, a mask (n,), with its interval."""
     if not images.any():
         return NONE
-    is_right = decide(decisions.probabilities, decisions.threshold) == decisions.truth
+    is_right = predictions.predicted == predictions.truth
     estimate = mean_estimate(images, is_right[images].astype(float))
-    return f"{percent(estimate.value)} ({percent_interval(interval(estimate, decisions.groups))})"
+    return f"{percent(estimate.value)} ({percent_interval(interval(estimate, predictions.group_indices))})"

@@ -19,6 +19,7 @@ import kacim
 from kacim.inference.model import SavedModel
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError
+from kacim.plumbing.outputs import FileKind, require_writable
 from kacim.training.architecture import short_cause
 
 INPUT = "images"
@@ -41,6 +42,10 @@ _EXPORTER_LOGGERS = ("torch.onnx", "torch.export", "onnxscript", "onnx_ir")
 _ONLY_ERRORS = 3  # as ONNX Runtime numbers its levels of logging
 
 
+_SIGNATURE = "An image classifier from kacim"  # the start of the file's description
+_FILE_KIND = FileKind("a model that kacim exported", ".onnx", lambda path: _SIGNATURE.encode() in path.read_bytes())
+
+
 class _WithLogits(nn.Module):
     """A model with its logits (n, views, classes) as a second output, which only the check uses."""
 
@@ -55,6 +60,7 @@ class _WithLogits(nn.Module):
 
 def export(model: SavedModel, out: Path) -> float:
     """Write the model to `out`, and return the largest gap between its probabilities and those of ONNX Runtime."""
+    require_writable(out, _FILE_KIND)
     refusal = f"The encoder {model.card.encoder} can't be exported to ONNX"
     remedy = f"{out} is not written. Hand over the .safetensors file, or train with another --encoder."
     if sum(values.nbytes for values in model.state_dict().values()) >= _LARGEST_FILE_BYTES:
@@ -102,7 +108,7 @@ def _onnx_contents(model: SavedModel) -> tuple[bytes, bytes]:
     for node in onnx_model.graph.all_nodes():
         node.metadata_props.clear()  # it has stack traces, with paths on the exporting machine
     onnx_model.doc_string = (
-        f"An image classifier from kacim {kacim.__version__}. Research software, not a medical device. It maps RGB "
+        f"{_SIGNATURE} {kacim.__version__}. Research software, not a medical device. It maps RGB "
         "images (n, 3, image_size, image_size) from 0 to 1 to probabilities (n, classes)."
     )
     onnx_model.metadata_props["classes"] = json.dumps(model.classes)

@@ -2,106 +2,80 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import matplotlib
 import numpy as np
 from PIL import Image
 
-from kacim.data.pixels import read_image
-from kacim.data.sources.listing import Named
+from kacim.data.pixels import open_image, resized
 from kacim.inference.explain import heat_map
+from kacim.inference.labelled import GivenImage
 from kacim.inference.model import as_images
-from kacim.inference.outputs import belongs_to_a_study
 from kacim.inference.predict import Ensemble, Predicted
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError
-from kacim.plumbing.own_files import OwnFiles
-from kacim.plumbing.progress import printable
-from kacim.report.page import render_page
+from kacim.plumbing.outputs import HEAT_MAPS, OutputFolder
+from kacim.plumbing.progress import bar, printable
+from kacim.report.page import page_html
 
 _PAGE = "index.html"
-_PICTURES = "gallery"  # a search for images passes over this name, so heat maps never become inputs
+_PICTURES = "gallery"
 _SIDE = 224  # pixels of each half of a picture
 _GAP = 4
 _LONGEST_STEM = 60
 _MOST_OPACITY = 0.8
 
 
-@dataclass(frozen=True)
-class _Entry:
-    """One picture on the page."""
-
-    picture: str  # its path inside the folder
-    name: str
-    label: str
-    probability: float  # of that label
-    truth: str | None
-
-
 class HeatMapFolder:
-    """Gets a picture for each prediction that is added, and at the end its page."""
+    """A folder that has been taken for the heat maps of some images."""
 
-    def __init__(self, path: Path, models: Ensemble, images: Sequence[Named]) -> None:
-        """Take the folder for these images. It is refused if that would replace an input, or another's file."""
-        _require_usable(path, images)
-        self.models = models
-        self.page = path / _PAGE
-        self._pictures = {id(image): _picture_name(number, image) for number, image in enumerate(images, start=1)}
-        self._files = OwnFiles(path, [_PAGE, *self._pictures.values()], is_ours=False, flag="--explain")
-        self._entries: list[_Entry] = []
+    def __init__(self, path: Path, images: Sequence[GivenImage]) -> None:
+        for image in images:
+            if image.entry.file.resolve().is_relative_to((path / _PICTURES).resolve()):
+                raise UserError(
+                    f"--explain {path} would write among its inputs, such as {image.entry.name}. Give another folder."
+                )
+        self._folder = OutputFolder(path, HEAT_MAPS, flag="--explain")
 
-    def add(self, predicted: Predicted) -> None:
-        """Write the image beside the heat map of its predicted label."""
-        image = predicted.image
-        picture = _side_by_side(read_image(image.file, _SIDE), self._mean_heat_map(image, predicted.label))
-        name = self._pictures[id(image)]
-        with atomic.new_file(self._files.claim(name)) as draft:
-            picture.save(draft, format="PNG")
+    def write(self, models: Ensemble, predicted: Sequence[Predicted]) -> Path:
+        """Write each image beside the heat map of its predicted label, and return the page that shows them.
 
-        label = self.models.classes[predicted.label]
-        probability = float(predicted.probabilities[predicted.label])
-        self._entries.append(_Entry(name, printable(image.name), label, probability, image.label))
-
-    def finish(self) -> None:
-        """Write the page, and delete the pictures of an earlier command, which would pass for this one's."""
-        page = render_page("heat_maps.html", {}, entries=self._entries, rule=self.models.rule())
-        atomic.write_text(self._files.claim(_PAGE), page)
-        written = {entry.picture for entry in self._entries}
-        for file in list((self._files.folder / _PICTURES).glob("*.png")):
-            name = f"{_PICTURES}/{file.name}"
-            if name not in written:
-                self._files.remove(name)
-
-    def _mean_heat_map(self, image: Named, label: int) -> np.ndarray:
-        """Return the mean of the models' heat maps, at the size of a picture's half."""
-        maps = []
-        for model in self.models.models:
-            pixels = np.stack([read_image(image.file, model.image_size)])
-            heat = heat_map(model, as_images(pixels)[0], self.models.class_order(model)[label])
-            resized = Image.fromarray(heat.astype(np.float32)).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
-            maps.append(np.asarray(resized) * model.image_size**2)  # a smaller image has more in each pixel
-        return np.asarray(np.mean(maps, axis=0))
+        The pictures are all drawn before any earlier one is touched, so a page and its pictures are of one model.
+        """
+        rows = {_picture_name(number, row.image.entry.name): row for number, row in enumerate(predicted, start=1)}
+        page = self._folder.claim(_PAGE)
+        files = [self._folder.claim(name) for name in rows]
+        with atomic.scratch_folder(self._folder.path / _PICTURES) as drafts, bar("Explaining", len(rows)) as advance:
+            for file, row in zip(files, predicted, strict=True):
+                _picture(models, row).save(drafts / file.name)
+                advance()
+            page.write_text("")  # until the new page is there, it shows nothing
+            self._folder.remove(f"{_PICTURES}/*")
+            for file in files:
+                file.parent.mkdir(exist_ok=True)
+                (drafts / file.name).replace(file)
+        html = page_html("heat_maps.html", rows=rows, classes=models.classes, rule=models.rule(), printable=printable)
+        atomic.write_text(page, html)
+        return page
 
 
-def _require_usable(path: Path, images: Sequence[Named]) -> None:
-    pictures = (path / _PICTURES).resolve()
-    if path.exists() and not path.is_dir():
-        raise UserError(f"--explain must name a folder, and {path} is a file.")
-    if belongs_to_a_study(path) or belongs_to_a_study(pictures):
-        raise UserError(f"--explain {path} would write among a study's own files. Give another folder.")
-    for image in images:
-        if image.file.resolve().is_relative_to(pictures):
-            raise UserError(
-                f"--explain {path} would write among its inputs, such as {image.name}. Give another folder."
-            )
-
-
-def _picture_name(number: int, image: Named) -> str:
+def _picture_name(number: int, image_name: str) -> str:
     """Return a path that stays inside the folder, whatever the image is called. The number keeps equal names apart."""
-    stem = re.sub(r"[^A-Za-z0-9_-]+", "_", PurePosixPath(image.name).stem)
+    stem = re.sub(r"[^A-Za-z0-9_-]+", "_", PurePosixPath(image_name).stem)
     return f"{_PICTURES}/{number:04d}-{stem[:_LONGEST_STEM]}.png"
+
+
+def _picture(models: Ensemble, predicted: Predicted) -> Image.Image:
+    """Return an image beside the mean of the models' heat maps for its predicted label."""
+    image = open_image(predicted.image.entry.file)
+    maps = []
+    for model in models.models:
+        pixels = np.stack([resized(image, model.image_size)])
+        heat = heat_map(model, as_images(pixels)[0], models.class_order(model)[predicted.label])
+        enlarged = resized(Image.fromarray(heat.astype(np.float32)), _SIDE)
+        maps.append(enlarged * model.image_size**2)  # a smaller image has more in each pixel
+    return _side_by_side(resized(image, _SIDE), np.mean(maps, axis=0))
 
 
 def _side_by_side(pixels: np.ndarray, heat: np.ndarray) -> Image.Image:

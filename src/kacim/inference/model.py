@@ -8,9 +8,10 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from kacim.data.pixels import BadImage, upright_rgb
-from kacim.inference.calibration import LEAST_LOG_PROBABILITY, decide
+from kacim.data.pixels import BadImage, resized, upright_rgb
+from kacim.inference.calibration import LEAST_LOG_PROBABILITY
 from kacim.plumbing.errors import UserError
+from kacim.scoring.predictions import decide
 from kacim.training.model_file import ModelCard, model_file_at, read_network
 from kacim.training.network import probabilities, view_logits
 
@@ -73,8 +74,7 @@ class SavedModel(nn.Module):
             upright = upright_rgb(image.copy())  # it turns its argument in place
         except BadImage as reason:
             raise UserError(f"The image can't be used: {reason}.") from None
-        resized = upright.resize((self.image_size, self.image_size), Image.Resampling.BILINEAR)
-        return as_images(np.array(resized)[None])[0]
+        return as_images(np.stack([resized(upright, self.image_size)]))[0]
 
     def labels(self, probabilities: Tensor) -> list[str]:
         """Return the class that `kacim predict` names for each row of probabilities (n, classes)."""

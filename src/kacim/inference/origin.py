@@ -6,18 +6,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import Self
 
-from kacim.audit.stored import as_in_predictions, stored_attributes
+from kacim.analysis.audits import StoredAttributes
 from kacim.config.arms import Run
-from kacim.inference.labelled import LabelledImage, digest_of
+from kacim.data.decoding import digest_of
+from kacim.data.manifest import Entry
 from kacim.plumbing.checksums import Damaged
 from kacim.results.folder import ResultsFolder
-from kacim.results.metrics import Predictions
 from kacim.results.records import RunRecord
+from kacim.scoring.predictions import Predictions
 from kacim.training.model_file import ModelCard
 
 
 @dataclass(frozen=True)
-class Origin:
+class RunOfModel:
     """A model's run in its results folder."""
 
     results: ResultsFolder
@@ -54,47 +55,47 @@ class Origin:
 
     def validation_warnings(self) -> list[str]:
         """Return a sentence for each setting that makes the validation images unlike new ones."""
-        settings = self.record.settings
+        settings = self.results.study.settings
         remedy = "Give labelled images to fit on."
         warnings = []
-        if settings.get("label_noise"):
+        if settings.label_noise:
             warnings.append(f"--label-noise made some validation labels wrong, which misleads the fit. {remedy}")
-        if settings.get("trap") is not None:
+        if settings.trap is not None:
             warnings.append(
                 "--trap skewed the training side, and so any validation part that was drawn from it. "
                 f"The fit may not hold on other images. {remedy}"
             )
         return warnings
 
-    def count_tested(self, images: Sequence[LabelledImage]) -> int:
+    def count_tested(self, images: Sequence[Entry]) -> int:
         """Return how many of the images are among the run's test images."""
-        return self._count_among(images, self.test.paths if self.test else ())
+        return self._count_among(images, self.test.ids if self.test else ())
 
-    def training_warning(self, images: Sequence[LabelledImage]) -> str | None:
-        """Return a sentence on those of the images that the run trained on, or None if none is known to be."""
+    def training_warnings(self, images: Sequence[Entry]) -> list[str]:
+        """Return a sentence on those of the images that the run trained on, if any is known to be."""
         harm = (
             "The model is too sure of such images, so the fit will not hold on new ones. Give images that it never saw."
         )
-        held_out = {path for side in (self.validation, self.test) if side for path in side.paths}
+        held_out = {path for side in (self.validation, self.test) if side for path in side.ids}
         training_side = self._study_paths() - held_out
         count = self._count_among(images, training_side)
         if count and self._trained_on_the_rest:
-            return f"The run trained on {count} of these images. {harm}"
+            return [f"The run trained on {count} of these images. {harm}"]
         if count:
-            return f"The run's training images were drawn from a side that holds {count} of these images. {harm}"
+            return [f"The run's training images were drawn from a side that holds {count} of these images. {harm}"]
 
         if len(training_side) + len(held_out) >= self.results.study.data.images:
-            return None
+            return []
         # The folder does not name all of its images, so only their place can tell.
         root = self._root.resolve()
         held_out_files = {(root / path).resolve() for path in held_out}
-        files = {labelled.image.file.resolve() for labelled in images} - held_out_files
+        files = {image.file.resolve() for image in images} - held_out_files
         count = sum(file.is_relative_to(root) for file in files)
         if count:
-            return (
+            return [
                 f"The run may have trained on {count} of these images, which lie in its data's folder, {root}. {harm}"
-            )
-        return None
+            ]
+        return []
 
     @property
     def _root(self) -> Path:
@@ -110,21 +111,17 @@ class Origin:
 
     def _study_paths(self) -> set[str]:
         """Return the study's images that the folder names: in its attributes, or else in any run's predictions."""
-        paths = {as_in_predictions(path) for path in stored_attributes(self.results)["paths"]}
-        if not paths:
-            for record in self.results.records():
-                if record.scored:
-                    paths.update(self.results.predictions(record.run).paths)
-        return paths
+        tested_paths = (path for run in self.results.scored_runs() for path in self.results.predictions(run).ids)
+        return set(StoredAttributes.read(self.results).paths or tested_paths)
 
-    def _count_among(self, images: Sequence[LabelledImage], study_paths: Collection[str]) -> int:
+    def _count_among(self, images: Sequence[Entry], study_paths: Collection[str]) -> int:
         """Return how many of the images are one of the study's `study_paths`.
 
         Files are compared by their bytes, which finds renamed copies. A file that is gone is compared by its name.
         """
         digests = set()
         names_of_lost_files = set()
-        sizes = {labelled.image.file.stat().st_size for labelled in images}
+        sizes = {image.file.stat().st_size for image in images}
         for path in study_paths:
             # The paths of --test-data start at the working folder, and not at the root.
             files = [file for file in (self._root / path, Path(path)) if file.is_file()]
@@ -133,9 +130,4 @@ class Origin:
             elif files[0].stat().st_size in sizes:  # this spares reading the whole study
                 digests.add(digest_of(files[0]))
 
-        count = 0
-        for labelled in images:
-            name = Path(as_in_predictions(labelled.image.name)).name
-            if labelled.digest in digests or name in names_of_lost_files:
-                count += 1
-        return count
+        return sum(image.digest in digests or Path(image.name).name in names_of_lost_files for image in images)

@@ -2,8 +2,6 @@
 
 import csv
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,17 +10,20 @@ import torch
 from torch import Tensor
 
 from kacim.data.classes import Classes
-from kacim.data.pixels import decode_all
-from kacim.data.sources.listing import Named
-from kacim.inference.calibration import POSITIVE, Decisions, decide
+from kacim.data.pixels import BadImage, open_image, resized
+from kacim.data.sources.columns import holds_predictions
+from kacim.inference.labelled import GivenImage
 from kacim.inference.model import SavedModel, as_images, load_model
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError, short_list
+from kacim.plumbing.outputs import FileKind
+from kacim.plumbing.process import in_parallel
 from kacim.plumbing.progress import bar, say
-from kacim.tables.spelling import is_missing, label_key
-from kacim.tables.writing import spreadsheet_text
+from kacim.scoring.predictions import POSITIVE, Predictions, decide
+from kacim.tables.roles import PATH_COLUMNS
+from kacim.tables.spelling import column_key, label_key
+from kacim.tables.writing import csv_text, shortest_floats
 from kacim.training.devices import choose_accelerator
-from kacim.training.model_file import ModelCard
 from kacim.training.network import autocast
 
 _BATCH_SIZE = 64
@@ -31,46 +32,31 @@ _BATCH_SIZE = 64
 class Batch(NamedTuple):
     """Images that could be decoded."""
 
-    images: list[Named]
+    images: list[GivenImage]
     pixels: dict[int, np.ndarray]  # size → (n, size, size, 3) uint8
 
 
-class ImageReader:
-    """Decodes images in batches, at each of `sizes`. It names on standard error those that it has to leave out."""
+def batches_of(images: Sequence[GivenImage], sizes: Iterable[int]) -> Iterator[Batch]:
+    """Yield the usable images in their order, at each of `sizes`, and name the others on standard error."""
+    sizes = set(sizes)
 
-    def __init__(self, sizes: Iterable[int]) -> None:
-        self.sizes = set(sizes)
-        self.left_out = 0
-
-    def batches(self, images: Iterable[Named]) -> Iterator[Batch]:
-        """Yield the usable images, in their order, under a progress bar."""
-        remaining = iter(images)
-        with bar("Predicting", None) as advance:
-            while next_images := list(islice(remaining, _BATCH_SIZE)):
-                batch = self._decoded(next_images)
-                if batch is not None:
-                    yield batch
-                for _ in next_images:
-                    advance()
-
-    def _decoded(self, images: list[Named]) -> Batch | None:
-        """Return the batch of those images that can be decoded, or None if none can."""
-        files = [image.file for image in images]
-        decoded = {size: list(decode_all(files, size, title=None)) for size in self.sizes}
-
-        usable_rows = []
-        for row, image in enumerate(images):
-            reasons = [results[row] for results in decoded.values() if isinstance(results[row], str)]
-            if reasons:
-                say(f"Left out: {image.name}: {reasons[0]}", "yellow")
-                self.left_out += 1
-            else:
-                usable_rows.append(row)
-        if not usable_rows:
+    def decode(image: GivenImage) -> dict[int, np.ndarray] | None:
+        try:
+            opened = open_image(image.entry.file)
+        except BadImage as reason:
+            say(f"Left out: {image.entry.name}: {reason}", "yellow")
             return None
+        return {size: resized(opened, size) for size in sizes}
 
-        pixels = {size: np.stack([results[row] for row in usable_rows]) for size, results in decoded.items()}
-        return Batch([images[row] for row in usable_rows], pixels)
+    starts = range(0, len(images), _BATCH_SIZE)
+    with bar("Predicting", len(starts)) as advance:
+        for start in starts:
+            next_images = images[start : start + _BATCH_SIZE]
+            decoded = zip(next_images, in_parallel(decode, next_images, title=None), strict=True)
+            if usable := [(image, pixels) for image, pixels in decoded if pixels]:
+                stacks = {size: np.stack([pixels[size] for _, pixels in usable]) for size in sizes}
+                yield Batch([image for image, _ in usable], stacks)
+            advance()
 
 
 def in_run_precision(model: SavedModel, function: Callable[[Tensor], Tensor], batch: Batch) -> np.ndarray:
@@ -86,21 +72,14 @@ def in_run_precision(model: SavedModel, function: Callable[[Tensor], Tensor], ba
         return function(images).cpu().numpy()
 
 
-def task_of(card: ModelCard) -> Classes:
-    """Return a model's classes with the labels that belong to each. An older file has only their names."""
-    if "classes" in card.origin:
-        return Classes.from_json(card.origin["classes"])
-    return Classes.from_stored_names(card.classes)
-
-
 class Ensemble:
     """One model or several. Their probabilities are averaged, in the first one's order of classes."""
 
-    def __init__(self, paths: Sequence[Path], accelerator: str = "auto") -> None:
+    def __init__(self, paths: Sequence[str | Path], accelerator: str = "auto") -> None:
         device = torch.device(choose_accelerator(accelerator, 1))
         self.models = [load_model(path).to(device) for path in paths]
         self.classes = self.models[0].classes
-        self.task = task_of(self.models[0].card)
+        self.task = Classes.from_json(self.models[0].card.origin["classes"])
         class_keys = sorted(map(label_key, self.classes))
         for path, model in zip(paths, self.models, strict=True):
             if sorted(map(label_key, model.classes)) != class_keys:
@@ -140,101 +119,59 @@ class Ensemble:
 class Predicted(NamedTuple):
     """What the models say of one image."""
 
-    image: Named
+    image: GivenImage
     probabilities: np.ndarray  # (classes,)
     label: int
 
 
-@dataclass
-class LabelReader:
-    """Places users' labels among a model's classes, as `mel` in `malignant`, and remembers those that fit none."""
-
-    classes: Classes
-    strangers: set[str] = field(default_factory=set)
-
-    def index_of(self, label: str | None) -> int | None:
-        """Return the label's class, or None if it is missing or belongs to no class."""
-        label = label or ""
-        index = self.classes.index_of(label)
-        if index is None and not is_missing(label):
-            self.strangers.add(label)
-        return index
-
-    def name_strangers(self, consequence: str) -> None:
-        """Say which labels belonged to no class, if any, and what became of their images."""
-        if self.strangers:
-            names = short_list(map(repr, sorted(self.strangers)))
-            say(f"{consequence}, as the model has no such class: {names}.", "yellow")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What `predict` did."""
-
-    written: int
-    left_out: int
-    labelled: Decisions | None  # of the images whose label is one of the models' classes
-
-
-def predict(
-    models: Ensemble,
-    images: Iterable[Named],
-    columns: Sequence[str],
-    out: Path,
-    on_image: Callable[[Predicted], None] | None = None,
-) -> Outcome:
-    """Write a row for each good image, with the tables' `columns` last, and name the other images.
-
-    `on_image` is called with each prediction once its row is written.
-    """
-    header = ["path", "label", *(f"p_{name}" for name in models.classes)]
-    columns = [name for name in columns if name not in header]
-    reader = ImageReader(model.image_size for model in models.models)
-    labels = LabelReader(models.task)
-    written = 0
-    truths = []
-    labelled_probabilities = []
-
-    with (
-        atomic.new_file(out) as draft,
-        draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
-    ):
-        writer = csv.writer(file)
-        writer.writerow(map(spreadsheet_text, header + columns))
-        for predicted in _predictions(models, reader.batches(images)):
-            truth = labels.index_of(predicted.image.label)
-            if truth is not None:
-                truths.append(truth)
-                labelled_probabilities.append(predicted.probabilities)
-            writer.writerow(_row(predicted, truth, models.classes, columns))
-            written += 1
-            if on_image is not None:
-                on_image(predicted)
-        if not written:
-            raise UserError(f"There is no usable image, so {out} is not written. Check the paths.")
-
-    labels.name_strangers("Not scored")
-    labelled = None
-    if truths:
-        labelled = Decisions([], [], np.array(truths), np.array(labelled_probabilities), threshold=models.threshold)
-    return Outcome(written, reader.left_out, labelled)
-
-
-def _predictions(models: Ensemble, batches: Iterable[Batch]) -> Iterator[Predicted]:
-    for batch in batches:
+def predict(models: Ensemble, images: Sequence[GivenImage]) -> list[Predicted]:
+    """Return what the models say of each usable image, and name the others. There must be one."""
+    predicted: list[Predicted] = []
+    for batch in batches_of(images, (model.image_size for model in models.models)):
         probabilities = models(batch)
-        labels = decide(probabilities, models.threshold).tolist()
-        yield from map(Predicted, batch.images, probabilities, labels)
+        predicted += map(Predicted, batch.images, probabilities, decide(probabilities, models.threshold).tolist())
+    if not predicted:
+        raise UserError("There is no usable image, so nothing is written. Check the paths.")
+    return predicted
 
 
-def _row(predicted: Predicted, truth: int | None, classes: Sequence[str], columns: Sequence[str]) -> list[str]:
-    """Return an image's cells. A label that belongs to no class stays as its table has it."""
-    image = predicted.image
-    truth_cell = (image.label or "") if truth is None else classes[truth]
-    table_cells = image.ids | {"truth": truth_cell}
-    return [
-        spreadsheet_text(image.name),
-        spreadsheet_text(classes[predicted.label]),
-        *(f"{probability:.9g}" for probability in predicted.probabilities),  # nine digits give back a float32
-        *(spreadsheet_text(table_cells.get(name, "")) for name in columns),
-    ]
+def labelled_predictions(models: Ensemble, predicted: Sequence[Predicted]) -> Predictions | None:
+    """Return the predictions of those images whose label is one of the models' classes, if there are any."""
+    labelled = [row for row in predicted if row.image.truth is not None]
+    if not labelled:
+        return None
+    truth = np.array([row.image.truth for row in labelled])
+    return Predictions(truth, np.array([row.probabilities for row in labelled]), models.threshold, models.classes)
+
+
+def predictions_file(images: Sequence[GivenImage]) -> FileKind:
+    """Return the kind of file that predictions of these images may replace: one with no column that a user added."""
+    possible_keys = set(map(column_key, [*PATH_COLUMNS, "label", "truth", *_table_columns(images)]))
+
+    def recognises(path: Path) -> bool:
+        with path.open(encoding="utf-8", errors="replace") as file:
+            header = next(csv.reader([file.readline(csv.field_size_limit())]))
+        return holds_predictions(header) and all(
+            name.startswith("p_") or column_key(name) in possible_keys for name in header
+        )
+
+    return FileKind("a table that `kacim predict` wrote", ".csv", recognises)
+
+
+def _table_columns(images: Iterable[GivenImage]) -> list[str]:
+    """Return the ids that the images' tables add to their predictions, so that those join back."""
+    return list(dict.fromkeys(name for image in images for name in image.entry.cells))
+
+
+def write_predictions(out: Path, predicted: Sequence[Predicted], classes: Sequence[str]) -> None:
+    """Write a row for each image. A label that belongs to no class stays as its table has it."""
+    header = ["path", "label", *(f"p_{name}" for name in classes)]
+    columns = [name for name in _table_columns(row.image for row in predicted) if name not in header]
+    if any(row.image.entry.label for row in predicted):
+        columns.append("truth")
+
+    rows = []
+    for (entry, truth), probabilities, label in predicted:
+        cells = entry.cells | {"truth": entry.label if truth is None else classes[truth]}
+        rows.append([entry.name, classes[label], *shortest_floats(probabilities), *map(cells.get, columns)])
+    atomic.write_text(out, csv_text(header + columns, rows))

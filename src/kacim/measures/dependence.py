@@ -19,8 +19,8 @@ from kacim.measures.estimators import Estimate
 from kacim.measures.held_out import held_out
 from kacim.measures.independence.test import Side
 from kacim.measures.inputs import MIN_ROWS, aligned, design_of, given_frame, shuffled_side
+from kacim.measures.standardized import Columns, standardized_columns
 from kacim.plumbing.errors import UserError, short_list, suggestion
-from kacim.tables.encoding import Columns, standardized_columns
 
 MAX_COLUMNS = 10_000
 MAX_COUNT = 10**6  # of steps or permutations

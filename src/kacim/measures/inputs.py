@@ -11,8 +11,8 @@ from kacim.measures.cautions import ApproximateTestWarning, LoneRowsWarning, Too
 from kacim.measures.independence.conditioning import Design
 from kacim.measures.independence.fixed import fixed_columns
 from kacim.measures.independence.test import Side
-from kacim.plumbing.errors import UserError
-from kacim.tables.encoding import Columns, as_frame, classes_and_numbers, group_indices, whole_numbers_restored
+from kacim.measures.standardized import Columns, as_frame, classes_and_numbers, group_indices, whole_numbers_restored
+from kacim.plumbing.errors import Untestable, UserError
 
 MIN_ROWS = 8
 _LEAST_GROUPS = 6  # fewer have too few orders to reach a small p
@@ -60,7 +60,7 @@ def aligned(missing: str, **inputs: Any) -> dict[str, pd.DataFrame]:
         problem = f"{rows} rows are too few"
         if kept < rows:
             problem = f"{kept} of {rows} rows have no missing value, which is too few"
-        raise UserError(f"{problem}. At least {MIN_ROWS} are needed.")
+        raise Untestable(problem, f"At least {MIN_ROWS} are needed.")
     return frames
 
 
@@ -79,12 +79,14 @@ def design_of(rows: int, groups: pd.DataFrame | None, given: pd.DataFrame | None
 
     groups_by_class = pd.Series(design.groups).groupby(design.classes).nunique().to_numpy()
     if design.group_count == 1:
-        raise UserError("All rows are in a single group, and a test compares groups. Give more, or leave out groups.")
+        raise Untestable(
+            "all rows are in a single group, and a test compares groups", "Give more, or leave out groups."
+        )
     if groups_by_class.max() == 1:
         unit = "group" if design.grouped else "row"
-        raise UserError(
-            f"Each given class has only one {unit}, so there is nothing to compare within these strata. "
-            "Give fewer or coarser classes, and give a measurement as floats."
+        raise Untestable(
+            f"each given class has only one {unit}, so there is nothing to compare within these strata",
+            "Give fewer or coarser classes, and give a measurement as floats.",
         )
     for caution in _cautions(design, groups_by_class):
         warnings.warn(caution, stacklevel=3)  # at the line that called `dependence` or `dependence_table`

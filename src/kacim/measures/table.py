@@ -17,10 +17,11 @@ from kacim.measures.held_out import held_out
 from kacim.measures.independence.conditioning import Design
 from kacim.measures.independence.test import IndependenceTest, Side, SideWaves
 from kacim.measures.inputs import MIN_ROWS, aligned, complete_rows, design_of, given_frame, shuffled_side
+from kacim.measures.standardized import as_frame, holds_ids, standardized_columns
 from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.plumbing.progress import bar
-from kacim.tables.encoding import MAX_CLASSES, as_frame, holds_ids, standardized_columns
-from kacim.tables.frames import require_few_pairs
+from kacim.tables.kinds import MAX_CLASSES
+from kacim.tables.typed import require_few_pairs
 
 _STEPS_FOR_NUMBERS = 8  # and for two classes: with so few columns, the search starts next to its end
 _STEPS_FOR_CLASSES = 20

@@ -9,11 +9,11 @@ import json
 import os
 import shutil
 import socket
-import sys
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -66,40 +66,26 @@ def new_file(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def new_folder(path: Path) -> Iterator[Path]:
-    """Yield a folder to fill, which then becomes `path`. Of several builders, the first to end wins."""
+def scratch_folder(path: Path) -> Iterator[Path]:
+    """Yield a hidden folder beside `path`, which is deleted at the end of the block."""
     draft = _draft_of(path)
     draft.mkdir()
     try:
+        yield draft
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Yield a folder to fill, which then becomes `path`. Of several builders, the first to end wins."""
+    with scratch_folder(path) as draft:
         yield draft
         try:
             draft.rename(path)
         except OSError:
             if not path.is_dir():
                 raise
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-
-
-@contextmanager
-def one_at_a_time(path: Path) -> Iterator[None]:
-    """Wait for any other process that is in this block for `path`, where the file system can lock a file.
-
-    This only saves work, and nothing may rely on it. The lock ends with its process, so a killed one blocks nobody.
-    """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = path.with_name(f".{path.name}.lock")
-    try:
-        with lock.open("a") as file:
-            if sys.platform != "win32":
-                import fcntl
-
-                with suppress(OSError):  # the file system has no locks
-                    fcntl.flock(file, fcntl.LOCK_EX)
-            yield
-    finally:
-        with suppress(OSError):  # another process has deleted it, or on Windows has it open
-            lock.unlink()
 
 
 def remove_folder(path: Path) -> None:
@@ -121,5 +107,5 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_json(path: Path, value: Any) -> None:
-    """Replace the file with `value` as indented JSON."""
-    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+    """Replace the file with `value` as indented JSON. A dataclass becomes an object."""
+    write_text(path, json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False, default=asdict) + "\n")

@@ -1,21 +1,16 @@
 """Checksums of what kacim stores. They are CRC-32s: quick, and meant for accidents."""
 
 import json
-import logging
 import os
 import zipfile
 import zlib
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError
 
-log = logging.getLogger(__name__)
-
 FORMAT = 2  # of all that is stored. Format 1 has no checksums.
-LIST_FILE = ".kacim-checksums"  # in a cached folder: the checksum of each of its files
 _BLOCK_BYTES = 2**16
 _ZIP_FOLDER_ATTRIBUTE = 0x10
 _ZIP_MEMBER_SIGNATURE = b"PK\x01\x02"  # each entry of a zip file's directory starts with this
@@ -46,12 +41,6 @@ def of_file(path: str | Path) -> str:
     return f"{value:08x}"
 
 
-def require_known(version: int, path: Path) -> None:
-    """Refuse a file whose format is of a later release."""
-    if version > FORMAT:
-        raise UserError(f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade kacim.")
-
-
 def write_checked_json(path: Path, content: dict[str, Any]) -> None:
     """Write `content` as JSON, with the format's number and a checksum."""
     # The checksum must be of what a reader will see, in which tuples are lists and keys are text.
@@ -67,7 +56,8 @@ def read_checked_json(path: Path) -> dict[str, Any]:
         version = int(content["format"])
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError):
         raise Damaged(f"{path} is damaged") from None
-    require_known(version, path)
+    if version > FORMAT:
+        raise UserError(f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade kacim.")
     if version > 1 and claimed != _of_json(content):
         raise Damaged(f"{path} is damaged, or was edited")
     return {key: value for key, value in content.items() if key != "format"}
@@ -76,32 +66,6 @@ def read_checked_json(path: Path) -> dict[str, Any]:
 def _of_json(content: Any) -> str:
     """Return a checksum of `content` that does not depend on the order of its keys."""
     return of_bytes(json.dumps(content, sort_keys=True).encode())
-
-
-def cached_folder(folder: Path, fill: Callable[[Path], object]) -> Path:
-    """Return `folder` once it is whole. If it is absent or damaged, `fill` first makes its content in a draft."""
-    listed = folder / LIST_FILE
-    if listed.exists() and listed.read_bytes() != _of_folder(folder):
-        log.warning("The cache %s is damaged, so it is built again.", folder)
-        atomic.remove_folder(folder)
-    if folder.is_dir():
-        return folder
-    with atomic.one_at_a_time(folder):
-        if not folder.is_dir():  # another process may have built it while this one waited
-            with atomic.new_folder(folder) as draft:
-                fill(draft)
-                (draft / LIST_FILE).write_bytes(_of_folder(draft))
-    return folder
-
-
-def _of_folder(folder: Path) -> bytes:
-    """Return the content of `LIST_FILE`: a line for each file, with its checksum and its name below `folder`."""
-    files = []  # as text, since making a Path for each would take longer than reading it
-    for parent, _, names in os.walk(folder):
-        files += [f"{parent}{os.sep}{name}" for name in names if name != LIST_FILE]
-    prefix = f"{folder}{os.sep}"
-    lines = [f"{of_file(file)} {file.removeprefix(prefix)}\n" for file in sorted(files)]
-    return os.fsencode("".join(lines))
 
 
 def check_zip(archive: zipfile.ZipFile, content: bool = False) -> None:

@@ -1,5 +1,6 @@
 """The error for a user's mistake, and the phrases that its messages share."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
@@ -7,6 +8,17 @@ from importlib import import_module
 
 class UserError(ValueError):
     """A mistake that the user can mend. The message names the cause and the remedy."""
+
+
+class Untestable(UserError):
+    """Rows allow no test of independence. `reason` is a clause that says why."""
+
+    def __init__(self, reason: str, remedy: str) -> None:
+        super().__init__(reason, remedy)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return ". ".join(self.args)
 
 
 def short_list(items: Iterable[object], most: int = 12, separator: str = ", ") -> str:
@@ -25,6 +37,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {' or '.join(map(repr, nearest))}?"
     return f"Choose from {short_list(map(repr, known), most=20)}."
+
+
+def is_lack_of_room(error: Exception) -> bool:
+    """Return whether an error comes from a full disk or a full quota."""
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def require_extra(extra: str, *modules: str) -> None:

@@ -3,10 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
+from kacim.analysis.comparison import FolderComparison
+from kacim.analysis.contrast import ArmSummary, Contrast, Spread
+from kacim.analysis.summary import Summary
 from kacim.plumbing.errors import short_list
-from kacim.report.formats import NONE, interval, p_value, percent, percent_interval, points
-from kacim.report.summary import ArmSummary, Spread, Summary
-from kacim.results.metrics import CLASS_METRICS, METRICS, Predictions, class_scores, in_a_sentence, scores
+from kacim.plumbing.formats import NONE, interval, p_value, percent, percent_interval, points
+from kacim.results.records import Design
+from kacim.scoring.metrics import CLASS_METRICS, METRICS, class_scores, in_a_sentence, metric_values
+from kacim.scoring.predictions import Predictions
 
 MOST_CLASSES_SPELT_OUT = 10  # With more, a confusion matrix is too wide for a table.
 MOST_CLASSES_WITH_DEVIATIONS = 3  # With more, its cells have room for the mean alone.
@@ -24,30 +28,30 @@ class Grid:
     text_columns: int = 1  # These come first, and the rest hold numbers.
 
 
-def main_grids(summary: Summary) -> list[Grid]:
+def main_grids(summary: Contrast) -> list[Grid]:
     """Return the tables that the terminal prints, and that tables.tex begins with."""
     if not summary.arms:
         return []
     grids = []
-    if len(summary.data.classes) <= MOST_CLASSES_SPELT_OUT:
+    if len(summary.study.data.classes) <= MOST_CLASSES_SPELT_OUT:
         grids.append(confusion_grid(summary))
     grids.append(metrics_grid(summary))
     grids.append(diagnostics_grid(summary))
     return grids + comparison_grids(summary)
 
 
-def comparison_grids(summary: Summary) -> list[Grid]:
+def comparison_grids(summary: Contrast) -> list[Grid]:
     """Return the tables of the arms' differences from the baseline."""
     if not summary.comparisons:
         return []
-    if summary.design == "sites":
+    if summary.study.design == Design.SITES:
         return [sites_grid(summary), differences_grid(summary)]
     return [differences_grid(summary)]
 
 
-def confusion_grid(summary: Summary) -> Grid:
+def confusion_grid(summary: Contrast) -> Grid:
     """Return the arms' mean confusion matrices, one under the other."""
-    classes = list(summary.data.classes)
+    classes = list(summary.study.data.classes)
     rows = []
     for arm in summary.arms:
         for name, means, deviations in zip(classes, arm.confusion.mean, arm.confusion.deviation, strict=True):
@@ -60,9 +64,9 @@ def confusion_grid(summary: Summary) -> Grid:
     return Grid(caption, ["Arm", "True class", *classes], rows, text_columns=2)
 
 
-def metrics_grid(summary: Summary) -> Grid:
+def metrics_grid(summary: Contrast) -> Grid:
     """Return each arm's main scores, above those of guessing the majority class."""
-    metrics = summary.metrics
+    metrics = summary.metrics()
     rows = [[arm.arm.name, str(len(arm.seeds)), *_spread_cells(arm.metrics, metrics)] for arm in summary.arms]
     majority_means = {name: Spread(spread.mean, None) for name, spread in summary.majority.items()}
     rows.append([f"always {summary.majority_class}", NONE, *_spread_cells(majority_means, metrics)])
@@ -88,9 +92,9 @@ def _with_auroc_intervals(grid: Grid, arms: Sequence[ArmSummary]) -> Grid:
     return Grid(caption, header, rows)
 
 
-def diagnostics_grid(summary: Summary) -> Grid:
+def diagnostics_grid(summary: Contrast) -> Grid:
     """Return each arm's other scores."""
-    metrics = summary.diagnostics
+    metrics = summary.metrics(main=False)
     rows = [[arm.arm.name, *_spread_cells(arm.metrics, metrics)] for arm in summary.arms]
     caption = "Other scores, × 100."
     if "sensitivity_at_90" in metrics:
@@ -114,11 +118,11 @@ def _spread_cells(spreads: Mapping[str, Spread], names: Iterable[str]) -> list[s
     return [percent(spreads[name].mean, spreads[name].deviation) if name in spreads else NONE for name in names]
 
 
-def differences_grid(summary: Summary, whole: bool = False) -> Grid:
+def differences_grid(summary: Contrast, whole: bool = False) -> Grid:
     """Return each arm's paired differences from the baseline. With `whole`, every metric has a row."""
-    is_corrected = summary.design not in ("fixed", "sites")
+    is_corrected = summary.study.design not in (Design.FIXED, Design.SITES)
     has_holm = len(summary.comparisons) > 1
-    header = ["Arm", "Metric", "Sites" if summary.design == "sites" else "Pairs", "Difference", "Wilcoxon p"]
+    header = ["Arm", "Metric", "Sites" if summary.study.design == Design.SITES else "Pairs", "Difference", "Wilcoxon p"]
     if has_holm:
         header.append("Holm p")
     header.append("Corrected 95% interval" if is_corrected else "Plain 95% interval")
@@ -133,34 +137,34 @@ def differences_grid(summary: Summary, whole: bool = False) -> Grid:
             row = [comparison.arm.name, METRICS[name].title, str(difference.pairs)]
             row += [points(difference.mean), p_value(difference.wilcoxon_p)]
             if has_holm:
-                row.append(p_value(comparison.verdict.holm_wilcoxon_p) if name == summary.primary else NONE)
+                row.append(p_value(comparison.verdict.holm_wilcoxon_p) if name == summary.study.primary else NONE)
             row.append(interval(difference.corrected_interval if is_corrected else difference.plain_interval))
             rows.append(row)
 
-    primary = in_a_sentence(summary.primary)
+    primary = in_a_sentence(summary.study.primary)
     caption = f"Paired differences from the baseline, in points. Verdicts rest on {primary} alone."
-    nuisance = summary.settings["nuisance"]
+    nuisance = summary.study.settings.nuisance
     if nuisance:
         caption += f" It makes the label independent of {nuisance}. The pooled AUROC is expected to fall with a remedy."
     return Grid(caption, header, rows, text_columns=2)
 
 
-def _compared_metrics(summary: Summary, whole: bool) -> list[str]:
+def _compared_metrics(summary: Contrast, whole: bool) -> list[str]:
     """Return the metrics of the table of differences, the primary one first. Many arms get the AUROCs alone."""
     if whole:
         metrics = list(METRICS)
     elif len(summary.comparisons) <= _MOST_ARMS_WITH_ALL_METRICS:
-        metrics = summary.metrics
+        metrics = summary.metrics()
     else:
-        metrics = [name for name in summary.metrics if name.startswith("auroc")]
-    return [summary.primary, *(name for name in metrics if name != summary.primary)]
+        metrics = [name for name in summary.metrics() if name.startswith("auroc")]
+    return [summary.study.primary, *(name for name in metrics if name != summary.study.primary)]
 
 
-def what_the_tests_claim(summary: Summary) -> str:
+def what_the_tests_claim(summary: Contrast) -> str:
     """Return the words that a page puts under the table of differences."""
-    if summary.design == "sites":
+    if summary.study.design == Design.SITES:
         claim = "The site is the unit: its runs are averaged first, and the test and the interval are over sites."
-    elif summary.design == "fixed":
+    elif summary.study.design == Design.FIXED:
         claim = "Every run has the same test set, so the test and the interval speak of these images only."
     else:
         claim = (
@@ -170,7 +174,7 @@ def what_the_tests_claim(summary: Summary) -> str:
     return f"{claim} The rows of other metrics describe; they are not corrected for being several."
 
 
-def sites_grid(summary: Summary) -> Grid:
+def sites_grid(summary: Contrast) -> Grid:
     """Return each arm's difference from the baseline on each left-out site."""
     sites = {site for comparison in summary.comparisons for site in comparison.auroc_by_site}
     rows = []
@@ -181,10 +185,10 @@ def sites_grid(summary: Summary) -> Grid:
     return Grid(caption, ["Left out", *(comparison.arm.name for comparison in summary.comparisons)], rows)
 
 
-def classes_grid(summary: Summary) -> Grid:
+def classes_grid(summary: Contrast) -> Grid:
     """Return each arm's scores on each class."""
     rows = []
-    for label, name in enumerate(summary.data.classes):
+    for label, name in enumerate(summary.study.data.classes):
         for arm in summary.arms:
             cells = _spread_cells(arm.by_class[name], CLASS_METRICS)
             rows.append([name, arm.arm.name, f"{arm.images_tested(label):.0f}", *cells])
@@ -227,17 +231,27 @@ def _seeds_cell(seeds: Sequence[int]) -> str:
     return short_list(seeds, _MOST_SEEDS_NAMED)
 
 
-def prediction_grids(predictions: Predictions, classes: Sequence[str], has_positive: bool) -> list[Grid]:
+def settings_grid(comparison: FolderComparison) -> Grid:
+    """Return the table of the settings in which the compared folders differ."""
+    rows = []
+    for key, values in comparison.settings.items():
+        title = f"{key} (fingerprint)" if key in ("data", "test_data") else key
+        rows.append([title, *(NONE if value is None else str(value) for value in values)])
+    header = ["Setting", *comparison.paths]
+    return Grid("The settings in which the folders differ.", header, rows, text_columns=len(header))
+
+
+def prediction_grids(predictions: Predictions, has_positive: bool) -> list[Grid]:
     """Return the two tables that `kacim predict` prints for labelled images: the main scores, and those by class."""
-    main_scores = scores(predictions, has_positive, main_only=True)
+    main_scores = metric_values(predictions, has_positive, main_only=True)
     defined = [name for name, value in main_scores.items() if value is not None]
     images = len(predictions.truth)
     caption = f"Scores in percent, on the {images} images with a label. They flatter if these were trained on."
     overall = Grid(caption, _titles(defined), [[percent(main_scores[name]) for name in defined]], text_columns=0)
 
     rows = []
-    for name, counts, class_values in zip(classes, predictions.confusion, class_scores(predictions), strict=True):
+    by_class = zip(predictions.classes, predictions.confusion, class_scores(predictions), strict=True)
+    for name, counts, class_values in by_class:
         cells = [percent(value) for value in class_values.values()]
         rows.append([name, str(counts.sum()), *cells])
-    by_class = Grid("Each class against the rest.", ["Class", "Images", *CLASS_METRICS.values()], rows)
-    return [overall, by_class]
+    return [overall, Grid("Each class against the rest.", ["Class", "Images", *CLASS_METRICS.values()], rows)]

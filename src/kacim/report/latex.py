@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from kacim.analysis.summary import Summary
 from kacim.plumbing.progress import printable
-from kacim.report.audit import AuditReport
+from kacim.report.audit_grids import finding_grids, subgroup_grid
 from kacim.report.grids import Grid, classes_grid, main_grids
-from kacim.report.summary import Summary
 
 _ESCAPES = str.maketrans(
     {
@@ -44,17 +44,17 @@ def escape(text: str) -> str:
     return "{}".join(piece.translate(_ESCAPES) for piece in pieces)
 
 
-def latex_tables(summary: Summary, audit: AuditReport) -> str:
+def latex_tables(summary: Summary) -> str:
     """Return the content of tables.tex."""
     grids = main_grids(summary)
     if summary.arms:
         grids.append(classes_grid(summary))
-    grids += audit.grids()
-    grids += [audit.subgroup_grid(attribute) for attribute in audit.columns]
+    grids += finding_grids(summary.audit)
+    grids += [subgroup_grid(summary.audit, attribute) for attribute in summary.audit.columns]
 
     # A table may be copied into a paper alone, so each caption says what was studied.
-    data_name = "Generated demo images" if summary.data.demo else summary.data.name
-    caption_start = f"{data_name}, {summary.split_kind}. "
+    data_name = "Generated demo images" if summary.study.data.demo else summary.study.data.name
+    caption_start = f"{data_name}, {summary.study.split_kind}. "
     tables = [_table(grid, caption_start) for grid in grids]
     return "% Needs \\usepackage{booktabs}.\n" + "\n".join(tables)
 

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Self
 
-from kacim.audit.conclusions import importance
+from kacim.analysis.summary import Summary
+from kacim.audit.sentences import verdicts
 from kacim.config.arms import BASELINE
-from kacim.report.audit import AuditReport
-from kacim.report.formats import percent, percent_interval
-from kacim.report.summary import Summary
+from kacim.plumbing.formats import percent, percent_interval
 
 
 @dataclass(frozen=True)
@@ -18,29 +17,26 @@ class Opening:
     comparisons: list[str]  # a verdict for each arm against the baseline
     doubt: str | None  # the largest reason to doubt the score: an attribute, the rim, or copies
     doubt_is_the_leak: bool
+    other_warnings: list[str]  # those that the opening has not given
+    other_verdicts: list[str]  # of the audit, which neither the opening nor a warning has given
 
     @classmethod
-    def of(cls, summary: Summary, audit: AuditReport) -> Self:
+    def of(cls, summary: Summary) -> Self:
         """Return the opening of that study's report."""
-        doubt = audit.verdicts()[0] if audit.audits else None
+        audit_verdicts = verdicts(summary.audit)
+        doubt = next(iter(audit_verdicts), None)
         doubt_is_the_leak = False
-        if summary.leak and (not audit.audits or (True, summary.leak.auroc_lost) > importance(audit.judged[0])):
+        if summary.leak and (not doubt or (True, summary.leak.auroc_lost) > summary.audit.judged[0].importance):
             doubt = summary.leak.warning
             doubt_is_the_leak = True
         return cls(
-            score=_score_sentence(summary) if summary.arms else None,
-            comparisons=[comparison.verdict.sentence for comparison in summary.comparisons],
-            doubt=doubt,
-            doubt_is_the_leak=doubt_is_the_leak,
+            _score_sentence(summary) if summary.arms else None,
+            [comparison.verdict.sentence for comparison in summary.comparisons],
+            doubt,
+            doubt_is_the_leak,
+            other_warnings=[warning for warning in summary.warnings if warning != doubt],
+            other_verdicts=[verdict for verdict in audit_verdicts if verdict not in (doubt, *summary.warnings)],
         )
-
-    def other_warnings(self, summary: Summary) -> list[str]:
-        """Return the warnings that the opening has not given."""
-        return [warning for warning in summary.warnings if warning != self.doubt]
-
-    def other_verdicts(self, summary: Summary, audit: AuditReport) -> list[str]:
-        """Return the audit's verdicts that neither the opening nor a warning has given."""
-        return [verdict for verdict in audit.verdicts() if verdict not in (self.doubt, *summary.warnings)]
 
 
 def _score_sentence(summary: Summary) -> str:

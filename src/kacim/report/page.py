@@ -1,32 +1,51 @@
-"""Filling in a page's template. A page is one file, with its figures inside it."""
+"""Writing a page with the files that go with it. A page is one file, with its figures inside it."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jinja2
+from matplotlib.figure import Figure
 
-from kacim.audit.rim import COPIES_LIMITS, RIM_LIMITS
+from kacim.audit import sentences
 from kacim.config.named_sources import DEMO_NOTICE
-from kacim.report import grids
-from kacim.report.audit import LIMITS
+from kacim.plumbing.outputs import OutputFolder
+from kacim.report import audit_grids, grids
+from kacim.report.figures.style import figure_style, png_of, save_figure
+from kacim.report.sheets import Sheet
+from kacim.tables.writing import csv_text
+
+PAGE_FILE = "report.html"
+
+# Each figure with its name. They must be yielded lazily, so that each is made under the style.
+Figures = Iterable[tuple[str, Figure]]
 
 
-def render_page(template: str, pngs: Mapping[str, bytes], **context: Any) -> str:
-    """Return the HTML of a template in `templates/`. Users' text in `context` is escaped.
+def write_page(
+    folder: OutputFolder, template: str, figures: Figures, sheets: Mapping[str, Sheet], **context: Any
+) -> None:
+    """Write the CSV files, the figures and the page, and delete those of an earlier page that this one lacks."""
+    for name, sheet in sheets.items():
+        folder.write(name, csv_text(*sheet))
+    with figure_style():
+        pngs = {name: save_figure(figure, folder, f"figures/{name}") for name, figure in figures}
+    folder.remove("figures/*", but=[f"figures/{name}.{suffix}" for name in pngs for suffix in ("png", "pdf")])
+    folder.write(PAGE_FILE, _rendered(template, pngs, has_files=True, **context))
 
-    `pngs` has the content of each figure's PNG file, under the name that the template gives to `figure`.
-    """
+
+def page_html(template: str, figures: Figures = (), **context: Any) -> str:
+    """Return the same page, and write nothing."""
+    with figure_style():
+        pngs = {name: png_of(figure) for name, figure in figures}
+    return _rendered(template, pngs, has_files=False, **context)
+
+
+def _rendered(template: str, pngs: Mapping[str, bytes], **context: Any) -> str:
+    """Return the HTML of a template in `templates/`. Users' text in `context` is escaped."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("kacim.report"), autoescape=True, undefined=jinja2.StrictUndefined
     )
     figures = {name: base64.b64encode(png).decode() for name, png in pngs.items()}
-    shared_context = {
-        "figures": figures,
-        "grids": grids,
-        "demo_notice": DEMO_NOTICE,
-        "audit_limits": LIMITS,
-        "rim_limits": RIM_LIMITS,
-        "copies_limits": COPIES_LIMITS,
-    }
-    return environment.get_template(template).render(shared_context | context)
+    return environment.get_template(template).render(
+        context, figures=figures, grids=grids, audit_grids=audit_grids, sentences=sentences, demo_notice=DEMO_NOTICE
+    )

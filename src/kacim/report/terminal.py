@@ -3,112 +3,104 @@
 from collections.abc import Iterable
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 
-from kacim.audit.rim import COPIES_LIMITS, RIM_LIMITS
-from kacim.audit.table import PredictionTable
+from kacim.analysis.comparison import FolderComparison
+from kacim.analysis.summary import Summary
+from kacim.audit.conclusions import Audit
+from kacim.audit.sentences import COPIES_LIMITS, LIMITS, RIM_LIMITS, verdicts, warnings_on_balance
 from kacim.config.named_sources import DEMO_NOTICE
+from kacim.plumbing.notes import Notes
 from kacim.plumbing.progress import PlainConsole, printable
-from kacim.report.audit import LIMITS, AuditReport
-from kacim.report.grids import Grid, main_grids
+from kacim.report import audit_grids, grids
 from kacim.report.opening import Opening
-from kacim.report.summary import Summary
 
 _LOG_WIDTH = 200  # A log file has no width to fit.
 
 
 def print_summary(summary: Summary) -> None:
     """Print a study's answer, then its warnings, then its tables, and last the facts about its data."""
-    console = _console()
-    audit = AuditReport(summary.audits, list(summary.data.classes))
-    opening = Opening.of(summary, audit)
-    console.print()
-    if summary.data.demo:
-        _print_line(console, DEMO_NOTICE, "yellow")
-    for sentence in (opening.score, *opening.comparisons):
-        if sentence:
-            _print_line(console, sentence, "bold")
+    opening = Opening.of(summary)
+    print_lines([""])
+    if summary.study.data.demo:
+        print_lines([DEMO_NOTICE], "yellow")
+    print_lines(filter(None, [opening.score, *opening.comparisons]), "bold")
     if opening.doubt in summary.warnings:
-        _print_line(console, f"Warning: {opening.doubt}", "bold yellow")
+        print_lines([f"Warning: {opening.doubt}"], "bold yellow")
     elif opening.doubt:
-        _print_line(console, opening.doubt, "bold")
-    _print_warnings(console, opening.other_warnings(summary))
+        print_lines([opening.doubt], "bold")
+    _print_warnings(opening.other_warnings)
 
-    print_grids(main_grids(summary))
-    if audit.audits:
-        _print_audit_details(console, audit, opening.other_verdicts(summary, audit))
+    print_grids(grids.main_grids(summary))
+    if summary.audit.parts:
+        _print_audit_details(summary.audit, opening.other_verdicts)
     if summary.leak:
-        _print_line(console, f"copies.csv lists the copies. {COPIES_LIMITS}")
-    for note in summary.notes:
-        _print_line(console, note)
+        print_lines([f"copies.csv lists the copies. {COPIES_LIMITS}"])
+    print_lines(summary.notes)
 
 
-def print_table_audit(table: PredictionTable, audit: AuditReport, comparisons: Grid | None) -> None:
-    """Print how a table of predictions was read, then the largest finding, and then the details."""
-    console = _console()
-    for sentence in table.reading:
-        _print_line(console, sentence)
-    _print_warnings(console, table.warnings)
-    console.print()
-    _print_line(console, audit.verdicts()[0], "bold")
-    console.print()
-    _print_audit_details(console, audit, audit.verdicts()[1:])
-    if comparisons:
-        _print_grid(console, comparisons)
+def print_audit(audit: Audit, notes: Notes) -> None:
+    """Print how a table of scores was read, then the largest finding, and then the details."""
+    largest, *others = verdicts(audit)
+    print_lines(notes.facts)
+    _print_warnings(notes.warnings)
+    print_lines(["", largest], "bold")
+    _print_audit_details(audit, others)
+    print_grids(audit_grids.comparison_grids(audit))
 
 
-def print_grids(grids: Iterable[Grid]) -> Console:
-    """Print each table under its caption, and return the console that they were printed on."""
-    console = _console()
-    console.print()
-    for grid in grids:
-        _print_grid(console, grid)
-    return console
+def print_comparison(comparison: FolderComparison) -> None:
+    """Print the verdicts, then the warnings, and then the tables."""
+    if comparison.study.data.demo:
+        print_lines([DEMO_NOTICE], "yellow")
+    print_lines([arm_comparison.verdict.sentence for arm_comparison in comparison.comparisons], "bold")
+    _print_warnings(comparison.warnings)
+    if comparison.settings:
+        print_grids([grids.settings_grid(comparison)])
+    else:
+        print_lines(["The folders differ in no setting."])
+    print_grids([grids.metrics_grid(comparison), *grids.comparison_grids(comparison)])
 
 
-def _print_audit_details(console: Console, audit: AuditReport, verdicts: Iterable[str]) -> None:
-    """Print the audit's tables, those `verdicts` that the report has not opened with, and the audit's limits."""
+def _print_audit_details(audit: Audit, other_verdicts: Iterable[str]) -> None:
+    """Print the audit's tables, the verdicts that the report has not opened with, and the audit's limits."""
     if not audit.is_one_quiet_line:
-        for grid in audit.grids():
-            _print_grid(console, grid)
-    for verdict in verdicts:
-        _print_line(console, verdict)
-    _print_warnings(console, audit.warnings())
+        print_grids(audit_grids.finding_grids(audit))
+    print_lines(["", *other_verdicts])
+    _print_warnings(warnings_on_balance(audit))
     if audit.columns:
-        _print_line(console, LIMITS)
+        print_lines([LIMITS])
     if audit.rim and audit.rim.is_a_concern:
-        _print_line(console, RIM_LIMITS)
-    console.print()
+        print_lines([RIM_LIMITS])
 
 
-def _console() -> Console:
+def print_grids(tables: Iterable[grids.Grid]) -> None:
+    """Print each table under an empty line and its caption."""
+    for grid in tables:
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for position, title in enumerate(grid.header):
+            holds_text = position < grid.text_columns
+            table.add_column(printable(title), justify="left" if holds_text else "right", overflow="fold")
+        for row in grid.rows:
+            table.add_row(*map(printable, row))
+        print_lines(["", grid.caption])
+        _console().print(table)
+
+
+def _print_warnings(warnings: Iterable[str]) -> None:
+    print_lines([f"Warning: {warning}" for warning in warnings], "yellow")
+
+
+def print_lines(lines: Iterable[str], style: str | None = None) -> None:
+    """Print text that may hold users' names. In a log each line stays whole, so that it can be searched for."""
+    console = _console()
+    for line in lines:
+        console.print(printable(line), style=style, soft_wrap=not console.is_terminal)
+
+
+def _console() -> PlainConsole:
     """Return a console on standard output."""
     console = PlainConsole()
     if not console.is_terminal:
         console.width = _LOG_WIDTH
     return console
-
-
-def _print_grid(console: Console, grid: Grid) -> None:
-    """Print a table's caption, the table and an empty line."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for position, title in enumerate(grid.header):
-        holds_text = position < grid.text_columns
-        table.add_column(printable(title), justify="left" if holds_text else "right", overflow="fold")
-    for row in grid.rows:
-        table.add_row(*map(printable, row))
-    _print_line(console, grid.caption)
-    console.print(table)
-    console.print()
-
-
-def _print_warnings(console: Console, warnings: Iterable[str]) -> None:
-    """Print each warning on a line of its own."""
-    for warning in warnings:
-        _print_line(console, f"Warning: {warning}", "yellow")
-
-
-def _print_line(console: Console, text: str, style: str | None = None) -> None:
-    """Print text that may hold users' names. In a log it stays on one line, so that it can be searched for."""
-    console.print(printable(text), style=style, soft_wrap=not console.is_terminal)

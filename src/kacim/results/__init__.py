@@ -1,1 +1,1 @@
-"""The results folder, the metrics of predictions, and paired statistics. Nothing here loads torch."""
+"""The results folder, and what it stores of a study and its runs. Nothing here loads torch."""

@@ -7,23 +7,25 @@ import io
 import json
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, fields, replace
+from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from kacim import migrations
 from kacim.config.arms import Run
 from kacim.config.settings import UNSET
 from kacim.plumbing import atomic, checksums
 from kacim.plumbing.checksums import Damaged
 from kacim.plumbing.errors import UserError
-from kacim.plumbing.own_files import OwnFiles
-from kacim.results.evaluation import Evaluation
-from kacim.results.metrics import Predictions
-from kacim.results.records import DataDescription, RunRecord, Study, short_hash
-from kacim.tables.writing import csv_text, spreadsheet_text
+from kacim.plumbing.outputs import STUDY, OutputFolder
+from kacim.results.records import FINISHED, DataDescription, RunRecord, Study, from_known_keys, short_hash
+from kacim.scoring.evaluation import Evaluation
+from kacim.scoring.predictions import Predictions
+from kacim.tables.writing import csv_text, read_back, shortest_floats
 
 # The files in a run's subfolder.
 MODEL_FILE = "model.safetensors"
@@ -32,43 +34,6 @@ _PREDICTIONS_FILE = "predictions.csv"
 _VALIDATION_FILE = "validation.csv"
 _CURVES_FILE = "curves.csv"
 CURVES = ("loss", "cross_entropy", "kappa")  # the columns of curves.csv, after the step
-
-# The derived files, each with the first format whose folders could have it. None stands for a file that kacim has
-# only ever written together with its mark (see `OwnFiles`).
-_DERIVED_FILES = {
-    "runs.csv": 1,
-    "classes.csv": 2,
-    "summary.json": 1,
-    "tables.tex": 1,
-    "report.html": 1,
-    "comparisons.csv": None,
-    "copies.csv": None,
-}
-_DERIVED_FIGURES = {
-    "confusion": 1,
-    "roc": 1,
-    "differences": 1,
-    "training": 1,
-    "validation": 2,
-    "calibration": 1,
-    "lambda": 1,
-    "mistakes": 2,
-    "audit": 2,
-    "ranking": None,
-    "rim": None,
-    "copies": None,
-}
-FIGURE_NAMES = tuple(_DERIVED_FIGURES)
-AUDIT_FILES = ("attributes.json", "audit.csv", "subgroups.csv")
-COMPARISON_FILES = ("fits.csv", "accuracies.csv", "comparison.json", "accuracy.png", "accuracy.pdf")  # of `extract`
-
-# All that any command may write at the top of its output folder. A search for images passes over these.
-CONTENTS = {
-    *("study.json", "plans", "runs", "logs", "gallery", "figures", "fits", "pairs.csv", "pairs.png"),
-    *_DERIVED_FILES,
-    *AUDIT_FILES,
-    *COMPARISON_FILES,
-}
 
 # What reading a damaged JSON or CSV file can raise.
 _UNREADABLE = (ValueError, KeyError, TypeError, IndexError, AttributeError)
@@ -96,9 +61,9 @@ class ResultsFolder:
             raise UserError(f"{path} has no study.json. Give the folder that `kacim train` wrote, or repeat that.")
         try:
             stored = checksums.read_checked_json(study_file)
-            data = _from_known_keys(DataDescription, stored["data"])
+            data = from_known_keys(DataDescription, stored["data"])
             study = Study(stored["settings"], data, stored.get("checks", {}))
-            _ = study.split_kind  # Format 1 has no checksum, so see that the essential settings are there.
+            _ = study.settings  # Format 1 has no checksum, so see that they can be read.
         except (Damaged, KeyError, TypeError):
             raise Damaged(
                 f"{study_file} is damaged, or is not kacim's. Move it away and repeat `kacim train`: "
@@ -114,49 +79,31 @@ class ResultsFolder:
 
         # Even a new folder is read back, because another process may have written its own study.json meanwhile.
         folder = cls.open(path)
-        _require_same_settings(path, folder.study.settings, study.settings)
+        _require_same_settings(path, folder.study.identity, study.identity)
         _require_same_checks(path, folder.study.checks, study.checks)
-        folder.own_files()
+        _ = folder.output  # A folder of format 1 gets its marks while study.json still shows that format.
         if study.checks.keys() <= folder.study.checks.keys():
             return folder
-        folder._add_checks(study.checks)
+        folder._write_study(study.checks | folder.study.checks)
         return cls.join(path, study)
 
     def _start(self) -> None:
-        """Write study.json, unless the folder has another study's runs, or a user's file that would be replaced."""
+        """Write study.json, unless the folder has another result or study, or a user's file that would be replaced."""
         for run_folder in self.path.glob("runs/*"):
             record = self._stored_record(run_folder)
             if record is not None:
-                _require_same_settings(self.path, record.settings, self.study.settings)
-        self.own_files()
-        checksums.write_checked_json(self.path / "study.json", asdict(self.study))
+                _require_same_settings(self.path, record.settings, self.study.identity)
+        _ = self.output
+        self._write_study(self.study.checks)
 
-    def _add_checks(self, checks: Mapping[str, str]) -> None:
-        """Add fingerprints to study.json. The rest stays as it is, the format too, so older releases still open it."""
-        study_file = self.path / "study.json"
-        stored = json.loads(study_file.read_bytes())
-        stored.pop("checksum", None)
-        stored["checks"] = {**checks, **stored.get("checks", {})}
-        checksums.write_checked_json(study_file, stored)
+    def _write_study(self, checks: Mapping[str, str]) -> None:
+        content = {"settings": self.study.identity, "data": asdict(self.study.data), "checks": checks}
+        checksums.write_checked_json(self.path / "study.json", content)
 
-    def own_files(self) -> OwnFiles:
-        """Return the keeper of the derived files, whose names are so common that a user's files may have them."""
-        first_formats = dict(_DERIVED_FILES)
-        for name, first_format in _DERIVED_FIGURES.items():
-            first_formats[f"figures/{name}.png"] = first_format
-            first_formats[f"figures/{name}.pdf"] = first_format
-
-        study_file = self.path / "study.json"
-        if study_file.exists():
-            folder_format = json.loads(study_file.read_bytes())["format"]
-        elif any(self.path.glob(f"runs/*/{_RECORD_FILE}")):
-            folder_format = checksums.FORMAT
-        else:
-            return OwnFiles(self.path, list(first_formats), is_ours=False)
-
-        # If the folder has no marks, its files are taken for kacim's. That can't hold for a name that came later.
-        names = [name for name, first in first_formats.items() if first is not None and first <= folder_format]
-        return OwnFiles(self.path, names, is_ours=True)
+    @cached_property
+    def output(self) -> OutputFolder:
+        """The keeper of the derived files, whose names are so common that a user's files may have them."""
+        return OutputFolder(self.path, STUDY)
 
     def note_plan(self, runs: Sequence[Run]) -> None:
         """Record which runs were asked for, so that a report can say which are missing."""
@@ -202,8 +149,8 @@ class ResultsFolder:
             files[MODEL_FILE] = model()
 
         file_checksums = {name: checksums.of_bytes(content) for name, content in files.items()}
-        details = asdict(replace(record, checksums=file_checksums))
-        del details["run"]
+        details = asdict(record) | {"status": record.status, "checksums": file_checksums}
+        del details["run"], details["failure"]
 
         run_folder = self.path / record.run.folder
         attempts = _SAVE_ATTEMPTS if record.finished else 1
@@ -225,14 +172,8 @@ class ResultsFolder:
     def _predictions_csv(self, predictions: Predictions) -> bytes:
         """Return the content of a file of predictions, with its rows in the order of their paths."""
         header = ["path", "group", "truth", *(f"p_{name}" for name in self.classes)]
-        images = zip(
-            predictions.paths, predictions.groups, predictions.truth, predictions.probabilities.tolist(), strict=True
-        )
-        rows = []
-        for path, group, label, probabilities in images:
-            # Nine digits give back a float32 exactly.
-            rounded = [float(f"{probability:.9g}") for probability in probabilities]
-            rows.append([path, group, self.classes[label], *rounded])
+        images = zip(predictions.ids, predictions.groups, predictions.truth, predictions.scores.tolist(), strict=True)
+        rows = [[path, group, self.classes[label], *shortest_floats(scores)] for path, group, label, scores in images]
         return csv_text(header, sorted(rows)).encode(errors="backslashreplace")
 
     def has_model(self, record: RunRecord) -> bool:
@@ -252,12 +193,18 @@ class ResultsFolder:
         readable = [record for record in records if record is not None]
         return sorted(readable, key=lambda record: (record.run.seed, record.run.arm.order))
 
+    def scored_runs(self) -> list[Run]:
+        """Return the runs that have predictions, in the order of `records`."""
+        return [record.run for record in self.records() if record.scored]
+
     def _stored_record(self, run_folder: Path) -> RunRecord | None:
         """Return what a subfolder's run.json says, without a look at the other files."""
         self.damage.pop(run_folder, None)
         try:
             stored = checksums.read_checked_json(run_folder / _RECORD_FILE)
-            record: RunRecord = _from_known_keys(RunRecord, stored | {"run": Run.from_json(stored)})
+            stored.setdefault("n_dropped", migrations.dropped_images(stored, self.study.data.images))
+            failure = None if stored["status"] == FINISHED else str(stored["status"])
+            record = from_known_keys(RunRecord, stored | {"run": Run.from_json(stored), "failure": failure})
         except (FileNotFoundError, NotADirectoryError):
             return None
         except _UNREADABLE:
@@ -272,14 +219,17 @@ class ResultsFolder:
         record = self._stored_record(run_folder)
         if record is None:
             return None
-        changes = _describe_changes(self.study.settings, record.settings)
+        changes = _describe_changes(self.study.identity, record.settings)
         if changes:
             return RunRecord(record.run, f"made with other settings: {changes}")
         damaged_file = self._damaged_file(record) if record.finished else None
         if damaged_file:
             self.damage[run_folder] = f"runs/{run_folder.name}/{damaged_file} is missing or damaged"
             return RunRecord(record.run, f"{damaged_file} is missing or damaged")
-        return record
+        if not record.scored:
+            return record
+        # A record stores only the main metrics. The others are computed from the predictions.
+        return replace(record, metrics=self.evaluation(record.run).scores | record.metrics)
 
     def _damaged_file(self, record: RunRecord) -> str | None:
         """Return the name of the first of a run's tables that is missing or damaged, or None."""
@@ -309,7 +259,7 @@ class ResultsFolder:
         return name not in record.checksums or record.checksums[name] == checksum
 
     def predictions(self, run: Run) -> Predictions:
-        """Return a finished run's test predictions. Paths and groups are as in the file, apostrophes included."""
+        """Return a finished run's test predictions."""
         return self._parse_predictions((self.path / run.folder / _PREDICTIONS_FILE).read_bytes())
 
     def validation(self, run: Run) -> Predictions | None:
@@ -331,23 +281,22 @@ class ResultsFolder:
 
     def _parse_predictions(self, content: bytes) -> Predictions:
         """Return the predictions in a file that `_predictions_csv` made."""
-        text_columns = dict.fromkeys(("path", "group", "truth"), object)
-        frame = pd.read_csv(io.BytesIO(content), dtype=text_columns, na_filter=False)
-        class_indices = {spreadsheet_text(name): index for index, name in enumerate(self.classes)}
+        text_columns = ("path", "group", "truth")
+        frame = read_back(io.BytesIO(content), text_columns)
+        class_indices = {name: index for index, name in enumerate(self.classes)}
         truth = np.array([class_indices[name] for name in frame["truth"]])
-        probabilities = frame.iloc[:, len(text_columns) :].to_numpy(float)
-        return Predictions(tuple(frame["path"]), tuple(frame["group"]), truth, probabilities)
+        scores = frame.iloc[:, len(text_columns) :].to_numpy(float)
+        return Predictions(truth, scores, None, self.classes, list(frame["path"]), list(frame["group"]))
+
+    def predictions_checksum(self, run: Run) -> str:
+        """Return the checksum of a run's predictions, by which what was derived from them is known to be current."""
+        _, checksum = self._evaluation_and_checksum(run)
+        return checksum
 
     def evaluation(self, run: Run) -> Evaluation:
         """Return the evaluation of a finished run's predictions."""
         evaluation, _ = self._evaluation_and_checksum(run)
         return evaluation
-
-    def with_all_metrics(self, record: RunRecord) -> RunRecord:
-        """Return the record with the metrics that it did not store, which are computed from its predictions."""
-        if not record.scored:
-            return record
-        return replace(record, metrics=self.evaluation(record.run).scores | record.metrics)
 
     def _evaluation_and_checksum(self, run: Run) -> tuple[Evaluation, str]:
         """Return both from one reading of the predictions, which serves for as long as the file stays the same."""
@@ -418,9 +367,3 @@ def _describe_changes(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> s
         else:
             changes.append(f"{key} is {stored_value!r}, not {wanted_value!r}")
     return "; ".join(changes)
-
-
-def _from_known_keys(dataclass_type: type, stored: Mapping[str, Any]) -> Any:
-    """Build a dataclass from stored JSON. Keys that a later release added are passed over."""
-    known = {field.name: stored[field.name] for field in fields(dataclass_type) if field.name in stored}
-    return dataclass_type(**known)

@@ -2,13 +2,19 @@
 
 import hashlib
 import json
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from enum import StrEnum, auto
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from kacim.config.arms import Run
+from kacim.config.settings import UNSET, Recipe, SplitSettings
 
-FINISHED = "finished"
+FINISHED = "finished"  # the status of a run that has no failure
+
+Stored = TypeVar("Stored")
 
 
 @dataclass(frozen=True)
@@ -28,57 +34,83 @@ class DataDescription:
 
 
 @dataclass(frozen=True)
+class SharedSettings(Recipe, SplitSettings):
+    """The settings that all of a study's runs share. `data` and `test_data` are fingerprints of content."""
+
+    data: str = ""
+    group_copies: bool = False
+
+
+class Design(StrEnum):
+    """What a study's runs are tested on."""
+
+    RANDOM = auto()  # splits
+    FOLDS = auto()
+    FIXED = auto()  # one test set
+    SITES = auto()  # each left out in turn
+    NOTHING = auto()
+
+
+@dataclass(frozen=True)
 class Study:
     """The content of `study.json`."""
 
-    settings: dict[str, Any]  # what all runs share; `data` and `test_data` are fingerprints of content
+    identity: dict[str, Any]  # the `SharedSettings` as they are stored, whose hash names the folder
     data: DataDescription
     # Fingerprints that all runs must share too, but that are no part of the folder's name. A key says in a phrase
     # what was fingerprinted, such as "the nuisance values of --test-data".
     checks: dict[str, str] = field(default_factory=dict)
 
+    @cached_property
+    def settings(self) -> SharedSettings:
+        """The settings that all runs share."""
+        return from_known_keys(SharedSettings, self.identity)
+
     @property
-    def design(self) -> str:
-        """What is tested: "random" splits, "folds", a "fixed" test set, left-out "sites", or "nothing"."""
-        if self.settings["test_data"] or self.settings.get("split_column"):
-            return "fixed"
-        if self.settings.get("leave_out"):
-            return "sites"
-        if self.settings.get("folds"):
-            return "folds"
-        if self.settings["test_fraction"]:
-            return "random"
-        return "nothing"
+    def all_settings(self) -> dict[str, Any]:
+        """The `identity`, and after it the defaults that it leaves out."""
+        return self.identity | {name: default for name, default in UNSET.items() if name not in self.identity}
+
+    @property
+    def design(self) -> Design:
+        """What is tested."""
+        if self.settings.test_data or self.settings.split_column:
+            return Design.FIXED
+        if self.settings.leave_out:
+            return Design.SITES
+        if self.settings.folds:
+            return Design.FOLDS
+        return Design.RANDOM if self.settings.test_fraction else Design.NOTHING
 
     @property
     def primary(self) -> str:
         """The metric that verdicts and tuning rest on."""
-        return "auroc_balanced" if self.settings.get("nuisance") else "auroc"
+        return "auroc_balanced" if self.settings.nuisance else "auroc"
 
     @property
     def split_kind(self) -> str:
         """The design in words."""
-        unit = self.settings["split"]
-        test_fraction = self.settings["test_fraction"]
+        settings = self.settings
         match self.design:
-            case "fixed":
+            case Design.FIXED:
                 return "a fixed test set"
-            case "sites":
-                return f"each value of {self.settings['leave_out']} left out in turn"
-            case "folds":
-                return f"stratified {self.settings['folds']}-fold cross-validation by {unit}"
-            case "random":
-                return f"stratified random {100 * (1 - test_fraction):g}/{100 * test_fraction:g} splits by {unit}"
-        if self.settings.get("validate"):
+            case Design.SITES:
+                return f"each value of {settings.leave_out} left out in turn"
+            case Design.FOLDS:
+                return f"stratified {settings.folds}-fold cross-validation by {settings.split}"
+            case Design.RANDOM:
+                test_percent = 100 * settings.test_fraction
+                return f"stratified random {100 - test_percent:g}/{test_percent:g} splits by {settings.split}"
+        if settings.validate:
             return "no test set: a part of the images validates, and is not trained on"
-        if self.settings["train_fraction"] < 1 or self.settings.get("trap") is not None:
+        if settings.train_fraction < 1 or settings.trap is not None:
             return "no test set: a part of the images trains"
         return "no split: every image trains"
 
     @property
     def default_folder(self) -> Path:
         """The results folder, unless `--out` names another."""
-        return Path("results", f"{self.data.name}-{short_hash(self.settings)}")
+        return Path("results", f"{self.data.name}-{short_hash(self.identity)}")
 
 
 @dataclass(frozen=True)
@@ -86,8 +118,8 @@ class RunRecord:
     """The content of a run's `run.json`."""
 
     run: Run
-    status: str  # FINISHED, or why the run did not finish
-    settings: dict[str, Any] = field(default_factory=dict)
+    failure: str | None = None  # why the run did not finish
+    settings: dict[str, Any] = field(default_factory=dict)  # the `identity` of its study
     n_train: int | None = None
     n_test: int | None = None
     steps: int = 0
@@ -99,7 +131,7 @@ class RunRecord:
     validation: list[float | None] = field(default_factory=list)  # the AUROC of each value of the arm's grid
     choice: dict[str, Any] = field(default_factory=dict)  # the tuned setting → its value
     n_validation: int = 0
-    n_dropped: int | None = None  # images that share a group with another side; format 1 lacks it
+    n_dropped: int = 0  # images that share a group with another side
     left_out: str | None = None  # the site that it tested
     by_epoch: list[dict[str, float | None]] = field(default_factory=list)  # the validation loss and AUROC
     best_epoch: int | None = None  # with --patience, the epoch that was tested, counted from 1
@@ -107,7 +139,12 @@ class RunRecord:
 
     @property
     def finished(self) -> bool:
-        return self.status == FINISHED
+        return self.failure is None
+
+    @property
+    def status(self) -> str:
+        """The outcome in words, as run.json and runs.csv have it."""
+        return self.failure or FINISHED
 
     @property
     def scored(self) -> bool:
@@ -118,6 +155,12 @@ class RunRecord:
     def weight(self) -> float:
         """The λ that the run trained with."""
         return float(self.choice.get("lambda", self.run.arm.weight))
+
+
+def from_known_keys(dataclass_type: type[Stored], stored: Mapping[str, Any]) -> Stored:
+    """Build a dataclass from stored JSON. Keys that are none of its fields are passed over."""
+    names = [field.name for field in fields(dataclass_type)]  # type: ignore[arg-type]
+    return dataclass_type(**{name: stored[name] for name in names if name in stored})
 
 
 def short_hash(value: Any, digits: int = 8) -> str:

@@ -1,6 +1,5 @@
 """From a planned run to its files: tune it, fit it and save it."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,21 +8,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kacim import migrations
 from kacim.config.arms import Run
 from kacim.config.settings import SPECS, Recipe
 from kacim.data.splits import with_validation
 from kacim.plumbing import checksums
 from kacim.regularizers.registry import find_regularizer
 from kacim.results.folder import CURVES, ResultsFolder
-from kacim.results.metrics import METRICS, scores
 from kacim.results.records import RunRecord, short_hash
+from kacim.scoring.metrics import METRICS, metric_values
 from kacim.study.arms import choices_of
 from kacim.study.watching import Watching
 from kacim.training.checkpoints import remove_checkpoints
 from kacim.training.classifier import KacIMClassifier
 from kacim.training.cluster import from_first_rank
 from kacim.training.fit import RunResult, RunSpec, fit
-from kacim.training.model_file import ModelCard, model_bytes
+from kacim.training.model_file import ModelCard, Origin, model_bytes
 from kacim.training.workspace import Workspace
 
 OnProgress = Callable[[float], None]  # gets the share of the work that is done
@@ -103,7 +103,7 @@ class Executor:
     def _checkpoint_stem(self, run: Run) -> Path:
         """Return a name that holds a hash of all that decides the run, so that no other run resumes from its files."""
         hardware = self.workspace.hardware
-        identity = [self.results.study.settings, run.as_json(), hardware.precision, hardware.ranks]
+        identity = [self.results.study.identity, run.as_json(), hardware.precision, hardware.ranks]
         return self.results.path / run.folder / f"checkpoint-{short_hash(identity)}"
 
     def _trials(self, run: Run, choices: list[dict[str, Any]], fits: _Fits) -> list[_Trial]:
@@ -132,7 +132,7 @@ class Executor:
     def _logged_settings(self, run: Run, choice: dict[str, Any]) -> dict[str, Any]:
         """Return the hyperparameters that loggers get: the study's settings, with the arm's in their place."""
         arm = run.arm.choosing(choice)
-        return self.results.study.settings | arm.overrides | run.as_json() | {"lambda": arm.weight}
+        return self.results.study.identity | arm.overrides | run.as_json() | {"lambda": arm.weight}
 
     def _record(
         self, run: Run, spec: RunSpec, result: RunResult, trials: list[_Trial], choice: dict[str, Any]
@@ -141,13 +141,13 @@ class Executor:
         metrics = {}
         confusion = []
         if result.predictions is not None:
-            metrics = scores(result.predictions, study.data.positive is not None, main_only=True)
+            metrics = metric_values(result.predictions, study.data.positive is not None, main_only=True)
             confusion = result.predictions.confusion.tolist()
         seconds = result.seconds + sum(trial.seconds for trial in trials)
         return RunRecord(
             run,
-            result.status,
-            settings=study.settings,
+            result.failure,
+            settings=study.identity,
             n_train=len(spec.split.train),
             n_test=len(spec.split.test),
             steps=len(result.model.history),
@@ -176,12 +176,8 @@ class Executor:
         """Return the content of the run's model file."""
         encoder = self.workspace.encoder
         hardware = self.workspace.hardware
-        # Older releases refuse a card with a new field, but pass over what its origin holds.
-        origin = record.run.as_json() | {
-            "choice": record.choice,
-            "settings": record.settings,
-            "classes": self.workspace.store.catalog.classes.as_json(),
-        }
+        classes = self.workspace.store.catalog.classes.as_json()
+        origin = Origin(**record.run.as_json(), choice=record.choice, settings=record.settings, classes=classes)
         card = ModelCard(
             encoder=encoder.name,
             encoder_options=encoder.options,
@@ -214,9 +210,7 @@ def _best_choice(choices: list[dict[str, Any]], trials: list[_Trial]) -> dict[st
 def _noted_trials(file: Path) -> list[_Trial]:
     """Return the trials that an earlier attempt finished. If their file is damaged there are none, so all are done."""
     try:
-        content = json.loads(file.read_bytes())
-        is_format_1 = isinstance(content, list)
-        noted = content if is_format_1 else checksums.read_checked_json(file)["trials"]
-    except (FileNotFoundError, ValueError):
-        return []
+        noted = checksums.read_checked_json(file)["trials"]
+    except (FileNotFoundError, checksums.Damaged):
+        noted = migrations.trials_of_format_1(file)
     return [_Trial(score, seconds) for score, seconds in noted]

@@ -7,19 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from kacim.audit.controls import add_controls, save_copies
-from kacim.audit.pictures import save_pictures
-from kacim.audit.stored import save_attributes, stored_attributes
+from kacim.analysis.audits import StoredAttributes
+from kacim.analysis.controls import add_controls, list_copies
+from kacim.analysis.gallery import delete_gallery, save_gallery
+from kacim.analysis.source import save_source
 from kacim.config.arms import Arm, Run
 from kacim.config.named_sources import DEMO_NOTICE
-from kacim.config.settings import RIM, DataSettings, Recipe, Settings
+from kacim.config.settings import DataSettings, Recipe, Settings
 from kacim.data.catalog import Catalog
 from kacim.data.inventory import columns_of_test_data, holds_labels
-from kacim.data.traits import Traits, load_traits, past_the_limit
 from kacim.plumbing.progress import bars, say
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
 from kacim.results.folder import ResultsFolder
-from kacim.results.gallery import delete_gallery, save_gallery
 from kacim.results.records import Study
 from kacim.study.arms import choices_of, plan_arms
 from kacim.study.display import StudyDisplay, say_plan
@@ -28,7 +27,6 @@ from kacim.study.notices import uneven_seeds, unused_settings
 from kacim.study.plan import Plan, pending_runs, plan_runs, shard_of
 from kacim.study.watching import Callbacks, Loggers, Watching
 from kacim.study.workers import run_on_devices
-from kacim.tables.spelling import column_key
 from kacim.training.cluster import from_first_rank, process_group
 from kacim.training.hardware import Hardware
 from kacim.training.trainer import quick_collections
@@ -65,23 +63,27 @@ def run_study(
     shard = shard_of(runs, settings.shard)
     precision = None if prepare_only else hardware.precision
     plan = Plan(runs, shard, pending_runs(shard, results, precision, settings.save_models))
-    traits = None
+    catalog = workspace.store.catalog
     if hardware.is_global_zero:
         say_plan(settings, executor, plan, with_hardware=not prepare_only)
         for note in _notes(settings, executor, plan, prepare_only):
             say(f"Note:     {note}", "yellow")
         results.note_plan(runs)
-        _store_attributes(results, workspace.store.catalog, settings)
-        traits = _look_at_the_images(results, workspace.store.catalog, settings)
+        _store_attributes(results, catalog, settings)
+        save_source(results, settings)
+        list_copies(results, catalog)
     if prepare_only:
         return results
 
     with process_group(hardware.cluster, hardware.accelerator):
         _run_all(executor, from_first_rank(plan.pending, hardware.cluster))
     if hardware.is_global_zero:
-        if traits is not None:
-            _add_controls(results, workspace, traits, plan, settings)
-        _update_gallery(results, workspace, settings)
+        own_runs = [run for run in results.scored_runs() if not settings.shard or run in plan.shard]
+        add_controls(results, own_runs, catalog, settings, settings.audits_the_rim)
+        if settings.gallery:
+            save_gallery(results, catalog)
+        else:
+            delete_gallery(results)
     return results
 
 
@@ -147,39 +149,12 @@ def _notes(settings: Settings, executor: Executor, plan: Plan, prepare_only: boo
 
 def _store_attributes(results: ResultsFolder, catalog: Catalog, settings: Settings) -> None:
     """Store the columns that the report audits. Only `--attributes` may drop one that the folder has already."""
-    stored_names = stored_attributes(results)["columns"].keys()
+    stored_names = StoredAttributes.read(results).columns.keys()
     keeps_those_stored = catalog.attributes and stored_names <= catalog.attributes.keys()
     if settings.attributes or keeps_those_stored:
         columns = {name: catalog.columns[name] for name in catalog.attributes}
-        save_attributes(results, catalog.paths, columns, labels=catalog.label_columns)
-
-
-def _look_at_the_images(results: ResultsFolder, catalog: Catalog, settings: Settings) -> Traits | None:
-    """List the copies in the folder, and return the images' traits. Return None if there are too many images."""
-    if past_the_limit(len(catalog.paths)):
-        return None
-    traits = load_traits(catalog.files, catalog.digests, Path(settings.cache_dir))
-    save_copies(results, catalog, traits)
-    return traits
-
-
-def _add_controls(results: ResultsFolder, workspace: Workspace, traits: Traits, plan: Plan, settings: Settings) -> None:
-    """Check the folder's runs for copies across their splits, and score their rims. A shard does its own runs."""
-    runs = [record.run for record in results.records() if record.scored]
-    if settings.shard:
-        runs = [run for run in runs if run in plan.shard]
-    has_own_column = RIM in map(column_key, stored_attributes(results)["columns"])
-    with_rim = settings.audits_the_rim and not has_own_column
-    add_controls(results, runs, workspace.store.catalog, traits, workspace.split, with_rim)
-
-
-def _update_gallery(results: ResultsFolder, workspace: Workspace, settings: Settings) -> None:
-    if settings.gallery:
-        catalog = workspace.store.catalog
-        save_gallery(results, workspace.store.thumbnail)
-        save_pictures(results, dict(zip(catalog.paths, catalog.files, strict=True)))
-    else:
-        delete_gallery(results)
+        labels = [name for name in columns if name in catalog.label_columns]
+        StoredAttributes(catalog.paths, columns, labels=labels).save(results)
 
 
 def _run_all(executor: Executor, runs: list[Run]) -> None:

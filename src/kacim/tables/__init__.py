@@ -1,1 +1,1 @@
-"""Users' tables: reading and writing them, typing their columns, and the spellings of a label."""
+"""Users' tables: reading and writing them, the kinds and roles of their columns, groups, and joins."""

@@ -2,22 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
+import pandas as pd
 
 from kacim.plumbing.errors import UserError
-from kacim.tables.numbers import spelt_numbers
-from kacim.tables.spelling import group_key, label_key, spellings
+from kacim.tables.kinds import FEW_NUMBERS, MAX_CLASSES, are_codes, content_of
+from kacim.tables.reading import as_text
+from kacim.tables.spelling import classes_in, group_key, label_key
 
 MISSING = "(missing)"
-MAX_VALUES = 1000
-# This many distinct numbers, or fewer, are classes.
-_FEW_NUMBERS = 10
-# So are this many, if they count up from 0 or 1 without a gap.
+# More codes than this would make subgroups that are too small. They are rather amounts, such as ages from 0 to 90.
 _MOST_CODES = 50
 # A column with more values than this share of its rows is an id.
 _MOST_VALUES_PER_ROW = 0.9
+
+Column: TypeAlias = Sequence[str] | pd.Series
 
 
 class Subgroups(NamedTuple):
@@ -35,41 +36,33 @@ class Attribute:
     names: list[str] | None  # the classes, or None for numbers
 
     @classmethod
-    def parse(cls, name: str, cells: Sequence[str], as_labels: bool = False) -> Self:
+    def parse(cls, name: str, cells: Column, as_labels: bool = False) -> Self:
         """Return the attribute in the column `name`. With `as_labels`, its numbers are the names of classes."""
-        # Each distinct cell is looked at once, and `distinct[positions]` are the cells again.
-        distinct, positions = np.unique(np.array(cells, dtype=object), return_inverse=True)
-        is_known = np.array([_is_known(cell) for cell in distinct])
-        numbers = spelt_numbers(distinct.tolist())
-
-        if not as_labels and _are_quantities(numbers, known_count=int(is_known.sum())):
-            texts = distinct[is_known & ~np.isfinite(numbers)]
-            if len(texts) > 0:
+        column = pd.Series(cells)
+        content = content_of(column)
+        if not as_labels and content.holds_numbers and not are_codes(content.numbers, _MOST_CODES):
+            numbers = content.numbers.to_numpy(float, na_value=np.nan)
+            faults = [*content.texts, *map(str, numbers[np.isinf(numbers)])]
+            if faults:
                 raise UserError(
-                    f"The attribute {name!r} holds numbers, but also {texts[0]!r}. Write a number there, or nothing. "
+                    f"The attribute {name!r} holds numbers, but also {faults[0]!r}. Write a number there, or nothing. "
                     "If its numbers are codes, name it in --labels."
                 )
-            return cls(numbers[positions], None)
+            return cls(numbers, None)
 
-        known_cells = distinct[positions][is_known[positions]].tolist()
-        class_spellings = spellings(known_cells)
-        most_classes = min(MAX_VALUES, max(_FEW_NUMBERS, _MOST_VALUES_PER_ROW * len(known_cells)))
-        if len(class_spellings) > most_classes:
+        names, indices = classes_in(list(as_text(column)), _is_unknown)
+        is_known = indices >= 0
+        if len(names) > min(MAX_CLASSES, max(FEW_NUMBERS, _MOST_VALUES_PER_ROW * is_known.sum())):
             raise UserError(
-                f"The attribute {name!r} has {len(class_spellings)} values for {len(cells)} images, as an id has. "
-                f"Its values must repeat, and the limit is {MAX_VALUES}. Leave it out."
+                f"The attribute {name!r} has {len(names)} values for {len(cells)} images, as an id has. "
+                f"Its values must repeat, and the limit is {MAX_CLASSES}. Leave it out."
             )
-
-        names = list(class_spellings.values())
-        index_of_key = {key: index for index, key in enumerate(class_spellings)}
-        indices = np.full(len(distinct), len(names))  # the missing values are one more class, which comes last
-        indices[is_known] = [index_of_key[label_key(cell)] for cell in distinct[is_known]]
-        if not is_known.all():
-            names.append(MISSING)
-        return cls(indices[positions], names)
+        if is_known.all():
+            return cls(indices, names)
+        return cls(np.where(is_known, indices, len(names)), [*names, MISSING])
 
     @classmethod
-    def checked(cls, name: str, cells: Sequence[str], labels: np.ndarray, as_labels: bool = False) -> Self:
+    def checked(cls, name: str, cells: Column, labels: np.ndarray, as_labels: bool = False) -> Self:
         """Return the attribute as `parse` does, but refuse one that leaves nothing to compare.
 
         `labels` are the images' class indices, (n,).
@@ -113,21 +106,9 @@ class Attribute:
         return Subgroups(names, indices)
 
 
-def _is_known(cell: str) -> bool:
-    """Return whether a cell holds a value. "None" is one, as in a column of treatments, though it is no one's id."""
-    return group_key(cell) is not None or label_key(cell) == "none"
-
-
-def _are_quantities(numbers: np.ndarray, known_count: int) -> bool:
-    """Return whether a column's distinct cells are amounts, and not the codes of classes.
-
-    `numbers` has NaN for each cell that is no number, and `known_count` of the cells hold a value of any kind.
-    """
-    distinct = np.unique(numbers[np.isfinite(numbers)])
-    if len(distinct) <= max(_FEW_NUMBERS, known_count / 2):
-        return False
-    counts_up = any(np.array_equal(distinct, first + np.arange(len(distinct))) for first in (0, 1))
-    return not (counts_up and len(distinct) <= _MOST_CODES)
+def _is_unknown(cell: str) -> bool:
+    """Return whether a cell holds no value. "None" is one, as in a column of treatments, though it is no one's id."""
+    return group_key(cell) is None and label_key(cell) != "none"
 
 
 def _quartiles(numbers: np.ndarray) -> np.ndarray:

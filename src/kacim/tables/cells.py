@@ -1,4 +1,4 @@
-"""The cells of a table as rows of text, from delimited text, xlsx, JSON Lines, Parquet or a DataFrame."""
+"""The cells of a table's file as rows of text, from delimited text, xlsx or JSON Lines."""
 
 import csv
 import io
@@ -6,26 +6,21 @@ import json
 import re
 import zipfile
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from kacim.plumbing.checksums import check_zip
-from kacim.plumbing.errors import UserError, require_extra
+from kacim.plumbing.errors import UserError
 from kacim.tables.spelling import column_key
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 # This many rows at the top of a file show its separator, its header and what its columns hold.
 ROWS_SAMPLED = 200
 # Of equally regular separators the first wins. The comma is last, as it also stands in names and numbers.
 _SEPARATORS = ("\t", ";", "|", ",")
-# Below this, a float holds every whole number exactly.
-LARGEST_EXACT_INTEGER = 2**53
 
 
 def read_cells(path: Path, expected: Collection[str]) -> tuple[Iterator[list[str]], str | None]:
@@ -130,16 +125,16 @@ def _json_cells(path: Path) -> list[list[str]]:
         records.append(record)
 
     header = list(dict.fromkeys(key for record in records for key in record))
-    rows = [[_value_text(record.get(key)) for key in header] for record in records]
+    rows = [[value_text(record.get(key)) for key in header] for record in records]
     return [header, *rows]
 
 
-def _value_text(value: Any) -> str:
+def value_text(value: Any) -> str:
     """Return a Python value as a cell. The items of a list are joined by bars, as several labels are in a CSV file."""
-    if value is None:
+    if value is None or isinstance(value, bytes | dict):  # an embedded file, such as an image, is left out
         return ""
-    if isinstance(value, list):
-        return "|".join(str(item) for item in value)
+    if isinstance(value, list | tuple | np.ndarray):
+        return "|".join(map(str, value))
     return str(value)
 
 
@@ -149,12 +144,7 @@ def _value_text(value: Any) -> str:
 def _xlsx_cells(path: Path) -> list[list[str]]:
     """Return the rows of the one sheet of a workbook that holds a table."""
     sheets = _xlsx_sheets(path)
-    titles_with_tables = []
-    for title, rows in sheets.items():
-        wide_rows = [row for row in rows if _has_several_values(row)]
-        if len(wide_rows) > 1:
-            titles_with_tables.append(title)
-
+    titles_with_tables = [title for title, rows in sheets.items() if sum(map(_has_several_values, rows)) > 1]
     if len(titles_with_tables) > 1:
         raise UserError(f"{path} has tables on the sheets {titles_with_tables}. Save the one to use on its own.")
     if titles_with_tables:
@@ -185,61 +175,3 @@ def _xlsx_text(cell: Any) -> str:
     if type(cell.value) is int and re.fullmatch("0+", cell.number_format):
         return str(cell.value).zfill(len(cell.number_format))
     return str(cell.value)
-
-
-# DataFrames and Parquet
-
-
-def read_parquet(path: Path) -> "pd.DataFrame":
-    """Read a Parquet file."""
-    require_extra("parquet", "pyarrow")
-    import pandas as pd
-
-    try:
-        # With nullable types, long integer ids keep their last digits beside a missing value.
-        return pd.read_parquet(path, engine="pyarrow", dtype_backend="numpy_nullable")
-    except Exception as error:  # Arrow and pandas raise errors of many kinds
-        raise UserError(f"{path} is not a Parquet file, or is damaged ({error}). Save it again.") from None
-
-
-def frame_cells(frame: "pd.DataFrame") -> tuple[list[str], Iterator[Sequence[str]]]:
-    """Return the header of a DataFrame and its rows as text. Each named level of its index is a column."""
-    header = []
-    columns = []
-    for level, name in enumerate(frame.index.names):
-        if name is not None and name not in frame.columns:
-            header.append(str(name))
-            columns.append(_series_cells(frame.index.get_level_values(level).to_series()))
-    for name, column in frame.items():
-        header.append(str(name))
-        columns.append(_series_cells(column))
-    return header, zip(*columns, strict=True)
-
-
-def _series_cells(column: "pd.Series") -> list[str]:
-    """Return a column of a DataFrame as text, with an empty cell for each missing value."""
-    is_present = column.notna().to_numpy()
-    values = column[is_present].to_numpy()
-    if values.dtype.kind == "f" and not is_present.all() and _are_whole(values):
-        values = values.astype(np.int64)  # pandas made floats of them only to hold the missing value
-
-    cells = np.full(len(column), "", dtype=object)
-    if values.dtype.kind in "biuf":
-        cells[is_present] = values.astype(str)  # the shortest text that reads back as the same number
-    else:
-        cells[is_present] = [_object_text(value) for value in column[is_present]]
-    return list(cells)
-
-
-def _are_whole(floats: np.ndarray) -> bool:
-    """Return whether all of these floats are integers that no rounding has touched."""
-    return bool(np.all(floats == floats.round()) and np.all(np.abs(floats.astype(float)) < LARGEST_EXACT_INTEGER))
-
-
-def _object_text(value: Any) -> str:
-    """Return a DataFrame's value as a cell. Embedded files, such as an image's bytes, are left out."""
-    if isinstance(value, bytes | dict):
-        return ""
-    if isinstance(value, np.ndarray | tuple):
-        return _value_text(np.ravel(value).tolist())
-    return _value_text(value)

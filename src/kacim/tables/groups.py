@@ -1,51 +1,41 @@
 """Rows that share any id form one group, as the images of one lesion or of one patient do."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from kacim.tables.spelling import group_key
 
+# Ids with fewer values are more likely to be a trial's arms or sites than its patients.
+FEW_GROUPS = 20
 
-def linked_groups(columns: Sequence[Sequence[Any]], rows: int) -> list[int]:
-    """Return each row's group, where rows that share an id in any one of the columns are one group.
 
-    A group is numbered by its first row. An id links rows only within its own column, and a missing id links none,
-    so with no columns each of the `rows` is a group of its own.
+def id_keys(cells: Iterable[Any]) -> list[str | None]:
+    """Return a column of ids as `linked_rows` takes it: spellings of one id are equal, and a missing one is None."""
+    return [group_key(str(cell)) for cell in cells]
 
-    >>> linked_groups([["a", "a", "b", "c"], ["p", "q", "q", "r"]], rows=4)
+
+def first_alike(keys: Any) -> np.ndarray:
+    """Return, for each of n keys, the position of the first that equals it, (n,). A missing key equals no other."""
+    codes, _ = pd.factorize(pd.Series(keys))
+    _, first_positions, code_indices = np.unique(codes, return_index=True, return_inverse=True)
+    return np.where(codes < 0, np.arange(len(codes)), first_positions[code_indices])
+
+
+def linked_rows(columns: Iterable[Any], rows: int) -> np.ndarray:
+    """Return each row's group, (rows,), where rows that share a key in any one of the columns are one group.
+
+    A group is numbered by its first row. A key links rows only within its own column, and a missing key links none.
+
+    >>> linked_rows([["a", "a", "b", "c"], ["p", "q", "q", None]], rows=4).tolist()
     [0, 0, 0, 3]
     """
-    keys_by_row = []
-    for row in range(rows):
-        keys: list[Hashable] = []
-        for position, column in enumerate(columns):
-            key = group_key(str(column[row]))
-            if key is not None:
-                keys.append((position, key))
-        keys_by_row.append(keys)
-    return list(connected_rows(keys_by_row).tolist())
-
-
-def connected_rows(keys: Sequence[Sequence[Hashable]]) -> np.ndarray:
-    """Return, for each row, the first row that a chain of shared keys links it to. The shape is (rows,).
-
-    `keys[row]` holds that row's keys. A row with no key is linked to no other.
-    """
-    # The graph has an edge from each row to the first row that holds each of its keys.
-    first_row_with: dict[Hashable, int] = {}
-    sources = []
-    targets = []
-    for row, row_keys in enumerate(keys):
-        for key in row_keys:
-            sources.append(row)
-            targets.append(first_row_with.setdefault(key, row))
-    edges = np.array([sources, targets], dtype=np.int64)  # (2, edges)
-    graph = coo_array((np.ones(len(sources)), (edges[0], edges[1])), shape=(len(keys), len(keys)))
-
-    _, component_of_row = connected_components(graph, directed=False)
-    _, first_row_of_component = np.unique(component_of_row, return_index=True)
-    return first_row_of_component[component_of_row]
+    # The graph has an edge from each row to itself, and to the first row that holds each of its keys.
+    targets = np.concatenate([np.arange(rows), *map(first_alike, columns)])
+    sources = np.arange(len(targets)) % rows
+    _, components = connected_components(coo_array((np.ones(len(targets)), (sources, targets))), directed=False)
+    return first_alike(components)

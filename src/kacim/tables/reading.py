@@ -1,20 +1,22 @@
-"""Users' tables as people save them: finding the header, and a column by its name."""
+"""Users' tables as people save them, each read once into a `Table`."""
 
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import Any, Self
 
-from kacim.plumbing.errors import UserError, suggestion
-from kacim.tables.cells import ROWS_SAMPLED, frame_cells, read_cells, read_parquet
+import pandas as pd
+
+from kacim.plumbing.errors import UserError, require_extra, suggestion
+from kacim.tables.cells import ROWS_SAMPLED, read_cells, value_text
+from kacim.tables.numbers import decimal_mark, numbers_in, whole_if_possible
 from kacim.tables.spelling import column_key, words
-
-if TYPE_CHECKING:
-    import pandas as pd
+from kacim.tables.writing import original_text
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".xlsx", ".jsonl", ".parquet"}
 
@@ -22,113 +24,151 @@ TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".xlsx", ".jsonl", ".parquet"}
 _NumberedRow = tuple[int, list[str]]
 
 
-class MissingColumn(UserError):
-    """A table lacks a column that was asked for. `column` is the name that was asked for."""
-
-    def __init__(self, message: str, column: str = "") -> None:
-        super().__init__(message)
-        self.column = column
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
-    """A table whose cells are trimmed text, so that ids keep their leading zeros."""
+    """A table whose columns are found by name, in any letter case.
+
+    The numbers of a DataFrame or a Parquet file stay numbers. All other cells are trimmed text, so that ids keep their
+    leading zeros.
+    """
 
     path: Path  # or the name of a DataFrame, which only messages use
-    header: list[str]
-    rows: list[list[str]]
-    row_numbers: list[int]  # as a spreadsheet shows them, or as `iloc` counts the rows of a DataFrame
+    frame: pd.DataFrame  # Its index numbers the rows as a spreadsheet does, or as `iloc` counts those of a DataFrame.
 
     @classmethod
-    def from_frame(cls, frame: "pd.DataFrame", name: str | Path = "The DataFrame") -> Self:
-        """Return a DataFrame as a table, which messages call `name`.
-
-        A named index counts as a column, and a missing value is an empty cell. Floats keep every digit, and a column
-        of whole numbers stays whole where a missing value has made floats of it.
-        """
-        header, rows = frame_cells(frame)
-        filled_rows = list(_filled_rows(rows, first_number=0))
-        if not filled_rows:
+    def from_frame(cls, frame: pd.DataFrame, name: str | Path) -> Self:
+        """Return a copy of a DataFrame as a table, which messages call `name`. A named index counts as a column."""
+        levels = [level for level in frame.index.names if level is not None and level not in frame.columns]
+        frame = frame.reset_index(levels).reset_index(drop=True)
+        typed = pd.DataFrame({position: _typed(column) for position, (_, column) in enumerate(frame.items())})
+        typed.columns = [_tidied(str(title)) for title in frame.columns]
+        is_blank = (typed.isna() | typed.isin([""])).all(axis=1)
+        if is_blank.all():
             raise UserError(f"{name} has no rows. It needs a row for each item.")
-        return cls(
-            Path(name),
-            header=_trimmed(header),
-            rows=[row for _, row in filled_rows],
-            row_numbers=[number for number, _ in filled_rows],
-        )
+        return cls(Path(name), typed[~is_blank])
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __getitem__(self, rows: Any) -> "Table":
+        """Return some of the rows, chosen by a mask or a slice."""
+        return Table(self.path, self.frame.iloc[rows])
+
+    @cached_property
+    def header(self) -> list[str]:
+        """The names of the columns."""
+        return list(self.frame.columns)
 
     def find(self, name: str) -> str | None:
         """Return the header's spelling of `name`, whatever its letter case and word separators, or None."""
         if name in self.header:
             return name
-        for column in self.header:
-            if column_key(column) == column_key(name):
-                return column
-        return None
+        return next((column for column in self.header if column_key(column) == column_key(name)), None)
 
-    def column(self, name: str) -> list[str]:
-        """Return the cells of the column called `name`. Several columns may have that name only if they are equal."""
+    def present(self, names: Iterable[str]) -> list[str]:
+        """Return those of `names` that the table has a column for."""
+        return [name for name in names if self.find(name)]
+
+    def spelling_of(self, name: str) -> str:
+        """Return what `find` does, but refuse a name that no column has."""
         spelling = self.find(name)
         if spelling is None:
-            raise MissingColumn(f"{self.path} has no column {name!r}. {suggestion(name, self.header)}", name)
-        first, *repeats = (position for position, column in enumerate(self.header) if column == spelling)
-        cells = [row[first] for row in self.rows]
-        for repeat in repeats:
-            if cells != [row[repeat] for row in self.rows]:
-                raise UserError(f"{self.path} has several columns called {spelling!r}. Rename all but one.")
-        return cells
+            raise UserError(f"{self.path} has no column {name!r}. {suggestion(name, self.header)}")
+        return spelling
 
-    def blocks(self, size: int | None) -> Iterator["Table"]:
-        """Yield the table in blocks of `size` rows, or whole if `size` is None."""
-        if size is None:
-            yield self
-            return
-        for start in range(0, len(self.rows), size):
-            block = slice(start, start + size)
-            yield Table(self.path, self.header, self.rows[block], self.row_numbers[block])
+    def values(self, name: str) -> pd.Series:
+        """Return the column called `name` in its own type. Several may have that name only if they are equal."""
+        spelling = self.spelling_of(name)
+        first, *repeats = (column for _, column in self.frame[[spelling]].items())
+        if not all(map(first.equals, repeats)):
+            raise UserError(f"{self.path} has several columns called {spelling!r}. Rename all but one.")
+        return first
+
+    def column(self, name: str) -> list[str]:
+        """Return a column of names, such as labels or ids, as text."""
+        return list(as_text(self.values(name)))
+
+    def numbers(self, name: str, decimal: str | None = None) -> pd.Series:
+        """Return a column as `numbers_in` does. The decimal mark is `decimal`, or else the column's or the table's."""
+        column = self.values(name)
+        mark = decimal or decimal_mark(column) or self._decimal_mark
+        numbers = numbers_in(column, mark)
+        if mark is None and column.dtype == object:
+            remedy = "Give --decimal , for a decimal comma, or --decimal . for thousands."
+            self.refuse_cells(name, numbers.notna() & column.str.contains(","), "an ambiguous comma", remedy)
+        return numbers
+
+    @cached_property
+    def _decimal_mark(self) -> str | None:
+        return decimal_mark(self.frame.head(ROWS_SAMPLED).to_numpy().ravel())
+
+    def refuse_cells(self, name: str, is_bad: pd.Series, problem: str, remedy: str) -> None:
+        """Raise an error that names the first cell of a column for which `is_bad` holds, if there is one."""
+        if is_bad.any():
+            number = is_bad.idxmax()
+            cell = as_text(self.values(name))[number]
+            raise UserError(f"{self.path}, row {number}, column {name!r} has {problem}: {cell!r}. {remedy}")
 
 
-def read_table(path: Path, expected: Collection[str] = ()) -> Table:
-    """Read the table in `path`. Column names in `expected` help to tell the header from a title above it."""
-    return next(table_blocks(path, expected, None))
+def as_text(column: pd.Series) -> pd.Series:
+    """Return a table's column as text, with an empty cell for each missing value. Floats keep every digit."""
+    return column.astype(str).astype(object).where(column.notna(), "")
+
+
+def _typed(column: pd.Series) -> pd.Series:
+    """Return a DataFrame's column as a `Table` holds it."""
+    if column.dtype.kind in "iu":
+        return column.convert_dtypes()  # this type keeps them whole beside the missing values that a join may add
+    if column.dtype.kind == "f":
+        return whole_if_possible(column) if column.hasnans else column  # pandas may have made floats only for those
+    values = column.astype(object).where(column.notna(), None)
+    return pd.Series([_tidied(value_text(value)) for value in values], dtype=object)
+
+
+def _tidied(cell: str) -> str:
+    """Return a cell without surrounding spaces or a spreadsheet's apostrophe, and with one spelling of each accent."""
+    return original_text(unicodedata.normalize("NFC", cell).strip())
+
+
+def read_table(path: Path, expected: Collection[str] = (), rows: int | None = None) -> Table:
+    """Read the table in `path`, or its first `rows`. Names in `expected` help to tell the header from a title."""
+    return next(table_blocks(path, expected, rows))
 
 
 def table_blocks(path: Path, expected: Collection[str], size: int | None) -> Iterator[Table]:
-    """Yield the table in `path` in blocks of `size` rows, so that a long one need not fit in memory as text."""
+    """Yield the table in `path` in blocks of `size` rows, or whole if `size` is None."""
+    if not path.is_file():
+        raise UserError(f"{path} is not a file. Give a table: CSV, TSV, xlsx, JSON Lines or Parquet.")
     if path.suffix.lower() == ".parquet":
-        yield from Table.from_frame(read_parquet(path), path).blocks(size)
+        yield Table.from_frame(_read_parquet(path), path)  # its numbers are no text, so it is small enough whole
         return
 
     cells, separator = read_cells(path, expected)
-    rows = _filled_rows(cells, first_number=1)
+    tidied_rows = (list(map(_tidied, row)) for row in cells)
+    rows = ((number, row) for number, row in enumerate(tidied_rows, start=1) if any(row))
     top_rows = list(islice(rows, ROWS_SAMPLED))
     if not top_rows:
         raise UserError(f"{path} is empty. It needs a header row and a row for each item.")
-
     header_position = _header_position([row for _, row in top_rows], expected)
     _, header = top_rows[header_position]
+
     rows_below = chain(top_rows[header_position + 1 :], rows)
     block = list(islice(rows_below, size))
     if not block:
         raise UserError(f"{path} has a header but no rows below it.")
-
     header = _header_over(header, [row for _, row in block[:ROWS_SAMPLED]], separator)
     while block:
         yield _as_wide_as_header(path, header, block)
         block = list(islice(rows_below, size))
 
 
-def _trimmed(cells: Iterable[str]) -> list[str]:
-    """Return the cells without surrounding spaces, and with one Unicode spelling of each accented letter."""
-    return [unicodedata.normalize("NFC", cell).strip() for cell in cells]
-
-
-def _filled_rows(rows: Iterable[Iterable[str]], first_number: int) -> Iterator[_NumberedRow]:
-    """Yield each row that is not blank, trimmed, with its number among all the rows."""
-    for number, row in enumerate(rows, first_number):
-        cells = _trimmed(row)
-        if any(cells):
-            yield number, cells
+def _read_parquet(path: Path) -> pd.DataFrame:
+    require_extra("parquet", "pyarrow")
+    try:
+        # With nullable types, long integer ids keep their last digits beside a missing value.
+        return pd.read_parquet(path, engine="pyarrow", dtype_backend="numpy_nullable")
+    except Exception as error:  # Arrow and pandas raise errors of many kinds
+        raise UserError(f"{path} is not a Parquet file, or is damaged ({error}). Save it again.") from None
 
 
 def _as_wide_as_header(path: Path, header: list[str], block: list[_NumberedRow]) -> Table:
@@ -143,7 +183,7 @@ def _as_wide_as_header(path: Path, header: list[str], block: list[_NumberedRow])
             )
         padding = [""] * (width - len(row))
         rows.append(row[:width] + padding)
-    return Table(path, header, rows, [number for number, _ in block])
+    return Table(path, pd.DataFrame(rows, [number for number, _ in block], header, dtype=object))
 
 
 def _header_position(rows: list[list[str]], expected: Collection[str]) -> int:

@@ -3,7 +3,10 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+
+import numpy as np
 
 # What spreadsheets, databases, R and pandas write in place of a value.
 _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "\\n", "?", "#value!", "#ref!", "#div/0!"}
@@ -35,6 +38,7 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_-]+", "", text_key(name))
 
 
+@lru_cache(10_000)  # a column repeats its labels
 def label_key(label: str) -> str:
     """Return a key that is equal for spellings of one label.
 
@@ -58,6 +62,15 @@ def spellings(labels: Iterable[str]) -> dict[str, str]:
 def is_missing(cell: str) -> bool:
     """Return whether a cell is empty or holds a usual mark of a missing value, such as `NA`."""
     return text_key(cell).strip() in _MISSING
+
+
+def classes_in(cells: Sequence[str], is_empty: Callable[[str], bool] = is_missing) -> tuple[list[str], np.ndarray]:
+    """Return a column's distinct values in order, and each cell's index among them, (n,), or −1 if it `is_empty`."""
+    key_of_cell = {cell: label_key(cell) for cell in set(cells) if not is_empty(cell)}
+    names = spellings(cell for cell in cells if cell in key_of_cell)
+    index_of_key = {key: index for index, key in enumerate(names)}
+    indices = [index_of_key[key_of_cell[cell]] if cell in key_of_cell else -1 for cell in cells]
+    return list(names.values()), np.array(indices, np.int64)
 
 
 def group_key(cell: str) -> str | None:

@@ -1,10 +1,13 @@
-"""CSV that is safe to open in a spreadsheet."""
+"""CSV that is safe to open in a spreadsheet, and that reads back as it was written."""
 
 import csv
 import io
 import re
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 # A spreadsheet runs a cell that begins so. Leading apostrophes are part of the pattern, so that the text `'=1` is
 # not written as `=1` is.
@@ -18,6 +21,13 @@ def spreadsheet_text(text: str) -> str:
     return text
 
 
+def original_text(cell: str) -> str:
+    """Return the text of which `spreadsheet_text` made this cell."""
+    if cell.startswith("'") and _FORMULA_START.match(cell):
+        return cell[1:]
+    return cell
+
+
 def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     """Return a table as CSV, with None as an empty cell, floats in full and every text safe in a spreadsheet."""
     buffer = io.StringIO()
@@ -25,3 +35,13 @@ def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
     for row in (header, *rows):
         writer.writerow([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row])
     return buffer.getvalue()
+
+
+def read_back(file: Path | io.BytesIO, text_columns: Iterable[str]) -> pd.DataFrame:
+    """Return a file that `csv_text` made. The `text_columns` are as they were given, and the others hold numbers."""
+    return pd.read_csv(file, converters=dict.fromkeys(text_columns, original_text))
+
+
+def shortest_floats(probabilities: Iterable[float]) -> list[float]:
+    """Return probabilities with nine digits, which give back a float32 exactly."""
+    return [float(f"{probability:.9g}") for probability in probabilities]

@@ -18,8 +18,7 @@ from kacim.data.batches import steps_per_epoch
 from kacim.data.datamodule import ImageDataModule, PreparedDataModule
 from kacim.data.splits import Split
 from kacim.plumbing.errors import UserError
-from kacim.results.metrics import Predictions
-from kacim.results.records import FINISHED
+from kacim.scoring.predictions import Predictions
 from kacim.training.callbacks import EpochSeeds, Progress, TestProbabilities, Validation
 from kacim.training.checkpoints import EpochCheckpoint, first_bad_step, read_checkpoint
 from kacim.training.classifier import KacIMClassifier
@@ -54,7 +53,7 @@ class RunSpec:
 class RunResult:
     """A trained model, with what it predicts and how it got there."""
 
-    status: str  # FINISHED, or why not
+    failure: str | None  # why the run did not finish
     model: KacIMClassifier
     predictions: Predictions | None  # of the test side, if it has one
     seconds: float
@@ -104,15 +103,15 @@ def fit(
                 validation_probabilities = _validation_probabilities(model, data, hardware)
         watchers.let_go_of_module()
 
-    status = _status(bad_step, test.probabilities)
+    failure = _failure(bad_step, test.probabilities)
     test_predictions = None
     validation_predictions = None
-    if status == FINISHED and len(split.test) > 0:
+    if failure is None and len(split.test) > 0:
         test_predictions = _predictions(workspace, split, split.test, test.probabilities)
-    if status == FINISHED and validation_probabilities is not None and validation_probabilities.isfinite().all():
+    if failure is None and validation_probabilities is not None and validation_probabilities.isfinite().all():
         validation_predictions = _predictions(workspace, split, split.validation, validation_probabilities)
     return RunResult(
-        status=status,
+        failure=failure,
         model=model,
         predictions=test_predictions,
         seconds=saver.seconds,
@@ -184,12 +183,12 @@ def _validation_probabilities(model: KacIMClassifier, data: ImageDataModule, har
     return rows_of_all_ranks(torch.cat(batches).cpu(), hardware.ranks)
 
 
-def _status(bad_step: int | None, test_probabilities: Tensor) -> str:
+def _failure(bad_step: int | None, test_probabilities: Tensor) -> str | None:
     if bad_step is not None:
         return f"failed: the loss was not finite at step {bad_step}"
     if not test_probabilities.isfinite().all():
         return "failed: the test predictions were not finite"
-    return FINISHED
+    return None
 
 
 def _predictions(workspace: Workspace, split: Split, rows: np.ndarray, probabilities: Tensor) -> Predictions:
@@ -200,7 +199,7 @@ def _predictions(workspace: Workspace, split: Split, rows: np.ndarray, probabili
     nuisance = None
     if workspace.data.nuisance:
         nuisance = catalog.attributes[workspace.data.nuisance][rows].subgroups().indices
-    return Predictions(paths, groups, split.labels[rows], probabilities.numpy(), nuisance)
+    return Predictions(split.labels[rows], probabilities.numpy(), None, catalog.classes.names, paths, groups, nuisance)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import json
 from collections import OrderedDict
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import safetensors
 import safetensors.torch
@@ -15,6 +15,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
+from kacim import migrations
 from kacim.plumbing import checksums
 from kacim.plumbing.errors import UserError
 from kacim.results.folder import MODEL_FILE
@@ -22,11 +23,22 @@ from kacim.training.architecture import empty_encoder
 from kacim.training.frozen import Adapter, Stages, feature_probe, matching_stages
 from kacim.training.network import Pooling, has_channels_last, make_head
 
-NEWEST_FORMAT = 3
+FORMAT = 3
 _FIRST_FORMAT_WITH_CHECKSUM = 2
-_KEYS_OF_FORMAT_3 = ("calibration", "threshold")  # an older release refuses a key that it does not know
 _HEADER_LENGTH_BYTES = 8  # a safetensors file starts with the length of its JSON header
+_UNREADABLE = (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError, RuntimeError)
 _LONGEST_CAUSE = 120  # characters of a library's error that a message quotes
+
+
+class Origin(TypedDict, total=False):
+    """Where a model comes from. Beside these keys it has those of `Run.as_json`."""
+
+    choice: dict[str, Any]  # the tuned setting → its value
+    settings: dict[str, Any]  # the `identity` of the study
+    classes: dict[str, Any]  # which labels belong to each class, as `Classes.as_json` gives it
+    timm: str  # the version that trained it
+    feature_probe: Any  # for a frozen model, a summary of one fixed image's features
+    calibrated_on: dict[str, Any]  # what `kacim calibrate` fitted it on
 
 
 @dataclass(frozen=True)
@@ -44,17 +56,10 @@ class ModelCard:
     test_flips: bool
     accelerator: str
     precision: str
-    origin: dict[str, Any]  # the run and its settings, to which `model_bytes` adds `timm` and `feature_probe`
+    origin: Origin
     frozen_width: int | None = None  # of the pooled stages, where an adapter follows a frozen encoder
     calibration: dict[str, Any] | None = None  # the `slope` and the `biases` that `kacim calibrate` fitted
     threshold: float | None = None  # on the second class's probability
-
-
-def _format_needed(card: ModelCard) -> int:
-    """Return the oldest format that can hold the card, so that an older release opens all that it can read rightly."""
-    is_from_hub = "architecture" in card.encoder_options
-    has_new_keys = any(getattr(card, key) is not None for key in _KEYS_OF_FORMAT_3)
-    return 3 if is_from_hub or has_new_keys else 2
 
 
 def _network(encoder: nn.Module, adapter: nn.Module | None, head: nn.Module) -> nn.Sequential:
@@ -81,7 +86,7 @@ def _checksum(description: str, weights: dict[str, Tensor]) -> str:
 
 def model_bytes(encoder: nn.Module, adapter: nn.Module | None, head: nn.Module, card: ModelCard) -> bytes:
     """Return the content of a model file. `encoder` is the timm model, and `adapter` follows it if it was frozen."""
-    origin = card.origin | {"timm": timm.__version__}
+    origin = card.origin | Origin(timm=timm.__version__)
     if card.frozen_width:
         origin["feature_probe"] = feature_probe(Stages(encoder), card.image_size)
 
@@ -92,11 +97,8 @@ def model_bytes(encoder: nn.Module, adapter: nn.Module | None, head: nn.Module, 
 
 def file_bytes(weights: dict[str, Tensor], card: ModelCard) -> bytes:
     """Return the content of a model file with this card, and with tensors named as `read_weights` returns them."""
-    stored_card = {"format": _format_needed(card), **asdict(card)}
-    for key in _KEYS_OF_FORMAT_3:
-        if stored_card[key] is None:
-            del stored_card[key]
-    description = json.dumps(stored_card)
+    stored_card = {key: value for key, value in asdict(card).items() if value is not None}
+    description = json.dumps({"format": FORMAT, **stored_card})
     return safetensors.torch.save(weights, {"kacim": description, "checksum": _checksum(description, weights)})
 
 
@@ -113,8 +115,8 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
 
     card = json.loads(metadata["kacim"])
     version = card.pop("format")
-    if version > NEWEST_FORMAT:
-        raise UserError(f"{path} has format {version}, and this release reads up to {NEWEST_FORMAT}. Upgrade kacim.")
+    if version > FORMAT:
+        raise UserError(f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade kacim.")
     if version >= _FIRST_FORMAT_WITH_CHECKSUM and metadata.get("checksum") != _checksum(metadata["kacim"], weights):
         raise checksums.Damaged(f"{path} is damaged. Copy it again, or repeat its `kacim train --save-models`.")
     return weights, card
@@ -125,6 +127,15 @@ def _metadata(content: bytes) -> dict[str, str]:
     header_length = int.from_bytes(content[:_HEADER_LENGTH_BYTES], "little")
     header = json.loads(content[_HEADER_LENGTH_BYTES : _HEADER_LENGTH_BYTES + header_length])
     return header.get("__metadata__") or {}
+
+
+def is_calibrated_model(path: Path) -> bool:
+    """Return whether a file is a whole model that `kacim calibrate` wrote."""
+    try:
+        _, card = read_weights(path)
+    except _UNREADABLE:
+        return False
+    return bool(card and card.get("calibration"))
 
 
 def model_file_at(path: str | Path) -> Path:
@@ -148,10 +159,11 @@ def read_network(path: Path) -> tuple[nn.Module, ModelCard]:
         if stored_card is None:
             raise ValueError("it has no description")
         card = ModelCard(**stored_card)
+        card.origin.setdefault("classes", migrations.classes_from_names(card.classes))
         network = _rebuilt_network(card, weights, path)
     except UserError:
         raise
-    except (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError, RuntimeError) as error:
+    except _UNREADABLE as error:
         raise UserError(f"{path} is not a whole kacim model ({str(error)[:_LONGEST_CAUSE]}). {remedy}") from None
     return network.to(memory_format=torch.channels_last).eval(), card
 
@@ -180,17 +192,8 @@ def _rebuilt_network(card: ModelCard, weights: dict[str, Tensor], path: Path) ->
 
 def _needs_other_timm(path: Path, card: ModelCard, trouble: str) -> UserError:
     """Return the error for a model that the installed timm can't serve, with the version that trained it."""
-    version = card.origin.get("timm") or _timm_of_run(path.parent)
+    version = card.origin.get("timm") or migrations.timm_of_run(path)
     remedy = f"It needs timm {version}: run `pip install timm=={version}`."
     if version is None:
         remedy = "Install the timm that trained it, which its run's run.json names under `versions`."
     return UserError(f"{path} can't be used here, because timm {timm.__version__} {trouble}. {remedy}")
-
-
-def _timm_of_run(folder: Path) -> str | None:
-    """Return the version of timm in the run's record. Older model files do not have it themselves."""
-    try:
-        record = json.loads((folder / "run.json").read_bytes())
-        return str(record["environment"]["versions"]["timm"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return None

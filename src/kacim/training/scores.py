@@ -10,7 +10,8 @@ from torchmetrics import Metric
 from torchmetrics.metric import CompositionalMetric
 from torchmetrics.utilities import dim_zero_cat
 
-from kacim.results.metrics import METRICS, Predictions, scores
+from kacim.scoring.metrics import METRICS, metric_values
+from kacim.scoring.predictions import Predictions
 
 
 class Scores(Metric):
@@ -40,7 +41,7 @@ class Scores(Metric):
 
         measured: dict[str, float | None] = {}
         if math.isfinite(probabilities.sum()):
-            measured = scores(Predictions([], [], labels, probabilities), is_binary, main_only=True)
+            measured = metric_values(Predictions(labels, probabilities), is_binary, main_only=True)
         values = {"loss": float(losses.mean())}
         for name in _metric_names(is_binary):
             value = measured.get(name)

@@ -1,5 +1,6 @@
 """What is costly and shared by a study's runs: the images, the starting weights and a frozen encoder's features."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,7 @@ from kacim.data.batches import ImageStore
 from kacim.data.pixels import PixelCache
 from kacim.data.splits import Split, make_split, with_validation
 from kacim.data.transforms import Normalize
-from kacim.plumbing.checksums import cached_folder
+from kacim.plumbing.caches import cached_folder
 from kacim.plumbing.errors import UserError
 from kacim.plumbing.progress import bar
 from kacim.results.records import short_hash
@@ -47,7 +48,7 @@ class Workspace:
     def open(cls, data: DataSettings, model: ModelSettings, hardware: Hardware) -> Self:
         """Read the images into the cache, and return the workspace."""
         encoder = EncoderSource(model.encoder, model.weights, data.image_size)  # a wrong name is refused first
-        return cls(data, ImageStore(data), encoder, hardware)
+        return cls(data, ImageStore(data, with_traits=hardware.is_global_zero), encoder, hardware)
 
     @cached_property
     def features(self) -> Tensor:
@@ -112,16 +113,9 @@ class Workspace:
 
     def identity(self) -> dict[str, str | None]:
         """Return what the names of the columns, the encoder and the sources stand for, as a results folder has it."""
-        catalog = self.store.catalog
-        data_rows = np.flatnonzero(~catalog.fixed_test)
-        test_data_rows = np.flatnonzero(catalog.fixed_test)
-        columns = self.data.columns()
-        identity: dict[str, str | None] = {setting: text_key(column) for setting, column in columns.items()}
-        identity["encoder"] = self.encoder.name
-        identity["weights"] = self.encoder.weights_identity()
-        identity["data"] = catalog.fingerprint(data_rows, columns.values())
-        identity["test_data"] = catalog.fingerprint(test_data_rows) if len(test_data_rows) else None
-        return identity
+        columns = {setting: text_key(column) for setting, column in self.data.columns().items()}
+        encoder = {"encoder": self.encoder.name, "weights": self.encoder.weights_identity()}
+        return {**columns, **encoder, **self.store.catalog.fingerprints(self.data)}
 
 
 def cached_features(cache: PixelCache, encoder: EncoderSource, hardware: Hardware) -> Tensor:
@@ -156,4 +150,6 @@ def _write_features(folder: Path, cache: PixelCache, encoder: EncoderSource, har
             pixels = torch.from_numpy(np.array(cache.pixels[start : start + batch_size])).to(device)
             features.append(network(normalize(pixels)).cpu().numpy())
             advance()
-    np.save(folder / _FEATURES_FILE, np.concatenate(features))
+    content = io.BytesIO()  # writing to a file itself, NumPy would not say that the disk is full
+    np.save(content, np.concatenate(features))
+    (folder / _FEATURES_FILE).write_bytes(content.getbuffer())

@@ -1,21 +1,21 @@
 """Archives, which are unpacked once into the cache. Every member comes out, or the archive is refused."""
 
-import errno
 import hashlib
 import io
 import lzma
 import os
-import posixpath
 import shutil
 import tarfile
 import zipfile
 import zlib
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
 
-from kacim.plumbing.checksums import FORMAT, cached_folder, check_zip
-from kacim.plumbing.errors import UserError
+from kacim.plumbing.caches import cached_folder, no_room_in
+from kacim.plumbing.checksums import FORMAT, check_zip
+from kacim.plumbing.errors import UserError, is_lack_of_room
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
@@ -26,12 +26,11 @@ _DAMAGE = (
     zlib.error,
     lzma.LZMAError,
     EOFError,
+    KeyError,  # a hard link to a member that it lacks
     RuntimeError,
     ValueError,
     OSError,
 )
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)  # these are the disk's fault, and not the archive's
-_MOST_LINKS_IN_A_ROW = 8
 _BYTES_A_READ = 1 << 20
 
 
@@ -61,10 +60,8 @@ def _unpack(source: Path, folder: Path) -> None:
             _unzip(source, folder)
         else:
             _untar(source, folder)
-    except UserError:
-        raise
     except _DAMAGE as error:
-        if isinstance(error, OSError) and error.errno in _NO_ROOM:
+        if is_lack_of_room(error):  # that is the disk's fault, and not the archive's
             raise
         raise UserError(f"{source} can't be unpacked ({error}). Download it again, or unpack it yourself.") from None
 
@@ -78,47 +75,30 @@ def _unzip(source: Path, folder: Path) -> None:
             name = member.filename.replace("\\", "/")  # some Windows programs write backslashes
             if name.endswith("/"):
                 continue
-            safe_parts = [part for part in name.split("/") if part not in ("", "..")]  # as zipfile would keep them
+            # Only those parts are kept that can't lead out of the folder, as zipfile would do.
+            safe_parts = [part for part in name.split("/") if part not in ("", "..") and not Path(part).drive]
             _write(folder, "/".join(safe_parts), archive.open(member))
 
 
 def _untar(source: Path, folder: Path) -> None:
-    """Unpack a tar file. Its links become copies, so that nothing in the cache points outside it."""
-    links = {}
+    """Unpack a tar file through tarfile's data filter, which lets nothing point or lie outside `folder`."""
+    links = []
     with tarfile.open(source) as archive:
         for member in archive:
-            name = posixpath.normpath(member.name)
             if member.issym() or member.islnk():
-                links[name] = member
+                links.append(member)
             elif content := archive.extractfile(member):
                 _require_room(member.size, folder)
-                _write(folder, name, content)
+                _write(folder, tarfile.data_filter(member, str(folder)).name, content)
         _require_end(archive)
-
-    for name, link in links.items():
-        target = _final_target(link, links)
-        if _is_inside(target) and (folder / target).is_file():
-            with (folder / target).open("rb") as content:
-                _write(folder, name, content)
-        elif link.islnk():
-            raise tarfile.TarError(f"{name} is a link to {target}, which it lacks")
-        else:  # an empty file is later named among the images that can't be used
-            _write(folder, name, io.BytesIO())
-
-
-def _final_target(link: tarfile.TarInfo, links: dict[str, tarfile.TarInfo]) -> str:
-    """Return the name that a link leads to, through any further `links`."""
-    target = _target(link)
-    for _ in range(_MOST_LINKS_IN_A_ROW):
-        if target in links:
-            target = _target(links[target])
-    return target
-
-
-def _target(link: tarfile.TarInfo) -> str:
-    """Return the name that a link points at. A symbolic link counts from its own folder, a hard one from the top."""
-    start = posixpath.dirname(posixpath.normpath(link.name)) if link.issym() else ""
-    return posixpath.normpath(posixpath.join(start, link.linkname))
+        # Links are made last, so that no file is written through one.
+        for link in links:
+            with suppress(tarfile.LinkOutsideDestinationError, tarfile.AbsoluteLinkError):
+                archive.extract(link, folder, filter="data")
+    for path in (folder / link.name.lstrip("/") for link in links):
+        if not path.exists():  # an empty file is later named among the images that can't be used
+            path.unlink(missing_ok=True)
+            _save(io.BytesIO(), path)
 
 
 def _require_end(archive: tarfile.TarFile) -> None:
@@ -133,16 +113,8 @@ def _require_end(archive: tarfile.TarFile) -> None:
         raise tarfile.TarError(f"it is cut or damaged after {len(archive.getmembers())} members")
 
 
-def _is_inside(name: str) -> bool:
-    """Return whether a member of this name stays inside the folder that it is unpacked to."""
-    path = Path(name)
-    return not path.anchor and ".." not in path.parts
-
-
 def _write(folder: Path, name: str, content: IO[bytes]) -> None:
     """Write one member. A name may come twice only with the same content."""
-    if not _is_inside(name):
-        raise ValueError(f"{name} lies outside the archive")
     path = folder / name
     if not path.exists():
         _save(content, path)
@@ -162,4 +134,4 @@ def _save(content: IO[bytes], path: Path) -> None:
 
 def _require_room(size: int, folder: Path) -> None:
     if size > shutil.disk_usage(folder).free:
-        raise UserError(f"{folder.parent} has no room to unpack an archive. Give a --cache-dir on a larger disk.")
+        raise no_room_in(folder.parent)

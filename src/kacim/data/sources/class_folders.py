@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from kacim.data.classes import names_an_outcome
+from kacim.data.manifest import POOLED, Entry, Manifest
 from kacim.data.sources.files import Tree
-from kacim.data.sources.listing import Entry, Listing
 from kacim.plumbing.errors import short_list
 from kacim.tables.spelling import column_key, side_in, side_of, words
 
@@ -18,7 +18,7 @@ _WORDS_FOR_PARTS = {
 _WORDS_FOR_CLASSES = {"class", "grade", "stage", "type", "label", "level", "category"}
 
 
-def list_class_folders(root: Path, images: Tree, columns: Sequence[str]) -> Listing:
+def list_class_folders(root: Path, images: Tree, columns: Sequence[str]) -> Manifest:
     """Return the images in `<class>/…` or `<train, val or test>/<class>/…`, below any folders that only wrap those.
 
     The sides above the classes are the column `split`, which the entries carry if it is among `columns`.
@@ -27,21 +27,19 @@ def list_class_folders(root: Path, images: Tree, columns: Sequence[str]) -> List
     side_folders = _side_folders(folders_by_image.values())
     split_columns = [column for column in columns if column_key(column) == "split"] if side_folders else []
 
-    listing = Listing(root, "folder names as classes")
+    manifest = Manifest(root, "folder names as classes")
     if side_folders and not split_columns:
-        listing.notes.append(
-            f"The folders {' and '.join(sorted(side_folders))} are pooled, then split anew. To keep them apart, give "
-            "--split-column split."
-        )
+        manifest.unused_splits.append(POOLED)
+
     for name, folders in folders_by_image.items():
         below_side = _below_side(folders, side_folders) if side_folders else folders
         if below_side:
-            cells = tuple((column, _side_cell(folders[0])) for column in split_columns)
-            listing.entries.append(Entry(name, images[name], label=below_side[0], cells=cells))
+            cells = {column: _side_cell(folders[0]) for column in split_columns}
+            manifest.entries.append(Entry(name, images[name], label=below_side[0], cells=cells))
         else:
-            listing.problems[name] = "lies in no class folder"
-    listing.how += f": {short_list(sorted(listing.distinct_labels()))}"
-    return listing
+            manifest.problems[name] = "lies in no class folder"
+    manifest.how += f": {short_list(sorted(manifest.distinct_labels()))}"
+    return manifest
 
 
 def _without_wrappers(folders_by_image: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -76,7 +74,7 @@ def _side_cell(side_folder: str) -> str:
     return side_folder if side_of(side_folder) else str(side_in(side_folder))
 
 
-def other_reading(class_folders: Listing) -> str | None:
+def other_reading(class_folders: Manifest) -> str | None:
     """Return what the folders look like if that is something other than classes, such as "numbered parts"."""
     names = class_folders.distinct_labels()
     if _look_like_sides(names):

@@ -1,12 +1,12 @@
-"""Which columns of a source's table hold its images, its labels and its groups."""
+"""Which columns of a source's table hold its images and its labels."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from kacim.config.settings import NO_COLUMN, SourceSettings
 from kacim.plumbing.errors import UserError, short_list
-from kacim.tables.metadata import GROUP_COLUMNS, PATH_COLUMNS, column_of_file_names, columns_in_pattern
 from kacim.tables.reading import Table
+from kacim.tables.roles import GROUP_COLUMNS, PATH_COLUMNS, columns_in_pattern, image_columns
 from kacim.tables.spelling import label_key
 
 LABEL_COLUMNS = ("label", "class", "dx", "diagnosis", "target", "category")
@@ -40,28 +40,15 @@ def choose_path_column(table: Table, settings: SourceSettings) -> str:
     """Return `--path-column`, or else the column of images that has a usual name or alone holds their file names."""
     if settings.path_column:
         return settings.path_column
-    for name in PATH_COLUMNS:
-        if table.find(name):
-            return name
-    column = column_of_file_names(table)
-    if column is None:
-        offer = _offer("--path-column", table)
-        raise UserError(f"{table.path} has no column of images that is known by name. {offer} {OR_PATTERN}")
-    return column
+    for column in image_columns(table):
+        return column
+    offer = _offer("--path-column", table)
+    raise UserError(f"{table.path} has no column of images that is known by name. {offer} {OR_PATTERN}")
 
 
-def choose_group_columns(table: Table, settings: SourceSettings) -> list[str]:
-    """Return the column of groups that is named, or else all that have a usual name, unless groups are turned off."""
-    if settings.group_column == NO_COLUMN:
-        return []
-    if settings.group_column:
-        return [settings.group_column]
-    return [name for name in GROUP_COLUMNS if table.find(name)]
-
-
-def usual_label_columns(table: Table) -> list[str]:
-    """Return the usual names of a label column that the table has."""
-    return [name for name in LABEL_COLUMNS if table.find(name)]
+def holds_predictions(header: Sequence[str]) -> bool:
+    """Return whether a table begins as those of `kacim predict` do: path, label, and the classes' probabilities."""
+    return list(header[:2]) == ["path", "label"] and [name[:2] for name in header[2:4]] == ["p_", "p_"]
 
 
 def read_labels(table: Table, label_column: str | None, taken: Collection[str]) -> Labels:
@@ -69,7 +56,7 @@ def read_labels(table: Table, label_column: str | None, taken: Collection[str]) 
 
     The columns in `taken` have another use, so they are never read as 0/1 columns.
     """
-    candidates = [label_column] if label_column else usual_label_columns(table)
+    candidates = [label_column] if label_column else table.present(LABEL_COLUMNS)
     if len(candidates) > 1:
         raise UserError(f"{table.path} has several columns that may be labels. {_offer('--label-column', table)}")
     if candidates:
@@ -88,7 +75,7 @@ def _one_hot_labels(table: Table, taken: Collection[str]) -> Labels:
                 marks_by_class[name] = marks
 
     labels = []
-    for row in range(len(table.rows)):
+    for row in range(len(table)):
         marked_classes = [name for name, marks in marks_by_class.items() if marks[row]]
         labels.append(marked_classes[0] if len(marked_classes) == 1 else "")
 

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from kacim.plumbing import atomic
-from kacim.plumbing.checksums import cached_folder
+from kacim.plumbing.caches import cached_folder
 from kacim.tables.writing import csv_text
 
 _LESIONS = 420

@@ -10,17 +10,16 @@ from collections.abc import Iterable, Iterator, Set
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
+from kacim.data.sources import ham10000
 from kacim.data.sources.archives import is_archive, unpacked
-from kacim.plumbing.checksums import LIST_FILE
+from kacim.plumbing.caches import LIST_FILE, is_litter
 from kacim.plumbing.errors import UserError
-from kacim.plumbing.own_files import MARKS
-from kacim.results.folder import CONTENTS
-from kacim.tables.metadata import IMAGE_SUFFIXES
-from kacim.tables.spelling import column_key, side_of, text_key
+from kacim.plumbing.outputs import own_files
+from kacim.tables.roles import IMAGE_SUFFIXES
+from kacim.tables.spelling import side_of, text_key
 
 Tree = dict[str, Path]  # name below the root, with forward slashes → the file
 
-_LITTER = {"__MACOSX", "Thumbs.db", "desktop.ini"}
 
 _MASK_WORD = "(masks?|seg|segmentations?|overlays?|gt|ground.?truths?|anno|annotations?|labels?|superpixels|lesion|roi)"
 _MASK_MARK = re.compile(rf"[-_ .]{_MASK_WORD}([-_ ]?\d+)?$|^{_MASK_WORD}[-_ ]")  # as in x_mask, x_mask_2 and mask_x
@@ -29,15 +28,15 @@ _IMAGE_FOLDER = re.compile("images?|imgs?|photos?|originals?")
 
 
 def files_under(root: Path) -> Tree:
-    """Return the files of `walk`, in the order of their names."""
-    return dict(sorted(walk(root)))
+    """Return the files under `root` that are neither hidden nor kacim's own, in the order of their names."""
+    return dict(sorted(_walk(root, "", ancestors=set(), passed_over=set())))
 
 
-def walk(folder: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset()) -> Iterator[tuple[str, Path]]:
-    """Yield the name and the path of each file under `folder` that is neither hidden nor kacim's own.
+def _walk(folder: Path, prefix: str, ancestors: Set[Path], passed_over: set[Path]) -> Iterator[tuple[str, Path]]:
+    """Yield the name and the path of each of those files. Links are followed.
 
-    Links are followed. `prefix` and `ancestors` are for the recursion: the folder's name below the root, and the
-    resolved folders above it.
+    `prefix` is the folder's name below the root, and `ancestors` are the resolved folders above it. The files of each
+    result that is met are added to `passed_over`.
     """
     with os.scandir(folder) as entries:
         is_folder_by_name = {entry.name: entry.is_dir() for entry in entries}
@@ -47,23 +46,19 @@ def walk(folder: Path, prefix: str = "", ancestors: frozenset[Path] = frozenset(
     if is_link_to_ancestor or is_cache_below_root:
         return
 
-    ignored = _LITTER.union(CONTENTS) if _holds_results(is_folder_by_name.keys()) else _LITTER
-    for name, is_folder in sorted(is_folder_by_name.items()):
-        if name.startswith(".") or name in ignored:
+    if any(is_folder_by_name.values()):  # every result has a subfolder, if only that of its marks
+        passed_over |= own_files(folder)
+    for name, is_folder in is_folder_by_name.items():
+        path = folder / name
+        if is_litter(name) or path in passed_over:
             continue
-        shown_name = prefix + _as_text(name)
         if is_folder:
-            yield from walk(folder / name, shown_name + "/", ancestors | {resolved})
+            yield from _walk(path, f"{prefix}{as_name(name)}/", ancestors | {resolved}, passed_over)
         else:
-            yield shown_name, folder / name
+            yield prefix + as_name(name), path
 
 
-def _holds_results(names: Set[str]) -> bool:
-    """Return whether a folder with these entries holds kacim's results. Older ones have no mark."""
-    return MARKS in names or {"study.json", "plans"} <= names or {"fits", "fits.csv"} <= names
-
-
-def _as_text(file_name: str) -> str:
+def as_name(file_name: str) -> str:
     """Return a file's name with escapes for bytes that are not UTF-8, and with accents as tables spell them."""
     return unicodedata.normalize("NFC", os.fsencode(file_name).decode(errors="backslashreplace"))
 
@@ -106,20 +101,19 @@ class Finder:
             self.inside_archives |= {f"{archive}/{name}": file for name, file in contents.items()}
         self._images_by_name = None
 
-    def find_all(self, references: list[str], table: Path, is_ham10000: bool) -> list[Tree]:
+    def find_all(self, references: list[str], table: Path) -> list[Tree]:
         """Return the images of each of a table's references: one, none, or those of the folder that it names."""
         references = [reference.replace("\\", "/") for reference in references]
         table_folder = table.parent.relative_to(self.folder) if table.is_relative_to(self.folder) else Path()
         images = [self._find(reference, table_folder) for reference in references]
         all_are_found = all(image for image, reference in zip(images, references, strict=True) if reference)
+        archives = [] if all_are_found else list(filter(is_archive, self.tree))
         # HAM10000 comes as two archives, of which only one may have been unpacked.
-        if all_are_found or (any(images) and not is_ham10000):
+        parts = list(filter(ham10000.is_image_archive, archives))
+        if all_are_found or (any(images) and not parts):
             return images
 
-        archives = [name for name in self.tree if is_archive(name)]
-        if is_ham10000:
-            archives = [name for name in archives if "ham10000images" in column_key(name)]
-        self.open_archives(archives)
+        self.open_archives(parts or archives)
         for row, reference in enumerate(references):
             images[row] = images[row] or self._find(reference, table_folder)
         if any(images):

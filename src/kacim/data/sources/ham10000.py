@@ -8,6 +8,7 @@ from typing import Any
 import kacim
 from kacim.plumbing.errors import UserError, short_list
 from kacim.tables.reading import TABLE_SUFFIXES, Table, read_table
+from kacim.tables.spelling import column_key
 
 IMAGES = 10015
 COLUMNS = ("lesion_id", "image_id", "dx")
@@ -49,9 +50,9 @@ def is_labelled_by_diagnosis(table: Table, labels: list[str]) -> bool:
     return all(table.find(name) for name in COLUMNS) and labels == table.column("dx")
 
 
-def attribute_cells(table: Table) -> dict[str, list[str]]:
-    """Return the cells of those of the set's `ATTRIBUTES` that this copy of its table has."""
-    return {name: table.column(name) for name in ATTRIBUTES if table.header.count(name) == 1}
+def is_image_archive(name: str) -> bool:
+    """Return whether an archive is called as one of the two that hold the set's images."""
+    return "ham10000images" in column_key(name)
 
 
 def fetch(to: Path, progress_bar: Callable[[str], Any], server: str = SERVER) -> Path:

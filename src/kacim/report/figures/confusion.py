@@ -12,10 +12,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from kacim.report.formats import NONE, percent, points, shortened
+from kacim.analysis.contrast import ArmSummary
+from kacim.analysis.pairing import Comparison
+from kacim.analysis.summary import Summary
+from kacim.plumbing.formats import NONE, percent, points, shortened
 from kacim.report.grids import MOST_CLASSES_SPELT_OUT, MOST_CLASSES_WITH_DEVIATIONS
-from kacim.report.pairing import Comparison
-from kacim.report.summary import ArmSummary, Summary
 
 _MOST_CLASSES_NAMED = 50
 _MOST_INCHES = 400  # Matplotlib can't draw a taller figure.
@@ -37,7 +38,7 @@ class _Panel(NamedTuple):
 
 def confusion_figure(summary: Summary) -> Figure:
     """Draw a row for each comparison: the baseline's matrix, the arm's, and their difference."""
-    class_count = len(summary.data.classes)
+    class_count = len(summary.study.data.classes)
     panel_rows = _arrange_panels(summary)
     panel_inches = _panel_inches(class_count)
     row_count = len(panel_rows)
@@ -46,7 +47,7 @@ def confusion_figure(summary: Summary) -> Figure:
     height = min(panel_inches * row_count, _MOST_INCHES)
     figure = Figure(figsize=(width, height), layout="constrained")
 
-    column_names = [_class_label(name, class_count) for name in summary.data.classes]
+    column_names = [_class_label(name, class_count) for name in summary.study.data.classes]
     row_names = column_names
     row_title = "true class"
     if MOST_CLASSES_WITH_DEVIATIONS < class_count <= _MOST_CLASSES_NAMED:
@@ -83,7 +84,7 @@ def _arrange_panels(summary: Summary) -> list[list[_Panel]]:
     ]
     if not rows:
         rows = [list(panel_of.values())]
-    if not _needs_the_whole_width(len(summary.data.classes)):
+    if not _needs_the_whole_width(len(summary.study.data.classes)):
         return rows
 
     # Every row begins with the baseline, which a single column need show only once.

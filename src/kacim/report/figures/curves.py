@@ -7,13 +7,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from kacim.analysis.summary import Summary
 from kacim.config.arms import Run
+from kacim.plumbing.formats import percent, shortened
 from kacim.report.figures.style import GUIDE_COLOUR, arm_colour
-from kacim.report.formats import percent, shortened
-from kacim.report.summary import Summary
-from kacim.results.evaluation import FALSE_POSITIVE_RATES
 from kacim.results.folder import ResultsFolder
 from kacim.results.records import RunRecord
+from kacim.scoring.evaluation import FALSE_POSITIVE_RATES
 
 _SQUARE_INCHES = (4.6, 4.4)
 _WIDE_INCHES = (11, 3.4)

@@ -1,6 +1,7 @@
 """The paired gain in AUROC: seed by seed, and against λ."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from itertools import cycle
 
 import numpy as np
@@ -8,11 +9,12 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from kacim.analysis.contrast import Contrast
+from kacim.analysis.pairing import Comparison
+from kacim.plumbing.formats import shortened
 from kacim.report.figures.style import GUIDE_COLOUR, arm_colour
-from kacim.report.formats import shortened
-from kacim.report.pairing import Comparison
-from kacim.report.summary import Summary
-from kacim.results.metrics import in_a_sentence
+from kacim.results.records import Design
+from kacim.scoring.metrics import in_a_sentence
 
 _INCHES = (6.4, 4.4)
 _MOST_ARMS_WITH_LARGE_DOTS = 3
@@ -25,7 +27,13 @@ _WIDTH_OF_A_SEED = 0.5  # The arms of one seed share this much of the way to the
 _LAMBDA_BETWEEN_FAMILIES = 0.008
 
 
-def differences_figure(summary: Summary) -> Figure:
+def difference_figures(summary: Contrast) -> Iterator[tuple[str, Figure]]:
+    """Yield `differences_figure` with its name, if any pair of runs has a difference."""
+    if any(comparison.auroc_by_seed for comparison in summary.comparisons):
+        yield "differences", differences_figure(summary)
+
+
+def differences_figure(summary: Contrast) -> Figure:
     """Draw each arm's gain over the baseline on each seed, and beside that its mean gain with the interval."""
     comparisons = [comparison for comparison in summary.comparisons if comparison.auroc_by_seed]
     figure = Figure(figsize=_INCHES, layout="constrained")
@@ -43,7 +51,7 @@ def differences_figure(summary: Summary) -> Figure:
             seeds + shift, 100 * gains, "o", color=colour, label=comparison.arm.name, markersize=dot_size
         )
 
-        difference = comparison.metrics[summary.primary]
+        difference = comparison.metrics[summary.study.primary]
         mean_axes.plot(position, 100 * difference.mean, "D", color=colour, markersize=dot_size)
         bounds = difference.corrected_interval or difference.plain_interval
         if bounds:
@@ -55,13 +63,13 @@ def differences_figure(summary: Summary) -> Figure:
     seed_axes.set(xlabel="seed", ylabel=_gain_label(summary))
     seed_axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     seed_axes.ticklabel_format(useOffset=False, style="plain")
-    interval_kind = {"fixed": "plain", "sites": "over sites"}.get(summary.design, "corrected")
+    interval_kind = {Design.FIXED: "plain", Design.SITES: "over sites"}.get(summary.study.design, "corrected")
     mean_axes.set(xlabel=f"mean, {interval_kind}\n95% interval", xticks=[], xlim=(-1, len(comparisons)))
     _add_legend_on_top(figure, lines)
     return figure
 
 
-def with_lambda(summary: Summary) -> list[Comparison]:
+def with_lambda(summary: Contrast) -> list[Comparison]:
     """Return the comparisons of the arms that have a gain and a regulariser, and so a λ to draw it against."""
     return [
         comparison
@@ -70,7 +78,7 @@ def with_lambda(summary: Summary) -> list[Comparison]:
     ]
 
 
-def lambda_figure(summary: Summary) -> Figure:
+def lambda_figure(summary: Contrast) -> Figure:
     """Draw the mean gain against λ, with a line for each family. A tuned arm stands at the mean λ that it chose."""
     figure = Figure(figsize=_INCHES, layout="constrained")
     axes = figure.subplots()
@@ -86,7 +94,7 @@ def lambda_figure(summary: Summary) -> Figure:
         label = first_arm.name.removesuffix(f"-{first_arm.weight}")
         shift = _LAMBDA_BETWEEN_FAMILIES * (position - middle_position)
         lambdas = [mean_lambda_of[comparison.arm] + shift for comparison in family]
-        gains = [comparison.metrics[summary.primary] for comparison in family]
+        gains = [comparison.metrics[summary.study.primary] for comparison in family]
         mean_gains = [100 * gain.mean for gain in gains]
         lines += axes.plot(lambdas, mean_gains, marker=next(markers), color=colour, label=label, linewidth=1.3)
         for weight, gain in zip(lambdas, gains, strict=True):
@@ -118,5 +126,5 @@ def _add_legend_on_top(figure: Figure, lines: list[Line2D]) -> None:
     figure.legend(lines, names, loc="outside upper center", ncols=columns, frameon=False)
 
 
-def _gain_label(summary: Summary) -> str:
-    return f"{in_a_sentence(summary.primary)} minus the baseline's (points)"
+def _gain_label(summary: Contrast) -> str:
+    return f"{in_a_sentence(summary.study.primary)} minus the baseline's (points)"

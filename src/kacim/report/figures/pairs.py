@@ -5,8 +5,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from kacim.plumbing.formats import shortened
 from kacim.report.figures.style import figure_style, png_of
-from kacim.report.formats import shortened
 
 _MOST_COLUMNS = 60
 _LEVEL = 0.05

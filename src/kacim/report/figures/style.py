@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 
 from kacim.config.arms import BASELINE, Arm
 from kacim.plumbing import atomic
-from kacim.plumbing.own_files import OwnFiles
+from kacim.plumbing.outputs import OutputFolder
 
 if TYPE_CHECKING:
-    from kacim.report.summary import Summary
+    from kacim.analysis.contrast import Contrast
 
 FIGURE_STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A class name with $ in it stays text.
@@ -33,7 +33,7 @@ BASELINE_COLOUR = "#444444"
 GUIDE_COLOUR = "#999999"  # for a line that marks chance, or no difference
 
 
-def arm_colour(summary: "Summary", arm: Arm) -> str:
+def arm_colour(summary: "Contrast", arm: Arm) -> str:
     """Return the colour that an arm has in all of a report's figures."""
     if arm == BASELINE:
         return BASELINE_COLOUR
@@ -57,11 +57,11 @@ def png_of(figure: Figure) -> bytes:
     return buffer.getvalue()
 
 
-def save_figure(figure: Figure, own_files: OwnFiles, name: str) -> bytes:
+def save_figure(figure: Figure, folder: OutputFolder, name: str) -> bytes:
     """Write a figure as `name`.png and `name`.pdf, and return the PNG's content for a page to embed."""
     png = png_of(figure)
-    atomic.write_bytes(own_files.claim(f"{name}.png"), png)
+    atomic.write_bytes(folder.claim(f"{name}.png"), png)
     figure.set_layout_engine(None)  # It is laid out now, and doing that again would be slow.
-    with atomic.new_file(own_files.claim(f"{name}.pdf")) as draft:
+    with atomic.new_file(folder.claim(f"{name}.pdf")) as draft:
         figure.savefig(draft, format="pdf", metadata={"CreationDate": None})
     return png

@@ -1,0 +1,112 @@
+"""`kacim report --attributes`: finding the columns to audit for a study that ran without them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from kacim.analysis.audits import StoredAttributes
+from kacim.config.settings import NO_COLUMN
+from kacim.data.sources import ham10000
+from kacim.data.sources.folder import is_table_of_a_folder
+from kacim.plumbing.errors import UserError, suggestion
+from kacim.plumbing.progress import say
+from kacim.results.folder import ResultsFolder
+from kacim.tables.attributes import Attribute
+from kacim.tables.groups import id_keys, linked_rows
+from kacim.tables.joins import join
+from kacim.tables.reading import Table, read_table
+from kacim.tables.roles import PATH_COLUMNS, group_columns, image_columns, listed_names
+from kacim.tables.spelling import column_key
+
+
+def choose_attributes(
+    results: ResultsFolder, names: Sequence[str], metadata: str | None, labels: Sequence[str] = ()
+) -> None:
+    """Store the columns `names` in a results folder, in place of those it had, so that its report audits them.
+
+    Each is looked for in the file `metadata`, then among those that the folder has, and then in the tables beside
+    the images. The numbers in the columns `labels` are the names of classes. With `labels` alone, the folder keeps
+    its columns.
+    """
+    if list(names) == [NO_COLUMN]:
+        StoredAttributes().save(results)
+        return
+    stored = StoredAttributes.read(results)
+    images = _tested_images(results)
+    paths = list(images.index)
+    expected = [*names, *PATH_COLUMNS]
+    second_tables = [read_table(Path(metadata), expected)] if metadata else []
+    keeps_its_columns = not names and not second_tables
+    names = names or (second_tables[0].present(ham10000.ATTRIBUTES) if second_tables else list(stored.columns))
+    if not names:
+        raise UserError(f"Say which columns of {metadata or 'a table'} to audit, with --attributes.")
+    label_names = _label_names(names, labels, stored)
+
+    stored_table = Table(results.path, pd.DataFrame({"path": stored.paths, **stored.columns}, dtype=object))
+    tables = [*second_tables, stored_table, *_tables_beside(Path(results.study.data.root), expected)]
+    columns = {}
+    for name in names:
+        joined = join(paths, _first_with_column(tables, name), [name])
+        columns[name] = joined.table.column(name)
+        Attribute.checked(name, columns[name], images["truth"].to_numpy(), as_labels=name in label_names)
+        if joined.unmatched:
+            say(f"{joined.lack}, so {name} is missing there.", "yellow")
+
+    if not keeps_its_columns:
+        stored = StoredAttributes(paths, columns, _wider_groups(images, *second_tables) if second_tables else None)
+    replace(stored, labels=label_names).save(results)
+
+
+def _tested_images(results: ResultsFolder) -> pd.DataFrame:
+    """Return the `truth` and the `group` of each image that any run has tested, by its path."""
+    all_predictions = [results.predictions(run) for run in results.scored_runs()]
+    if not all_predictions:
+        raise UserError(f"{results.path} has no predictions to audit yet.")
+    frames = [pd.DataFrame({"truth": tested.truth, "group": tested.groups}, tested.ids) for tested in all_predictions]
+    images = pd.concat(frames)
+    return images[~images.index.duplicated()]
+
+
+def _label_names(names: Sequence[str], labels: Sequence[str], stored: StoredAttributes) -> list[str]:
+    """Return those of `names` whose numbers are the names of classes. Without `labels`, a column stays as it was."""
+    if list(labels) == [NO_COLUMN]:
+        return []
+    for label in listed_names(labels):
+        if column_key(label) not in map(column_key, names):
+            raise UserError(f"--labels {label!r} is not one of the attributes. {suggestion(label, names)}")
+    return [name for name in names if column_key(name) in map(column_key, listed_names(labels) or stored.labels)]
+
+
+def _tables_beside(root: Path, expected: Sequence[str]) -> list[Table]:
+    """Return the tables about images in the top folder of a study's source."""
+    tables = []
+    for file in sorted(root.glob("*")):
+        if is_table_of_a_folder(file) or ham10000.is_metadata(file.name):
+            with suppress(UserError):  # it is about something else
+                tables.append(read_table(file, expected))
+    return list(filter(image_columns, tables))
+
+
+def _first_with_column(tables: list[Table], name: str) -> Table:
+    """Return the first of `tables` that has the column `name`."""
+    for table in tables:
+        if table.find(name):
+            return table
+    all_columns = dict.fromkeys(column for table in tables for column in table.header)
+    raise UserError(
+        f"No table at hand has a column {name!r}. Give one with --metadata. {suggestion(name, all_columns)}"
+    )
+
+
+def _wider_groups(images: pd.DataFrame, second_table: Table) -> list[int] | None:
+    """Return new groups if the ids in a second table link images that the study took as unrelated, or else None."""
+    id_columns = group_columns(second_table, named=())
+    ids = join(list(images.index), second_table, id_columns).table
+    groups = linked_rows([images["group"], *(id_keys(ids.column(name)) for name in id_columns)], len(images))
+    if len(set(groups)) >= images["group"].nunique():
+        return None
+    say("--metadata joins images that the study's splits kept apart, so its scores may be too high.", "yellow")
+    return list(groups.tolist())

@@ -1,0 +1,69 @@
+"""Opening a manifest's images: each file is hashed, and each distinct one is decoded once for its pixels and traits."""
+
+import hashlib
+from pathlib import Path
+from typing import NamedTuple
+
+from kacim.config.settings import SourceSettings
+from kacim.data.manifest import Entry, Manifest
+from kacim.data.pixels import PixelCache
+from kacim.data.traits import Traits, load_traits, past_the_limit
+from kacim.plumbing.errors import UserError, short_list
+from kacim.plumbing.process import in_parallel
+
+SMALL_SIDE = 16  # pixels that are enough to check an image, and to tell whether it is dark
+_DIGEST_DIGITS = 32
+_MOST_PROBLEMS_LISTED = 200
+
+
+class Decoded(NamedTuple):
+    """The usable images of a manifest, in its order."""
+
+    entries: list[Entry]
+    skipped: dict[str, str]  # each other image → why it can't be used
+    cache: PixelCache
+    traits: Traits | None  # of the entries, if they were wanted and the images are not too many
+
+
+def digest_of(file: Path) -> str | OSError:
+    """Return a hash of the file's bytes, or the error that kept it from being read."""
+    try:
+        with file.open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()[:_DIGEST_DIGITS]
+    except OSError as error:
+        return error
+
+
+def hash_files(manifest: Manifest) -> Manifest:
+    """Give each entry its `digest`, move those whose files can't be read to the problems, and return the manifest."""
+    digests = in_parallel(digest_of, [entry.file for entry in manifest.entries], "Reading images")
+    for entry, digest in zip(manifest.entries, digests, strict=True):
+        if isinstance(digest, OSError):
+            manifest.problems[entry.name] = f"can't be read ({digest.strerror})"
+        else:
+            entry.digest = digest
+    manifest.entries = [entry for entry in manifest.entries if entry.digest]
+    return manifest
+
+
+def decode_manifest(
+    manifest: Manifest, settings: SourceSettings, size: int = SMALL_SIDE, with_traits: bool = False
+) -> Decoded:
+    """Decode the hashed images into the cache, `size` pixels a side. An unusable one is refused, or else skipped."""
+    files = dict(sorted((entry.digest, entry.file) for entry in manifest.entries))
+    cache_dir = Path(settings.cache_dir)
+    traits = None
+    if with_traits and files and not past_the_limit(len(manifest.entries)):
+        traits = load_traits(files, size, cache_dir)
+    cache = PixelCache(files, size, cache_dir)
+
+    entries = [entry for entry in manifest.entries if entry.digest not in cache.problems]
+    undecodable = {
+        entry.name: cache.problems[entry.digest] for entry in manifest.entries if entry.digest in cache.problems
+    }
+    problems = dict(sorted((manifest.problems | undecodable).items()))
+    if problems and not (settings.skip_bad and entries):
+        listed = short_list((f"{name}: {reason}" for name, reason in problems.items()), _MOST_PROBLEMS_LISTED, "\n  ")
+        remedy = "Mend them, or leave them out with --skip-bad" if entries else "None is left"
+        raise UserError(f"Images that can't be used: {len(problems)}. {remedy}.\n  {listed}")
+    return Decoded(entries, problems, cache, traits and traits[[cache.slots[entry.digest] for entry in entries]])

@@ -1,0 +1,86 @@
+"""What files of earlier formats need in order to open. Each function takes what was stored, and returns today's form.
+
+Format 1 has no checksums and no marks, and format 2 has both. Format 3 is that of model files alone.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from kacim.results.records import Study
+
+# The derived files that a folder of each format may hold without a mark. A later name is the user's there.
+_OF_FORMAT_1 = [
+    *("runs.csv", "summary.json", "tables.tex", "report.html"),
+    *(f"figures/{name}.p[nd][gf]" for name in ("confusion", "roc", "differences", "training", "calibration", "lambda")),
+    *("fits.csv", "accuracies.csv", "comparison.json", "accuracy.p[nd][gf]"),
+]
+_OF_FORMAT_2 = ["classes.csv", *(f"figures/{name}.p[nd][gf]" for name in ("validation", "mistakes", "audit"))]
+
+
+def files_without_marks(folder: Path) -> list[Path]:
+    """Return the derived files that count as kacim's in a folder of results that has no marks."""
+    patterns = _OF_FORMAT_1 + _OF_FORMAT_2
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        if json.loads((folder / "study.json").read_bytes())["format"] == 1:
+            patterns = _OF_FORMAT_1
+    return [file for pattern in patterns for file in folder.glob(pattern)]
+
+
+def dropped_images(record: Mapping[str, Any], images: int) -> int:
+    """Return how many of a study's `images` a run dropped, which its record of format 1 does not say.
+
+    It is what neither side has, unless a setting left images out too.
+    """
+    settings = record.get("settings", {})
+    if settings.get("train_fraction", 1) < 1 or settings.get("explore"):
+        return 0
+    return int(images - (record.get("n_train") or 0) - (record.get("n_test") or 0))
+
+
+def trials_of_format_1(file: Path) -> list[Any]:
+    """Return the finished trials of an interrupted run from a file with no checksum, or none if it is damaged."""
+    with suppress(FileNotFoundError, ValueError):
+        content = json.loads(file.read_bytes())
+        if isinstance(content, list):
+            return content
+    return []
+
+
+def possible_sources(study: "Study") -> list[dict[str, Any]]:
+    """Return the settings that may read a study's images again, for a folder that did not store its own.
+
+    Of the source it has only the root, and the positive class's name. A name such as `a+b` may be one label or two.
+    """
+    keywords = study.identity | {"data": study.data.root, "test_data": None, "skip_bad": bool(study.data.skipped)}
+    positive = study.data.positive
+    if positive is None:
+        return [keywords | {"task": "multiclass"}]
+    return [keywords | {"positive": labels} for labels in dict.fromkeys([(positive,), tuple(positive.split("+"))])]
+
+
+def classes_from_names(names: Sequence[str]) -> dict[str, Any]:
+    """Return a model's `origin.classes`, as far as the names tell it. Files of formats 1 and 2 may hold only those."""
+    from kacim.data.classes import positive_by_its_word
+    from kacim.tables.spelling import label_key
+
+    keys = [label_key(name) for name in names]
+    rest_is_negative = len(names) == 2 and keys[0] == f"not {keys[1]}"
+    has_positive = rest_is_negative or positive_by_its_word(keys) == keys[1]
+    return {
+        "names": list(names),
+        "positive": names[1] if has_positive else None,
+        "index": {},
+        "positive_findings": keys[1].split("+") if len(names) == 2 else [],
+        "rest_is_negative": rest_is_negative,
+    }
+
+
+def timm_of_run(model_file: Path) -> str | None:
+    """Return the version of timm that trained a model whose file does not say it, from the run's record beside it."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return str(json.loads(model_file.with_name("run.json").read_bytes())["environment"]["versions"]["timm"])
+    return None

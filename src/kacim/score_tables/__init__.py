@@ -1,0 +1,1 @@
+"""From a table of scores to `Predictions` and attributes. docs/reference/prediction-tables.md has the rules."""
