@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from kacim.extraction.ascent import Problem, maximize
-from kacim.measures.characteristic import gap, label_gap
-from kacim.measures.search import even_weights
+from kacim.measures.characteristic import even_weights, gap, label_gap, normal_rows
 
 _SHORTEST_FREQUENCY = 0.5
 _LONGEST_FREQUENCY = 1.2  # longer frequencies find dependence that a linear model can't use
@@ -54,18 +53,13 @@ def fit_many(problem: Problem, frequencies: int) -> tuple[Tensor, list[float]]:
 def _mean_gap(problem: Problem, frequencies: int, x: Tensor, y: Tensor, basis: Tensor) -> Tensor:
     """Return the mean |Δ| over fresh frequencies, between y and the part of x in the span of `basis`."""
     lengths = torch.linspace(_SHORTEST_FREQUENCY, _LONGEST_FREQUENCY, frequencies)[:, None]
-    alpha = lengths * _normal_rows(frequencies, problem.components, problem.generator)
+    alpha = lengths * normal_rows(frequencies, problem.components, problem.generator)
     features = x @ torch.linalg.qr(basis).Q
     u = alpha @ features.T
     if problem.has_classes:
         return label_gap(u, y / len(x)).mean()
-    beta = _normal_rows(frequencies, y.shape[1], problem.generator)
+    beta = normal_rows(frequencies, y.shape[1], problem.generator)
     return gap(u, beta @ y.T, even_weights(x)).mean()
-
-
-def _normal_rows(count: int, width: int, generator: torch.Generator) -> Tensor:
-    """Return normal draws, (count, width), whose rows have about length 1."""
-    return torch.randn(count, width, generator=generator) / width**0.5
 
 
 def _whitening(x: Tensor, targets: Tensor) -> Tensor:

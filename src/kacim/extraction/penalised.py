@@ -5,8 +5,7 @@ from torch import Tensor
 
 from kacim.extraction.ascent import Problem, maximize
 from kacim.measures import pairwise
-from kacim.measures.characteristic import gap, standardize
-from kacim.measures.search import even_weights
+from kacim.measures.characteristic import even_weights, gap, standardize
 
 _WEIGHT_DECAY = 0.01
 

@@ -21,12 +21,39 @@ _TINY = 1e-24
 Complex = tuple[Tensor, Tensor]  # the real part, then the imaginary one
 
 
+def even_weights(rows: Tensor) -> Tensor:
+    """Return a weight of 1 / n for each of n rows."""
+    return rows.new_full((len(rows),), 1 / len(rows))
+
+
+def normal_rows(count: int, width: int, generator: torch.Generator) -> Tensor:
+    """Return random frequencies, (count, width) on the CPU, that are normal and have about length 1."""
+    return torch.randn(count, width, generator=generator, dtype=torch.float32, device="cpu") / width**0.5
+
+
+def project(frequencies: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the projections u = α·x and v = β·y, each (k, n), for k rows of α beside β."""
+    alphas = frequencies[:, : x.shape[1]]
+    betas = frequencies[:, x.shape[1] :]
+    return alphas @ x.T, betas @ y.T
+
+
+def cos_and_sin(angles: Tensor, dim: int) -> Tensor:
+    """Return exp(i · angles) as its cosines and then its sines, along a new axis `dim`."""
+    return torch.stack([angles.cos(), angles.sin()], dim)
+
+
 def standardize(columns: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
     """Return (columns − mean) / √(population variance + 1e-5), for columns (n, d) and weights (n,)."""
     weights = weights[None]
     centred = columns - total(weights @ columns, across_ranks)
     variance = total(weights @ (centred * centred), across_ranks)
     return centred * torch.rsqrt(variance + VARIANCE_FLOOR)
+
+
+def standardize_evenly(columns: Tensor) -> Tensor:
+    """Return the columns, (n, d), standardised with the same weight for every row."""
+    return standardize(columns, even_weights(columns))
 
 
 def gap(u: Tensor, v: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
@@ -53,25 +80,18 @@ def gap_slopes(u: Tensor, v: Tensor, weights: Tensor, across_ranks: bool = False
     return along_delta * (weights / _modulus(real, imaginary))
 
 
-def gap_and_phase(u: Tensor, v: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the modulus and the angle of Δ, each as (…), for projections (…, n)."""
-    real, imaginary = _delta(_waves(u, v) @ weights)
-    return _modulus(real, imaginary), torch.atan2(imaginary, real)
-
-
 def label_gap(u: Tensor, shares: Tensor, across_ranks: bool = False) -> Tensor:
     """Return the largest |Δ| over β where y is one-hot: Σ p_c · |φ_c − φ|, with φ_c the mean of exp(iu) in class c.
 
     u is (k, n), and `shares` (n, classes) are the one-hot rows times their weights. The result is (k,).
     """
-    waves = torch.stack([u.cos(), u.sin()])
-    gaps, _ = _class_gaps(waves, shares, across_ranks)
+    gaps, _ = _class_gaps(cos_and_sin(u, dim=0), shares, across_ranks)
     return _modulus(*gaps).sum(1)
 
 
 def label_gap_slopes(u: Tensor, shares: Tensor, across_ranks: bool = False) -> Tensor:
     """Return the derivatives of `label_gap` by u, as (k, n)."""
-    waves = torch.stack([u.cos(), u.sin()])
+    waves = cos_and_sin(u, dim=0)
     gaps, sizes = _class_gaps(waves, shares, across_ranks)
     units = gaps / _modulus(*gaps)
     by_waves = (units - (units @ sizes)[..., None]) @ shares.T

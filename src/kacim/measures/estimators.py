@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from kacim.measures.adamw import adamw_ascent
-from kacim.measures.characteristic import gap, gap_slopes, standardize
-from kacim.measures.search import ascend, damping, even_weights, project, starts
+from kacim.measures.characteristic import even_weights, gap, gap_slopes, project, standardize
+from kacim.measures.search import ascend, damping, starts
 from kacim.plumbing.errors import UserError
 
 _BLOCK_ROWS = 65_536

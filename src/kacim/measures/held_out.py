@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from kacim.measures.cautions import rough_sides_warning
+from kacim.measures.characteristic import project
 from kacim.measures.estimators import Estimate, delta_over_blocks
 from kacim.measures.independence.conditioning import LEAST_DEVIATION, Design, Residuals, conditional_deltas
 from kacim.measures.independence.test import IndependenceTest, Side
 from kacim.measures.robust import bulk_spread
-from kacim.measures.search import ascend, centred_waves, project, starts
+from kacim.measures.search import ascend, centred_waves, starts
 
 _MOST_CONDITIONAL_ROWS = 200_000  # of a half; the conditional Δ holds all its rows' waves at once
 _ROWS_TO_CHOOSE = 8192  # on which the candidates of a search are compared

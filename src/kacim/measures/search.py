@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kacim.measures.adamw import adamw_ascent
-from kacim.measures.characteristic import gap, gap_slopes
+from kacim.measures.characteristic import cos_and_sin, even_weights, gap, gap_slopes, normal_rows, project
 from kacim.measures.independence.conditioning import Design, Residuals, conditional_deltas
 
 _LINEAR_LENGTHS = (0.3, 1, 1.6)  # for Gaussians the best length is 1 at a weak correlation, and 1.6 at one of 0.9
@@ -35,24 +35,12 @@ class Starts(NamedTuple):
     freedom: Tensor  # (starts,): about n · |Δ|² / its null variance, for such a choice made on independent data
 
 
-def even_weights(rows: Tensor) -> Tensor:
-    """Return a weight of 1 / n for each of n rows."""
-    return rows.new_full((len(rows),), 1 / len(rows))
-
-
-def project(frequencies: Tensor, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the projections u = α·x and v = β·y, each (frequencies, n)."""
-    alphas = frequencies[:, : x.shape[1]]
-    betas = frequencies[:, x.shape[1] :]
-    return alphas @ x.T, betas @ y.T
-
-
 def centred_waves(projections: Tensor) -> tuple[Tensor, Tensor]:
     """Return exp(iu) less its mean, as cosines and sines (n, 2, k), and its deviation (k,), for projections (n, k).
 
     Under independence, the deviation of √n · Δ is the product of the two sides' deviations.
     """
-    waves = torch.stack([projections.cos(), projections.sin()], dim=1)
+    waves = cos_and_sin(projections, dim=1)
     waves = waves - waves.mean(0)
     return waves, waves.square().sum(1).mean(0).sqrt()
 
@@ -62,8 +50,8 @@ def starts(x: Tensor, y: Tensor, generator: torch.Generator) -> Starts:
     direction = _canonical_pair(x.clamp(-_CLIP, _CLIP), y.clamp(-_CLIP, _CLIP))
     linear = torch.stack([length * direction for length in _LINEAR_LENGTHS])
     from_grid, grid_pairs = _best_on_grid(x, y, generator)
-    random_alphas = torch.randn(_RANDOM_STARTS, x.shape[1], generator=generator) / x.shape[1] ** 0.5
-    random_betas = torch.randn(_RANDOM_STARTS, y.shape[1], generator=generator) / y.shape[1] ** 0.5
+    random_alphas = normal_rows(_RANDOM_STARTS, x.shape[1], generator)
+    random_betas = normal_rows(_RANDOM_STARTS, y.shape[1], generator)
     at_random = torch.cat([random_alphas, random_betas], dim=1).to(x)
 
     # A fitted direction has a degree of freedom for each column. The largest of m exponential values is about log m,

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kacim.measures.characteristic import gap, gap_slopes, label_gap, label_gap_slopes
+from kacim.measures.characteristic import gap, gap_slopes, label_gap, label_gap_slopes, project
 from kacim.measures.distributed import total
 
 _SHORTEST_LENGTH = 1e-12  # keeps the division by a frequency's length finite
@@ -33,10 +33,7 @@ class UnitPair:
 
     def start(self, generator: torch.Generator) -> Tensor:
         """Return the starting α and β, drawn uniformly from 0 to 1, as (both widths,)."""
-        feature_width, target_width = self.widths
-        alpha = torch.rand(feature_width, generator=generator, dtype=torch.float32, device="cpu")
-        beta = torch.rand(target_width, generator=generator, dtype=torch.float32, device="cpu")
-        return torch.cat([alpha, beta])
+        return torch.rand(sum(self.widths), generator=generator, dtype=torch.float32, device="cpu")
 
     def kappa(self, frequencies: Tensor, sample: WeightedSample) -> Tensor:
         """Return |Δ| at the directions of α and β, as a scalar."""
@@ -100,30 +97,24 @@ class FreePairs:
 
     def kappa(self, frequencies: Tensor, sample: WeightedSample) -> Tensor:
         """Return the mean of |Δ| over the pairs, as a scalar."""
-        u, v = self._projections(frequencies, sample)
+        u, v = project(frequencies, *self._sides(sample.columns))
         if sample.shares is not None:
             return label_gap(u, sample.shares, sample.across_ranks).mean()
         return gap(u, v, sample.weights, sample.across_ranks).mean()
 
     def gradient(self, frequencies: Tensor, sample: WeightedSample) -> Tensor:
         """Return the gradient of each pair's |Δ| by that pair, as (count, both widths)."""
-        u, v = self._projections(frequencies, sample)
+        x, y = self._sides(sample.columns)
+        u, v = project(frequencies, x, y)
         if sample.shares is not None:
             by_u = label_gap_slopes(u, sample.shares, sample.across_ranks)
             by_v = torch.zeros_like(v)  # the closed form uses no β
         else:
             by_u, by_v = gap_slopes(u, v, sample.weights, sample.across_ranks)
-        x, y = self._sides(sample.columns)
         return total(torch.cat([by_u @ x, by_v @ y], dim=1), sample.across_ranks)
 
     def restore_fixed(self, stepped: Tensor, before: Tensor) -> None:
         """Do nothing, since every frequency of this form is free."""
-
-    def _projections(self, frequencies: Tensor, sample: WeightedSample) -> tuple[Tensor, Tensor]:
-        """Return u = α·x and v = β·y, each as (count, rows)."""
-        x, y = self._sides(sample.columns)
-        alpha, beta = self._sides(frequencies)
-        return alpha @ x.T, beta @ y.T
 
     def _sides(self, matrix: Tensor) -> tuple[Tensor, Tensor]:
         """Split a matrix of both widths into the features' columns and the targets' columns."""

@@ -4,7 +4,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from kacim.measures.characteristic import standardize
+from kacim.measures.characteristic import cos_and_sin, normal_rows, standardize
 from kacim.measures.distributed import several_ranks, total
 from kacim.regularizers.rows import Layout, Rows, as_columns, channels_first, image_rows, require_rows
 from kacim.regularizers.term import FrequencyTerm, magnitudes, without_autocast
@@ -103,8 +103,8 @@ class InvarianceLoss(FrequencyTerm):
     def _start(self, generator: torch.Generator) -> Tensor:
         """Fill the buffers of the fresh frequencies, and return the start of the learned, (learned, both widths)."""
         count = self.fresh + self.learned
-        alpha = self.length * _normal_rows(count, self.feature_width, generator)
-        beta = _normal_rows(count, self.nuisance_width, generator)
+        alpha = self.length * normal_rows(count, self.feature_width, generator)
+        beta = normal_rows(count, self.nuisance_width, generator)
         fresh, learned = torch.cat([alpha, beta], dim=1).split((self.fresh, self.learned))
         self.draws.copy_(fresh)
         self.keys.copy_(torch.randint(_KEYS_START, _KEYS_END, fresh.shape, generator=generator, device="cpu"))
@@ -176,9 +176,8 @@ class InvarianceLoss(FrequencyTerm):
         """Return this step's fresh frequencies and then the learned ones, as (fresh + learned, both widths)."""
         bits = (self.keys * (self.steps + 1)).bitwise_and_(_SIGN_BIT)
         frequencies = self.draws.copysign(bits.float() - 1)  # negative where the bit is 0
-        if self.learned:
-            learned = torch.cat([self.alpha, self.beta], dim=1)
-            frequencies = torch.cat([frequencies, learned])
+        learned = torch.cat([self.alpha, self.beta], dim=1)
+        frequencies = torch.cat([frequencies, learned])
         if across_ranks:
             dist.broadcast(frequencies, 0)  # ranks may have started from different seeds
         return frequencies
@@ -188,12 +187,9 @@ class InvarianceLoss(FrequencyTerm):
 
         The sides are the features and, where it needs waves, the nuisance.
         """
-        alpha, beta = frequencies.to(sides[0].dtype).split((self.feature_width, self.nuisance_width), dim=1)
-        projections = [sides[0] @ alpha.T]
-        if len(sides) == 2:
-            projections.append(sides[1] @ beta.T)
-        angles = torch.stack(projections, dim=1)
-        return torch.stack([angles.cos(), angles.sin()], dim=2)
+        alpha_and_beta = frequencies.to(sides[0].dtype).split((self.feature_width, self.nuisance_width), dim=1)
+        projections = [side @ of_side.T for side, of_side in zip(sides, alpha_and_beta, strict=False)]
+        return cos_and_sin(torch.stack(projections, dim=1), dim=2)
 
     @torch.no_grad()
     def _step(
@@ -206,10 +202,8 @@ class InvarianceLoss(FrequencyTerm):
         learned = slice(self.fresh, None)
         waves = waves[..., learned]
         by_waves = estimates.slopes(learned).view(waves.shape)
-        cos = waves[:, :, 0]
-        sin = waves[:, :, 1]
-        by_cos = by_waves[:, :, 0]
-        by_sin = by_waves[:, :, 1]
+        cos, sin = waves.unbind(2)
+        by_cos, by_sin = by_waves.unbind(2)
         by_angles = cos * by_sin - sin * by_cos  # (n, sides, learned)
         gradient = torch.cat([by_angles[:, index].T @ side for index, side in enumerate(sides)], dim=1)
 
@@ -220,21 +214,12 @@ class InvarianceLoss(FrequencyTerm):
 
     def _mean(self, values: Tensor) -> Tensor:
         """Return the mean of the frequencies' values. With both kinds of frequency, each kind gives half of it."""
-        fresh_values, learned_values = values.split((self.fresh, self.learned))
-        if not self.learned:
-            return fresh_values.mean()
-        if not self.fresh:
-            return learned_values.mean()
-        return (fresh_values.mean() + learned_values.mean()) / 2
+        kinds = values.split((self.fresh, self.learned))
+        return torch.stack([kind.mean() for kind in kinds if len(kind) > 0]).mean()
 
     def extra_repr(self) -> str:
         widths = f"{self.feature_width}, {self.nuisance_width}, {self.given_width}"
         return f"{widths}, fresh={self.fresh}, learned={self.learned}"
-
-
-def _normal_rows(count: int, width: int, generator: torch.Generator) -> Tensor:
-    """Return normal draws, (count, width), whose rows have about length 1."""
-    return torch.randn(count, width, generator=generator, dtype=torch.float32, device="cpu") / width**0.5
 
 
 def _standardized(columns: Tensor, kept: Tensor, weights: Tensor, across_ranks: bool) -> Tensor:

@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from kacim.measures import pairwise
-from kacim.measures.characteristic import standardize
+from kacim.measures.characteristic import standardize_evenly
 from kacim.measures.distributed import gathered, several_ranks
-from kacim.regularizers.rows import channels_first, image_rows
+from kacim.regularizers.rows import channels_first, image_rows, require_rows
+from kacim.regularizers.term import without_autocast
 
 
 class _PairwiseLoss(nn.Module):
@@ -23,9 +24,8 @@ class _PairwiseLoss(nn.Module):
         self.synchronize = synchronize
 
     def forward(self, features: Tensor, targets: Tensor) -> Tensor:
-        if targets.shape[:1] != features.shape[:1]:
-            raise ValueError(f"Features {tuple(features.shape)} and targets {tuple(targets.shape)} differ in rows.")
-        with torch.autocast(features.device.type, enabled=False):
+        require_rows(features, targets, "targets")
+        with without_autocast(features):
             dtype = torch.promote_types(features.dtype, torch.float32)
             features = channels_first(features, self.feature_width, "auto")
             x, y, known, _ = image_rows(features, targets, self.target_width, None, dtype)
@@ -42,31 +42,25 @@ class _PairwiseLoss(nn.Module):
         raise NotImplementedError
 
 
-def _standardized(columns: Tensor) -> Tensor:
-    """Return the columns, (n, d), standardised with the same weight for every row."""
-    weights = columns.new_full((len(columns),), 1 / len(columns))
-    return standardize(columns, weights)
-
-
 class HSICLoss(_PairwiseLoss):
     """Returns minus the normalised HSIC of the standardised features and the targets."""
 
     def _term(self, x: Tensor, y: Tensor) -> Tensor:
-        return -pairwise.hsic(_standardized(x), y)
+        return -pairwise.hsic(standardize_evenly(x), y)
 
 
 class DistanceCorrelationLoss(_PairwiseLoss):
     """Returns minus the distance correlation of the standardised features and the targets."""
 
     def _term(self, x: Tensor, y: Tensor) -> Tensor:
-        return -pairwise.distance_correlation(_standardized(x), y)
+        return -pairwise.distance_correlation(standardize_evenly(x), y)
 
 
 class MutualInformationLoss(_PairwiseLoss):
     """Returns minus the matrix-based mutual information of the standardised features and the targets, in bits."""
 
     def _term(self, x: Tensor, y: Tensor) -> Tensor:
-        return -pairwise.mutual_information(_standardized(x), y)
+        return -pairwise.mutual_information(standardize_evenly(x), y)
 
 
 class SupConLoss(_PairwiseLoss):

@@ -21,6 +21,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kacim.measures.characteristic import cos_and_sin
 from kacim.measures.independence.conditioning import Design, adjusted
 from kacim.measures.independence.frequencies import Grid, angles_on_grid, full_grid_size
 from kacim.measures.independence.null import Block, NullDraws, given_regions
@@ -201,7 +202,7 @@ class _NeighbourTest:
 def _waves(side: Side, draws: NullDraws, most_frequencies: int, generator: torch.Generator) -> Waves:
     """Return the waves of a side that has just the rows of `draws`."""
     angles, grid = angles_on_grid(side.columns, side.ordered, most_frequencies, generator)
-    residuals = draws.residuals(torch.stack([angles.cos(), angles.sin()], dim=1))
+    residuals = draws.residuals(cos_and_sin(angles, dim=1))
     return Waves(residuals * draws.row_weights[:, None, None], grid)
 
 
