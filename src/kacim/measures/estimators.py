@@ -1,5 +1,6 @@
 """The paper's three estimators of κ. On a fixed sample all are in-sample maxima, which overfit."""
 
+import math
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -121,9 +122,7 @@ def direct(
     batch_size: int = 8192,
 ) -> Estimate:
     """Estimate κ as the largest |Δ| with ‖α‖, ‖β‖ ≤ `bound`. With no bound, it would not converge to κ."""
-    start = starts(x[:batch_size], y[:batch_size], generator).frequencies
-    ends, traces = ascend(start, x, y, steps=steps, lr=lr, batch_size=batch_size, bound=bound)
-    return _best(ends, traces, x, y, smoothing=0)
+    return _largest_gap(x, y, generator, steps, lr, batch_size, bound=bound)
 
 
 def smoothed(
@@ -139,14 +138,23 @@ def smoothed(
     """Estimate κ as the largest exp(−h² · ‖(α, β)‖² / 2) · |Δ|, with h = n^−exponent."""
     if exponent >= 1:
         raise UserError(f"exponent must lie between 0 and 1, not {exponent}.")
-    smoothing = len(x) ** -exponent
+    return _largest_gap(x, y, generator, steps, lr, batch_size, smoothing=len(x) ** -exponent)
+
+
+def _largest_gap(
+    x: Tensor,
+    y: Tensor,
+    generator: torch.Generator,
+    steps: int,
+    lr: float,
+    batch_size: int,
+    *,
+    bound: float = math.inf,
+    smoothing: float = 0.0,
+) -> Estimate:
+    """Climb from several starts, and return the estimate of the ascent that ends highest on all rows."""
     start = starts(x[:batch_size], y[:batch_size], generator).frequencies
-    ends, traces = ascend(start, x, y, steps=steps, lr=lr, batch_size=batch_size, smoothing=smoothing)
-    return _best(ends, traces, x, y, smoothing)
-
-
-def _best(ends: Tensor, traces: Tensor, x: Tensor, y: Tensor, smoothing: float) -> Estimate:
-    """Return the estimate of the ascent that ends highest on all rows, of ends (k, d + e) and traces (steps, k)."""
+    ends, traces = ascend(start, x, y, steps=steps, lr=lr, batch_size=batch_size, bound=bound, smoothing=smoothing)
     values = delta_over_blocks(ends, x, y).abs() * damping(ends, smoothing).cpu()
     best = int(values.argmax())
     return Estimate(float(values[best]), ends[best], traces[:, best])

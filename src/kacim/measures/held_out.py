@@ -44,9 +44,20 @@ def held_out(
     x_spreads = bulk_spread(x.columns)
     y_spreads = bulk_spread(y.columns)
     first_rows, second_rows = design.halves()
-    first_half = _Half.of(first_rows, x, y, design, x_spreads, y_spreads)
-    second_half = _Half.of(second_rows, x, y, design, x_spreads, y_spreads)
 
+    def half_of(rows: np.ndarray) -> _Half:
+        if design.conditional:
+            rows = rows[:_MOST_CONDITIONAL_ROWS]
+        return _Half(
+            x=x.columns[rows].div_(x_spreads),
+            y=y.columns[rows].div_(y_spreads),
+            design=design[rows],
+            sample_classes=pd.unique(design.classes[rows]),
+            sample_class_count=design.class_count,
+        )
+
+    first_half = half_of(first_rows)
+    second_half = half_of(second_rows)
     fits = [_fit(half, generator, steps, lr, batch_size) for half in (first_half, second_half)]
     values = [fits[0].value_on(second_half), fits[1].value_on(first_half)]
     value = min(1.0, max(0.0, sum(values) / 2))
@@ -58,10 +69,9 @@ def held_out(
         x_waves = test.waves(x)
         y_waves = test.waves(y)
         pvalue = test.pvalue(x_waves, y_waves)
-        if not (x_waves.all_rows.grid.has_every_column and y_waves.all_rows.grid.has_every_column):
+        if not (x_waves.has_every_column and y_waves.has_every_column):
             # The fit may have found what the grid has no room for. Each of the two tests gets half of the level.
-            second_half = _Half.of(second_rows, x, y, design, x_spreads, y_spreads)
-            pvalue_of_fit = _pvalue_along(fits[0].frequency, second_half, permutations, generator)
+            pvalue_of_fit = _pvalue_along(fits[0].frequency, half_of(second_rows), permutations, generator)
             pvalue = min(1.0, 2 * pvalue, 2 * pvalue_of_fit)
         if x_waves.shared_roughness(y_waves):
             warnings.warn(rough_sides_warning("x and y"), stacklevel=3)  # at the line that called `dependence`
@@ -78,19 +88,6 @@ class _Half(NamedTuple):
     design: Design
     sample_classes: np.ndarray  # the whole sample's index of each of this design's classes
     sample_class_count: int
-
-    @classmethod
-    def of(cls, rows: np.ndarray, x: Side, y: Side, design: Design, x_spreads: Tensor, y_spreads: Tensor) -> "_Half":
-        """Return those rows of the whole sample."""
-        if design.conditional:
-            rows = rows[:_MOST_CONDITIONAL_ROWS]
-        return cls(
-            x=x.columns[rows].div_(x_spreads),
-            y=y.columns[rows].div_(y_spreads),
-            design=design[rows],
-            sample_classes=pd.unique(design.classes[rows]),
-            sample_class_count=design.class_count,
-        )
 
     def head(self, rows: int) -> "_Half":
         """Return the first `rows` rows. Classes are numbered in order of appearance, so they keep their indices."""

@@ -5,7 +5,6 @@ its own misfit of it. Standardised, that would pass for data, and the remainders
 """
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
@@ -60,12 +59,11 @@ def _fixed_among(columns: Tensor, design: Design, residuals: Residuals) -> np.nd
 
 def _equal_where_given_values_are(columns: np.ndarray, design: Design) -> np.ndarray:
     """Return whether most rows repeat another's given values, and each column then always repeats too."""
-    given = pd.DataFrame(np.column_stack([design.classes, design.numbers]))
-    combinations = given.groupby(list(given.columns)).ngroup().to_numpy()
-    _, first_rows = np.unique(combinations, return_index=True)
+    given = np.column_stack([design.classes, design.numbers])
+    _, first_rows, combinations = np.unique(given, axis=0, return_index=True, return_inverse=True)
     if len(design) - len(first_rows) < _LEAST_SHARE_REPEATED * len(design):
         return np.zeros(columns.shape[1], dtype=bool)
-    return np.asarray((columns == columns[first_rows[combinations]]).all(0))
+    return np.asarray((columns == columns[first_rows[combinations.ravel()]]).all(0))
 
 
 def _follows_in_steps(columns: np.ndarray, classes: np.ndarray, number: np.ndarray) -> np.ndarray:
@@ -125,10 +123,8 @@ def _distances_from_cubics(columns: np.ndarray, number: np.ndarray, windows: np.
     scaled to unit length it is that distance, which for a noisy curve is about the noise's deviation.
     """
     places = number[windows]
-    weights = np.empty(windows.shape)
-    for position in range(_WINDOW):
-        others = np.delete(places, position, axis=1)
-        weights[:, position] = 1 / (places[:, [position]] - others).prod(1)
+    # The identity puts a 1 in the place of each value's difference from itself.
+    weights = 1 / (places[:, :, None] - places[:, None] + np.eye(_WINDOW)).prod(2)
     weights /= np.linalg.norm(weights, axis=1, keepdims=True)
     differences = sum(weights[:, [position]] * columns[windows[:, position]] for position in range(_WINDOW))
     return np.abs(differences)

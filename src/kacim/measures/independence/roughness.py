@@ -48,10 +48,8 @@ class Roughness:
 
     def __init__(self, design: Design, generator: torch.Generator, like: Tensor) -> None:
         self._residuals = Residuals(design, like)
-        self._neighbours = []  # each ordering's index with its pairs of near rows, once for each window
-        for index, key in enumerate(orderings(design.numbers)):
-            for window in _WINDOWS:
-                self._neighbours.append((index, *_near_rows(design, key, window)))
+        keys = orderings(design.numbers)
+        self._neighbours = [_near_rows(design, key, window) for key in keys for window in _WINDOWS]
         # A regression leaves even pure noise negatively correlated, which would hide as much roughness.
         noise = torch.randn(len(design), _PROBES, generator=generator).to(like)
         self._baselines = self._serial_scores(noise).mean(1, keepdim=True)
@@ -65,15 +63,15 @@ class Roughness:
             by_chunk.append(self._serial_scores(centres_and_spreads))
         serial_scores = torch.cat(by_chunk, dim=1) - self._baselines
         threshold = -ndtri(_CHANCE_OF_ROUGHNESS / serial_scores.shape[1])  # by Bonferroni's inequality
-        is_rough = (serial_scores.amax(1) > threshold).tolist()
-        return {index for (index, _, _), rough in zip(self._neighbours, is_rough, strict=True) if rough}
+        largest_by_ordering = serial_scores.amax(1).view(-1, len(_WINDOWS)).amax(1)
+        return {index for index, score in enumerate(largest_by_ordering) if score > threshold}
 
     def _serial_scores(self, columns: Tensor) -> Tensor:
         """Return the correlation of near rows' residuals in standard errors, as (orderings × windows, d)."""
         residuals = self._residuals(columns)
         variances = residuals.square().mean(0).clamp(min=LEAST_DEVIATION)
         scores = []
-        for _, earlier, later in self._neighbours:
+        for earlier, later in self._neighbours:
             products = residuals[earlier] * residuals[later]
             scores.append(products.sum(0) / variances / math.sqrt(max(1, len(products))))
         return torch.stack(scores)

@@ -77,14 +77,22 @@ class Waves(NamedTuple):
 class SideWaves(NamedTuple):
     """All that an `IndependenceTest` needs of one side. It can serve in many pairs."""
 
-    all_rows: Waves
-    one_row_a_group: Waves | None
+    by_sample: list[Waves]  # on all rows and, where groups differ in size, on one row of each
+    has_every_column: bool  # on the grid for all rows
     side: Side
     rough_orderings: set[int]  # the orderings of the given numbers along which the side is rough
 
     def shared_roughness(self, other: "SideWaves") -> list[int]:
         """Return the orderings along which both sides are rough. If there is any, the p-value deserves a warning."""
         return sorted(self.rough_orderings & other.rough_orderings)
+
+
+class _Sample(NamedTuple):
+    """Rows that get a test of their own."""
+
+    rows: np.ndarray  # of the design, in the order of the draws
+    draws: NullDraws
+    share: float  # of the level
 
 
 class IndependenceTest:
@@ -99,17 +107,21 @@ class IndependenceTest:
 
     def __init__(self, design: Design, sides: list[Side], permutations: int, generator: torch.Generator) -> None:
         self._generator = generator
-        self._first_rows = design.first_rows
         self._most_frequencies, most_rows = _affordable_frequencies_and_rows(design, sides)
         like = sides[0].columns
-        self._all_rows = NullDraws(design, most_rows, permutations, generator, like)
+        draws = NullDraws(design, most_rows, permutations, generator, like)
+        self._samples = [_Sample(draws.rows, draws, share=1)]
 
         # Groups are exchanged among those of their size, which hides a dependence that goes through the size.
         # Cut down to one row, all groups are alike, and a second test sees it.
-        self._one_row_a_group = None
         group_sizes = np.bincount(design.groups)
         if group_sizes.min() < group_sizes.max():
-            self._one_row_a_group = NullDraws(design[self._first_rows], most_rows, permutations, generator, like)
+            first_rows = design.first_rows
+            second_draws = NullDraws(design[first_rows], most_rows, permutations, generator, like)
+            self._samples = [
+                _Sample(draws.rows, draws, 1 - _SHARE_OF_ONE_ROW_A_GROUP),
+                _Sample(first_rows[second_draws.rows], second_draws, _SHARE_OF_ONE_ROW_A_GROUP),
+            ]
 
         self._neighbour_test = None
         if design.has_numbers:
@@ -121,22 +133,19 @@ class IndependenceTest:
 
     def waves(self, side: Side) -> SideWaves:
         """Return the side's waves, for `pvalue`."""
-        all_rows = _waves(side.at(self._all_rows.rows), self._all_rows, self._most_frequencies, self._generator)
-        one_row_a_group = None
-        if self._one_row_a_group is not None:
-            rows = self._first_rows[self._one_row_a_group.rows]
-            one_row_a_group = _waves(side.at(rows), self._one_row_a_group, self._most_frequencies, self._generator)
+        by_sample = [
+            _waves(side.at(sample.rows), sample.draws, self._most_frequencies, self._generator)
+            for sample in self._samples
+        ]
         rough_orderings = set() if self._neighbour_test is None else self._neighbour_test.rough_orderings(side)
-        return SideWaves(all_rows, one_row_a_group, side, rough_orderings)
+        return SideWaves(by_sample, by_sample[0].grid.has_every_column, side, rough_orderings)
 
     def pvalue(self, x: SideWaves, y: SideWaves) -> float:
         """Return the p-value of the hypothesis that the two sides are independent, given what the design gives."""
-        pvalue = _pvalue(x.all_rows, y.all_rows, self._all_rows)
-        if self._one_row_a_group is not None:
-            assert x.one_row_a_group is not None and y.one_row_a_group is not None
-            pvalue_of_one_row = _pvalue(x.one_row_a_group, y.one_row_a_group, self._one_row_a_group)
-            # Either test may reject at its share of the level, by Bonferroni's inequality.
-            pvalue = min(1.0, pvalue / (1 - _SHARE_OF_ONE_ROW_A_GROUP), pvalue_of_one_row / _SHARE_OF_ONE_ROW_A_GROUP)
+        pvalue = 1.0
+        # Each sample's test may reject at its share of the level, by Bonferroni's inequality.
+        for sample, x_waves, y_waves in zip(self._samples, x.by_sample, y.by_sample, strict=True):
+            pvalue = min(pvalue, _pvalue(x_waves, y_waves, sample.draws) / sample.share)
         if self._neighbour_test is not None:
             # All these tests must reject, so the level holds if it holds for any one of them.
             for ordering in x.shared_roughness(y):
