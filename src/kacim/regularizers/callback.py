@@ -11,10 +11,11 @@ import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
+from kacim.regularizers.containers import describe
 from kacim.regularizers.invariance import InvarianceLoss
 from kacim.regularizers.loss import KacIMLoss
 from kacim.regularizers.rows import is_mask
-from kacim.regularizers.tap import Output, Tap, describe, find_layer
+from kacim.regularizers.tap import Output, Tap, find_layer
 from kacim.regularizers.traces import forget, hide
 
 if TYPE_CHECKING or find_spec("lightning") is None or find_spec("lightning.pytorch") is None:

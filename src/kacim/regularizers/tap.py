@@ -1,15 +1,16 @@
 """Reading one layer's output from a model that does not return it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from kacim.plumbing.errors import suggestion
+from kacim.regularizers.containers import describe, item_of
 from kacim.regularizers.traces import forget, hide
 
-# How to pick the features from what a layer returns: by index, key or attribute, by a function, or whole.
+# How to pick the features from what a layer returns: by index or key, by a function, or whole.
 Output = int | str | Callable[[Any], Tensor] | None
 
 
@@ -73,26 +74,11 @@ class Tap:
             picked = result
         elif callable(self.output):
             picked = self.output(result)
-        elif isinstance(result, Mapping):
-            picked = result.get(self.output)
-        elif isinstance(result, list | tuple) and isinstance(self.output, int):
-            is_in_range = -len(result) <= self.output < len(result)
-            picked = result[self.output] if is_in_range else None
         else:
-            picked = getattr(result, str(self.output), None)
+            picked = item_of(result, self.output)
         if not isinstance(picked, Tensor):
             raise TypeError(
                 f"Layer {self.name!r} gives {describe(result)}, and output={self.output!r} picks no tensor from it. "
                 "Pass output= an index, a key or a function, or None for a bare tensor."
             )
         return picked
-
-
-def describe(value: Any) -> str:
-    """Return a few words on a value for an error message, such as "a tuple of 3"."""
-    kind = f"a {type(value).__name__}"
-    if isinstance(value, Mapping):
-        return f"{kind} with the keys {list(value)}"
-    if isinstance(value, list | tuple):
-        return f"{kind} of {len(value)}"
-    return kind

@@ -10,7 +10,8 @@ from torch import Tensor
 from kacim.config.settings import SPECS, checked
 from kacim.data.batches import NUISANCE, Batch
 from kacim.data.datamodule import ImageDataModule
-from kacim.plumbing.errors import UserError, short_list
+from kacim.plumbing.errors import UserError
+from kacim.regularizers.containers import describe, item_of
 from kacim.regularizers.registry import find_regularizer
 from kacim.training.encoder import Normalization
 
@@ -102,23 +103,11 @@ def nuisance_of(batch: AnyBatch) -> Tensor:
 
 def _item(batch: Any, position: int, key: str) -> Any:
     """Return a dict's entry for `key`, or a sequence's at `position`, or None if the batch has no such entry."""
-    if isinstance(batch, Mapping):
-        return batch.get(key)
-    if isinstance(batch, Tensor | str):  # their items are no parts of a batch
-        return None
-    try:
-        return batch[position]
-    except (TypeError, LookupError):
-        return None
+    return item_of(batch, key if isinstance(batch, Mapping) else position)
 
 
 def _unknown_form(batch: Any) -> UserError:
-    form = f"a {type(batch).__name__}"
-    if isinstance(batch, Mapping):
-        form += " with " + short_list(f"{key!r}: {type(value).__name__}" for key, value in batch.items())
-    elif isinstance(batch, list | tuple):
-        form += f" of ({short_list(type(value).__name__ for value in batch)})"
     return UserError(
         "A batch must be (images, labels), or a dict with 'image' and 'label'. Both must be tensors: "
-        f"images (n, 3, size, size) and class indices (n,). This one is {form}."
+        f"images (n, 3, size, size) and class indices (n,). This one is {describe(batch)}."
     )
