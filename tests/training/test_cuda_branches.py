@@ -2,6 +2,7 @@
 
 import sys
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -87,6 +88,19 @@ def test_a_gpu_that_torch_cannot_use_is_named_and_passed_over(gpus, monkeypatch)
     assert "no kernel image" in said[0] and "cu126" in said[0]
     with pytest.raises(UserError, match="cu126"):
         Hardware.choose(Settings(accelerator="cuda"))
+
+
+def cuda_error(code):
+    error = torch.AcceleratorError("CUDA error")
+    error.error_code = code
+    return error
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), cuda_error(2), cuda_error(46)])
+def test_a_gpu_that_is_full_or_busy_is_refused(gpus, monkeypatch, error):
+    monkeypatch.setattr(torch, "ones", Mock(side_effect=error))
+    with pytest.raises(UserError, match="full or busy"):
+        Hardware.choose(Settings())
 
 
 def test_what_a_working_gpu_gets(gpus, monkeypatch):

@@ -2,7 +2,6 @@
 
 import os
 import random
-import warnings
 from typing import Any
 
 import numpy as np
@@ -29,9 +28,7 @@ class Augmentation:
     def __init__(self, description: Any, size: int) -> None:
         self.size = size
         try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("error", message=".*not valid for transform")  # a misspelt argument
-                self.pipeline = albumentations.Compose(_transforms(description))
+            self.pipeline = albumentations.Compose(_transforms(description))
             for seed in range(_TRIALS):
                 self(np.full((size, size, 3), _MID_GREY, np.uint8), seed)
         except UserError:
@@ -77,6 +74,8 @@ def _transform(entry: Any) -> Any:
     arguments = dict(arguments or {})
     if "transforms" in arguments:
         arguments["transforms"] = _transforms(arguments["transforms"])
+    if issubclass(classes[name], albumentations.BasicTransform):
+        arguments["strict"] = True  # or a misspelt argument would only get a warning
     return classes[name](**arguments)
 
 

@@ -13,6 +13,7 @@ from kacim.plumbing.errors import UserError
 log = logging.getLogger(__name__)
 
 _FIRST_CAPABILITY_WITH_BFLOAT16 = 8  # NVIDIA's Ampere
+_FULL_OR_BUSY = (2, 46)  # cudaErrorMemoryAllocation and cudaErrorDevicesUnavailable, in a `torch.AcceleratorError`
 _LONGEST_CAUSE = 400  # characters of torch's error that a message quotes
 
 
@@ -68,7 +69,7 @@ def _cuda_trouble(index: int) -> str | None:
         try:
             torch.ones(2, device=torch.device("cuda", index)).sum().item()
         except (RuntimeError, AssertionError) as error:
-            if "out of memory" in str(error) or "busy or unavailable" in str(error):
+            if isinstance(error, torch.OutOfMemoryError) or getattr(error, "error_code", None) in _FULL_OR_BUSY:
                 raise UserError(f"GPU {index} is full or busy. Choose another with CUDA_VISIBLE_DEVICES.") from None
             cause = str(error).strip().partition("\n")[0]
             if caught:

@@ -45,8 +45,6 @@ class Remedy(nn.Module):
             weights = torch.outer(shares.sum(1), shares.sum(0))
         elif kind == "dro":
             offsets = offsets - log_prior
-        else:
-            raise KeyError(kind)
 
         self.register_buffer("offsets", offsets, persistent=False)
         self.register_buffer("shares", shares.clamp(min=_LEAST_SHARE), persistent=False)

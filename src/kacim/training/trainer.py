@@ -111,14 +111,10 @@ class _KeepSigterm(pl.Callback):
         self.handler = signal.getsignal(signal.SIGTERM)
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._restore_handler()
-
-    def on_test_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        self._restore_handler()
-
-    def _restore_handler(self) -> None:
         if self.handler is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, self.handler)
+
+    on_test_start = on_train_start
 
 
 @contextmanager
@@ -148,29 +144,17 @@ def isolated(hardware: Hardware) -> Iterator[None]:
     torch.set_num_threads(hardware.threads)
     # Lightning reads the rank from SLURM's variables, and the loggers of a lone process would then stay silent.
     vars(rank_zero_only)["rank"] = hardware.cluster.global_rank() if hardware.cluster else 0
+    # `Hardware.choose` starts CUDA in each process that trains. In any other, asking for its state would start it.
+    uses_gpu = torch.cuda.is_initialized() if hardware.accelerator == "cuda" else hardware.accelerator == "mps"
+    gpus = [hardware.device] if uses_gpu else []
     try:
-        with torch.random.fork_rng(devices=[]), _keeping_random_state(hardware.device), quiet_lightning():
+        with torch.random.fork_rng(gpus, device_type=hardware.accelerator), quiet_lightning():
             yield
     finally:
         torch.set_num_threads(earlier_threads)
         torch.backends.cudnn.benchmark = was_benchmarking
         if hardware.deterministic:
             torch.use_deterministic_algorithms(was_deterministic, warn_only=only_warned)
-
-
-@contextmanager
-def _keeping_random_state(device: torch.device) -> Iterator[None]:
-    """Put the state of a GPU's generator back afterwards."""
-    # `Hardware.choose` starts CUDA in each process that trains. In any other, asking for the state would start it.
-    if device.type == "cpu" or (device.type == "cuda" and not torch.cuda.is_initialized()):
-        yield
-        return
-    generator = torch.get_device_module(device)
-    state = generator.get_rng_state(device)
-    try:
-        yield
-    finally:
-        generator.set_rng_state(state, device)
 
 
 @contextmanager
