@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from kacim.config.arms import BASELINE, Arm
-from kacim.config.settings import SPECS, Settings, checked
+from kacim.config.fields import name_or_class
+from kacim.config.settings import SPECS, Settings, find_spec
 from kacim.plumbing.errors import UserError, short_list
 from kacim.regularizers.registry import find_regularizer
 
 # The other settings decide the images, the split or the network, which all arms share.
 _ARM_SETTINGS = [spec.key for spec in SPECS.values() if spec.arm]
-_RECIPE_SETTINGS = [spec.key for spec in SPECS.values() if spec.section == "recipe"]
 _FOLDER_SAFE_NAME = re.compile(r"\w[\w.+-]{0,59}")
 
 
@@ -54,17 +54,15 @@ def choices_of(arm: Arm) -> list[dict[str, Any]]:
 
 
 def _read_entry(written: Any, default_lambdas: Sequence[float]) -> _Entry:
-    """Return an entry as the user wrote it, checked and in one spelling."""
+    """Return an entry as the user wrote it, with its values parsed and checked."""
     if not isinstance(written, dict):
         raise UserError(f"Write each arm like `- {{regularizer: hsic, lambda: 0.5}}`, not {written!r}.")
-    fields = {str(key).lower().replace("-", "_"): value for key, value in written.items()}
-    if len(fields) < len(written):
-        raise UserError(f"The arm {written} gives one setting twice, in two spellings. Keep one.")
-
+    fields = dict(written)
     name = fields.pop("name", None)
     options = _checked_options(fields.pop("options", None))
     default_regularizer = "kacim" if "lambda" in fields else "none"
-    regularizer = _checked_regularizer(str(fields.pop("regularizer", None) or default_regularizer))
+    regularizer = name_or_class(str(fields.pop("regularizer", None) or default_regularizer))
+    find_regularizer(regularizer)  # refuses an unknown one
     if regularizer == "none":
         weight = fields.pop("lambda", 0)
         if weight or options:
@@ -80,30 +78,19 @@ def _read_entry(written: Any, default_lambdas: Sequence[float]) -> _Entry:
     return _Entry(None if name is None else str(name), regularizer, options, values)
 
 
-def _checked_regularizer(written: str) -> str:
-    if written.lower() == "none":
-        return "none"
-    (name,) = checked({"regularizer": written})["regularizers"]
-    find_regularizer(name)  # refuses an unknown one
-    return str(name)
-
-
 def _checked_values(key: str, written: Any) -> list[Any]:
     """Return the distinct values that an entry gives a setting, each parsed as its flag would be."""
-    if written is None or written == []:
-        raise UserError(f"An arm gives {key} no value.")
-    written_values = written if isinstance(written, list) else [written]
-    values = [value for one in written_values for value in checked({key: one}).values()]
-    has_empty_value = len(values) < len(written_values) or None in values  # `checked` passes over an empty one
-    if key not in _ARM_SETTINGS or has_empty_value:
-        allowed = short_list(_ARM_SETTINGS, most=len(_ARM_SETTINGS))
-        message = f"An arm can't set {key} to {written}. It may set regularizer, options, {allowed}."
-        if key in _RECIPE_SETTINGS and key not in _ARM_SETTINGS:
+    spec = find_spec(str(key))
+    if key not in _ARM_SETTINGS:
+        message = f"An arm can't set {key}. It may set name, regularizer, options, {', '.join(_ARM_SETTINGS)}."
+        if spec.section == "recipe" and not spec.arm:
             message += f" To compare values of {key}, run a study for each, and then `kacim compare OUT1 OUT2`."
         raise UserError(message)
-    if key == "lambda":
-        values = [lambdas[0] for lambdas in values]  # the flag takes many, so each was parsed into a tuple
-    return list(dict.fromkeys(values))
+    written_values = written if isinstance(written, list) else [written]
+    if not written_values or None in written_values:
+        raise UserError(f"An arm gives {key} no value.")
+    one_at_a_time = replace(spec, many=False)  # --lambda takes several
+    return list(dict.fromkeys(one_at_a_time.parsed(value) for value in written_values))
 
 
 def _checked_options(written: Any) -> dict[str, Any]:
@@ -119,8 +106,6 @@ def _checked_options(written: Any) -> dict[str, Any]:
 
 def _arms_of(entry: _Entry, tune: bool) -> list[Arm]:
     """Return an entry's arms: one for each of its values, or with `tune` one that chooses among them."""
-    if entry.name == BASELINE.name and entry.regularizer == "none" and not entry.values:
-        return []  # every study has that one already
     varied = [key for key, values in entry.values.items() if len(values) > 1]
     if len(varied) > 1:
         raise UserError(f"An arm may list several values for one setting, not for {' and '.join(varied)}.")

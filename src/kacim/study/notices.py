@@ -1,4 +1,4 @@
-"""Settings that do less than they seem to. Releases have accepted most of these, so they run, with a notice."""
+"""Settings that do less than they seem to. A study runs with them, and gives a notice."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -48,13 +48,8 @@ def _idle_in_the_study(settings: Settings, arms: Sequence[Arm]) -> Iterator[tupl
 
 
 def _an_arm_takes_the_shared_lambdas(settings: Settings) -> bool:
-    if settings.regularizers:
-        return True
-    for entry in settings.arms or []:
-        keys = {str(key).lower() for key in entry}
-        if "regularizer" in keys and "lambda" not in keys:
-            return True
-    return False
+    entries = settings.arms or []
+    return bool(settings.regularizers) or any("regularizer" in entry and "lambda" not in entry for entry in entries)
 
 
 def _replaced_by_augment(settings: Settings, arms: Sequence[Arm]) -> Iterator[str]:
