@@ -94,7 +94,7 @@ def test_patience_tests_the_best_epoch_and_survives_a_stop_with_its_log(lesions)
 def test_what_cannot_watch_is_refused_before_any_run(lesions, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "wandb", None)
     assert main(["train", *tiny_flags(lesions, logger="wandb")]) == 2
-    assert "pip install wandb" in capsys.readouterr().err
+    assert "pip install -e '.[wandb]'" in capsys.readouterr().err
     with pytest.raises(ValueError, match="callbacks=lambda run"):
         kacim.run_study(tiny_settings(lesions), callbacks=[EarlyStopping("val/loss")])
     assert not Path("out").exists()

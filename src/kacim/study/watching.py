@@ -1,7 +1,6 @@
 """The loggers and callbacks that a user adds to each run."""
 
 import csv
-import importlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,7 +13,7 @@ from pytorch_lightning.loggers import CSVLogger, Logger, TensorBoardLogger, Wand
 from pytorch_lightning.utilities import rank_zero_only
 
 from kacim.config.arms import Run
-from kacim.plumbing.errors import UserError
+from kacim.plumbing.errors import UserError, require_extra
 from kacim.training.trainer import Watchers
 
 # Each may be one object, several, or a function that makes them for a run.
@@ -60,7 +59,7 @@ def _wandb_logger(folder: Path, name: str, first_step: int) -> Logger:
     return logger
 
 
-# The choices of --logger. Each has the name of the package that it needs.
+# The choices of --logger. Each has the name of the package that it needs, and of any extra that installs it.
 _NAMED_LOGGERS = {"csv": _csv_logger, "tensorboard": _tensorboard_logger, "wandb": _wandb_logger}
 
 
@@ -74,7 +73,7 @@ class Watching:
 
     def __post_init__(self) -> None:
         for name in self.names:
-            _require_installed(name)
+            require_extra(name, name)
         # A generator can be read only once, and every run needs what it yields.
         if not callable(self.loggers):
             self.loggers = _as_list(self.loggers)
@@ -100,13 +99,6 @@ class Watching:
             for logger in loggers:
                 if isinstance(logger, WandbLogger):  # or the next run would be logged into this one
                     rank_zero_only(logger.experiment.finish)()
-
-
-def _require_installed(package: str) -> None:
-    try:
-        importlib.import_module(package)
-    except ImportError:
-        raise UserError(f"--logger {package} is not installed. Run `pip install {package}`.") from None
 
 
 def _refuse_shared_state(callbacks: Iterable[pl.Callback]) -> None:

@@ -1,6 +1,6 @@
 """A process for each device of this machine: each with runs of its own, or all as the ranks of one run.
 
-The parent sends a worker its place, then the executor, and then one run at a time, or None when there are no more.
+The parent sends a worker the executor, and then one run at a time, or None when there are no more.
 The worker says when it is ready. Then it sends shares of progress, and at the end of each run its record. It may send
 a log record or an error at any time. The parent itself never uses a device.
 """
@@ -41,7 +41,7 @@ _KILLED = -9
 _READY = "ready"
 
 
-@dataclass
+@dataclass(eq=False)
 class _Worker:
     """The parent's end of one worker."""
 
@@ -50,10 +50,11 @@ class _Worker:
     run: Run | None = None  # the one that it is doing
 
     @classmethod
-    def start(cls) -> Self:
+    def start(cls, index: int, port: int | None) -> Self:
+        """Start the worker for device `index`. Under DDP, the ranks meet at `port`."""
         context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
         parent_end, worker_end = context.Pipe()
-        process = context.Process(target=_work, args=(worker_end,))
+        process = context.Process(target=_work, args=(worker_end, index, port))
         process.start()
         worker_end.close()
         return cls(process, parent_end)
@@ -87,15 +88,20 @@ _Team = list[_Worker]  # the workers that share a run. The first speaks for all.
 
 def run_on_devices(executor: "Executor", runs: Sequence[Run]) -> None:
     """Do the runs in workers. Whoever is free takes the next: a single worker, or under DDP all of them together."""
+    from lightning_fabric.plugins.environments.lightning import find_free_network_port
+
     from kacim.study.display import StudyDisplay
 
     hardware = executor.workspace.hardware
     worker_count = hardware.devices if hardware.ddp else min(hardware.devices, len(runs))
+    port = find_free_network_port() if hardware.ddp else None
+    pickled_executor = cloudpickle.dumps(executor)  # users' callbacks come from lambdas, which pickle refuses
     workers: list[_Worker] = []
     try:
-        for _ in range(worker_count):
-            workers.append(_Worker.start())
-        _brief(workers, executor)
+        for index in range(worker_count):
+            workers.append(_Worker.start(index, port))
+        for worker in workers:  # only now, since sending waits until a worker reads
+            worker.send(pickled_executor)
         teams = [workers] if hardware.ddp else [[worker] for worker in workers]
         _wait_until_ready(workers)  # a worker may show a bar of its own until then
         with bars() as study_bars:
@@ -106,22 +112,10 @@ def run_on_devices(executor: "Executor", runs: Sequence[Run]) -> None:
             worker.process.join()
 
 
-def _brief(workers: Sequence[_Worker], executor: "Executor") -> None:
-    """Send each worker the index of its device, the port where DDP's ranks meet, and the executor."""
-    from lightning_fabric.plugins.environments.lightning import find_free_network_port
-
-    port = find_free_network_port() if executor.workspace.hardware.ddp else None
-    for index, worker in enumerate(workers):
-        worker.send((index, port))
-    pickled_executor = cloudpickle.dumps(executor)  # users' callbacks come from lambdas, which pickle refuses
-    for worker in workers:
-        worker.send(pickled_executor)
-
-
 def _wait_until_ready(workers: Sequence[_Worker]) -> None:
     starting = list(workers)
     while starting:
-        _, worker = _next_to_report([starting])
+        worker = _next_to_report(starting)
         message = worker.receive()
         if message == _READY:
             starting.remove(worker)
@@ -133,8 +127,10 @@ def _keep_busy(teams: Sequence[_Team], waiting_runs: Iterator[Run], display: "St
     """Hand out the runs, and show what the workers report, until all runs are done."""
     for team in teams:
         _hand_out(team, next(waiting_runs, None))
-    while busy_teams := [team for team in teams if team[0].run is not None]:
-        team, worker = _next_to_report(busy_teams)
+    team_of = {worker: team for team in teams for worker in team}
+    while busy_workers := [worker for worker in team_of if worker.run is not None]:
+        worker = _next_to_report(busy_workers)
+        team = team_of[worker]
         message = worker.receive()
         if worker is not team[0] or worker.run is None:
             continue
@@ -153,26 +149,25 @@ def _hand_out(team: _Team, run: Run | None) -> None:
         worker.send(run)
 
 
-def _next_to_report(teams: Sequence[_Team]) -> tuple[_Team, _Worker]:
-    """Wait until a worker has a message, or has ended, and return its team and the worker."""
-    senders: dict[Any, tuple[_Team, _Worker]] = {}
-    for team in teams:
-        senders |= {worker.connection: (team, worker) for worker in team}
+def _next_to_report(workers: Sequence[_Worker]) -> _Worker:
+    """Wait until one of the workers has a message, or has ended, and return it."""
+    senders: dict[Any, _Worker] = {worker.connection: worker for worker in workers}
     ready_connections = wait(senders)
     return senders[ready_connections[0]]
 
 
-def _work(connection: Connection) -> None:
+def _work(connection: Connection, index: int, port: int | None) -> None:
     """Do the runs that the parent sends. This is a worker's whole life."""
     _set_up_process(connection)
     from kacim.training.cluster import process_group
     from kacim.training.trainer import quick_collections
 
     try:
-        executor = _receive_executor(connection)
+        executor: Executor = cloudpickle.loads(connection.recv())
+        hardware = executor.workspace.hardware.for_worker(index, port)
+        executor = replace(executor, workspace=replace(executor.workspace, hardware=hardware))
         executor.prepare()
         connection.send(_READY)
-        hardware = executor.workspace.hardware
         with process_group(hardware.cluster, hardware.accelerator), quick_collections():
             while run := connection.recv():
                 record = executor(run, on_progress=connection.send)
@@ -190,14 +185,6 @@ def _set_up_process(connection: Connection) -> None:
     log.setLevel(logging.INFO)
     log.propagate = False
     keep_freed_memory()
-
-
-def _receive_executor(connection: Connection) -> "Executor":
-    """Return the parent's executor, moved to this worker's device."""
-    index, port = connection.recv()
-    executor: Executor = cloudpickle.loads(connection.recv())
-    hardware = executor.workspace.hardware.for_worker(index, port)
-    return replace(executor, workspace=replace(executor.workspace, hardware=hardware))
 
 
 def _end_with_parent() -> None:
