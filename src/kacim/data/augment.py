@@ -28,7 +28,8 @@ class Augmentation:
     def __init__(self, description: Any, size: int) -> None:
         self.size = size
         try:
-            self.pipeline = albumentations.Compose(_transforms(description))
+            # Without `strict`, a misspelt argument would only get a warning.
+            self.pipeline = albumentations.Compose(_transforms(description), strict=True)
             for seed in range(_TRIALS):
                 self(np.full((size, size, 3), _MID_GREY, np.uint8), seed)
         except UserError:
@@ -74,8 +75,6 @@ def _transform(entry: Any) -> Any:
     arguments = dict(arguments or {})
     if "transforms" in arguments:
         arguments["transforms"] = _transforms(arguments["transforms"])
-    if issubclass(classes[name], albumentations.BasicTransform):
-        arguments["strict"] = True  # or a misspelt argument would only get a warning
     return classes[name](**arguments)
 
 
