@@ -85,22 +85,25 @@ class EncoderSource:
                 self._start = self._from_file(self.file) if self.file else self._pretrained()
             return copy.deepcopy(self._start)
 
-    def create(self, pretrained: bool = False) -> nn.Module:
-        """Return the network up to its pooled features. Unless `pretrained`, the global generator draws its weights."""
-        options = dict(self._size_options)
-        hub_id = self._description.config.hf_hub_id
-        if pretrained and hub_id and not self._description.hub_options:
-            # timm asks the hub even for weights that it has, which makes a node with no network wait.
-            cached_file = try_to_load_from_cache(hub_id, _HUB_FILE)
-            if isinstance(cached_file, str):
-                # A model's custom loader is for .npz files.
-                options["pretrained_cfg_overlay"] = {"file": cached_file, "custom_load": False}
-        return timm.create_model(self._description.timm_name, pretrained=pretrained, num_classes=0, **options)
+    def create(self, pretrained: bool = False, overlay: dict[str, Any] | None = None) -> nn.Module:
+        """Return the network up to its pooled features. Unless `pretrained`, the global generator draws its weights.
+
+        `overlay` tells timm where to take the pretrained weights from.
+        """
+        name = self._description.timm_name
+        return timm.create_model(name, pretrained, pretrained_cfg_overlay=overlay, num_classes=0, **self._size_options)
 
     def _pretrained(self) -> nn.Module:
         logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+        hub_id = self._description.config.hf_hub_id
+        overlay = None
         try:
-            return self.create(pretrained=True)
+            if hub_id and not self._description.hub_options:
+                # timm asks the hub even for weights that it has, which makes a node with no network wait.
+                cached_file = try_to_load_from_cache(hub_id, _HUB_FILE)
+                if isinstance(cached_file, str):
+                    overlay = {"file": cached_file, "custom_load": False}  # a model's custom loader is for .npz files
+            return self.create(pretrained=True, overlay=overlay)
         except Exception as error:  # the hub's clients raise errors of many kinds
             repository = f"timm/{self.name}"
             if self._description.hub_options:
@@ -139,14 +142,7 @@ class EncoderSource:
     def _fitted_to_image_size(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """Return a transformer's weights with their positions resized, as timm does to the pretrained ones."""
         overlay = {"state_dict": state, "custom_load": False, "source": None}  # a source would come before the state
-        resized = timm.create_model(
-            self._description.timm_name,
-            pretrained=True,
-            num_classes=0,
-            pretrained_cfg_overlay=overlay,
-            **self._size_options,
-        )
-        return resized.state_dict()
+        return self.create(pretrained=True, overlay=overlay).state_dict()
 
 
 def _weights_file(weights: str) -> Path:

@@ -17,7 +17,7 @@ from kacim.config.settings import HardwareSettings
 from kacim.data.batches import loader_workers
 from kacim.plumbing.errors import UserError
 from kacim.plumbing.process import cores
-from kacim.training.cluster import OneGpuATask, launcher, local_rank_variables
+from kacim.training.cluster import OneGpuATask, is_first_rank, launcher, local_rank_variables
 from kacim.training.devices import choose_accelerator, choose_precision
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class Hardware:
         compile_mode = _compile_mode(settings, on_cuda)
         if compile_mode and syncs_batchnorm:
             compile_mode = None
-            if cluster is None or cluster.global_rank() == 0:
+            if is_first_rank(settings):
                 log.warning(
                     "--compile is skipped, because synchronised BatchNorm would cut the compiled network apart at "
                     "every layer. To compile under DDP, give --no-sync-batchnorm too."
