@@ -23,6 +23,11 @@ def test_presets_load_by_name_and_by_path(name):
     assert load_settings(name) == load_settings(presets()[name])
 
 
+def test_a_missing_file_does_not_stand_for_the_preset_of_its_name():
+    with pytest.raises(UserError, match="Did you mean 'tuned'"):
+        load_settings("tuned.yaml")
+
+
 def test_flags_override_yaml_and_yaml_text_stays_text():
     Path("my.yaml").write_text("Lambda: [0.1, 0.3]\nimage-size: 64\nlr: 1e-3\nepochs: 9\npositive: [007, no]\n")
     settings = load_settings("my.yaml", epochs=2)

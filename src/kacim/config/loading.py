@@ -66,7 +66,7 @@ def _find_config(config: str | Path, folder: Path = Path()) -> Path:
     path = folder / with_home(str(config))
     if path.is_file():
         return path
-    name = str(config).removeprefix("configs/").removesuffix(".yaml")
+    name = str(config)
     if name not in presets():
         raise UserError(f"--config {config} is neither a file nor a preset. {suggestion(name, presets())}")
     return presets()[name]
