@@ -2,7 +2,6 @@
 
 import os
 import random
-import warnings
 from typing import Any
 
 import numpy as np
@@ -29,9 +28,8 @@ class Augmentation:
     def __init__(self, description: Any, size: int) -> None:
         self.size = size
         try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("error", message=".*not valid for transform")  # a misspelt argument
-                self.pipeline = albumentations.Compose(_transforms(description))
+            # Without `strict`, a misspelt argument would only get a warning.
+            self.pipeline = albumentations.Compose(_transforms(description), strict=True)
             for seed in range(_TRIALS):
                 self(np.full((size, size, 3), _MID_GREY, np.uint8), seed)
         except UserError:
