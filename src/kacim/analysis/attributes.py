@@ -8,12 +8,12 @@ from pathlib import Path
 import pandas as pd
 
 from kacim.analysis.audits import StoredAttributes
-from kacim.config.settings import NO_COLUMN
 from kacim.data.sources import ham10000
 from kacim.data.sources.folder import is_table_of_a_folder
 from kacim.plumbing.errors import UserError, suggestion
 from kacim.plumbing.progress import say
 from kacim.results.folder import ResultsFolder
+from kacim.tables import NO_COLUMN
 from kacim.tables.attributes import Attribute
 from kacim.tables.groups import id_keys, linked_rows
 from kacim.tables.joins import join

@@ -4,13 +4,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kacim import migrations
 from kacim.analysis.controls import add_controls, list_copies
 from kacim.config.settings import DataSettings, Settings, checked
 from kacim.data.catalog import Catalog, inspect_data
 from kacim.data.traits import past_the_limit
 from kacim.plumbing import checksums
 from kacim.plumbing.errors import UserError
+from kacim.results import migrations
 from kacim.results.folder import ResultsFolder
 
 _FILE = "source.json"

@@ -19,9 +19,9 @@ from kacim.config.fields import with_home
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError
 from kacim.plumbing.notes import Notes
-from kacim.plumbing.outputs import AUDIT, MARKS, OutputFolder, require_writable
 from kacim.report.audit_page import audit_html, write_audit
 from kacim.report.sheets import audit_sheet, comparisons_sheet, subgroups_sheet
+from kacim.results.outputs import AUDIT, MARKS, OutputFolder, require_writable
 from kacim.score_tables.reading import read_score_table
 from kacim.score_tables.request import AuditRequest
 
@@ -168,10 +168,14 @@ def default_folder(table: Path) -> Path:
     """
     longer_name = f"{table.resolve().parent.name}-{table.stem}-audit"
     names = chain([f"{table.stem}-audit", longer_name], (f"{longer_name}-{number}" for number in count(2)))
-    sources = (Path("results", name, _SOURCE) for name in names)
-    return next(
-        source for source in sources if not source.exists() or source.read_bytes() == _identity_of(table)
-    ).parents[1]
+    folders = (Path("results", name) for name in names)
+    return next(folder for folder in folders if _is_free_for(table, folder))
+
+
+def _is_free_for(table: Path, folder: Path) -> bool:
+    """Return whether a folder holds no audit of another table."""
+    source = folder / _SOURCE
+    return not source.exists() or source.read_bytes() == _identity_of(table)
 
 
 def _identity_of(table: Path) -> bytes:

@@ -32,10 +32,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     """Write the comparison's page and print its verdicts."""
     from kacim.analysis.comparison import compare_folders
-    from kacim.plumbing.outputs import COMPARISON, OutputFolder, require_writable
     from kacim.report.comparison_page import write_comparison
     from kacim.report.page import PAGE_FILE
     from kacim.report.terminal import print_comparison
+    from kacim.results.outputs import COMPARISON, OutputFolder, require_writable
     from kacim.results.records import short_hash
 
     paths = [Path(folder) for folder in (args.first, *args.others)]

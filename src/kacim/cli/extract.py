@@ -5,8 +5,8 @@ from pathlib import Path
 
 from kacim.cli.arguments import COLUMNS, TABLE_FORMATS, add_table_flags
 from kacim.config.fields import with_home
-from kacim.plumbing.outputs import EXTRACTION, OutputFolder
 from kacim.plumbing.progress import printable
+from kacim.results.outputs import EXTRACTION, OutputFolder
 
 SUMMARY = "compare feature extractors on tables, by the accuracy of logistic regression"
 USAGE = "TABLE [TABLE ...]"

@@ -11,8 +11,8 @@ from kacim.cli.arguments import COLUMNS, TABLE_FORMATS, add_table_flags
 from kacim.config.fields import with_home
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError
-from kacim.plumbing.outputs import PAIRS, OutputFolder
 from kacim.plumbing.progress import printable, say
+from kacim.results.outputs import PAIRS, OutputFolder
 
 if TYPE_CHECKING:
     import pandas as pd

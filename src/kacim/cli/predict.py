@@ -6,9 +6,9 @@ from pathlib import Path
 from kacim.cli.arguments import add_settings, settings_from
 from kacim.config.fields import with_home
 from kacim.plumbing.errors import require_extra
-from kacim.plumbing.outputs import require_writable
 from kacim.plumbing.process import keep_freed_memory
 from kacim.plumbing.progress import say
+from kacim.results.outputs import require_writable
 
 SUMMARY = "classify images with a saved model; research software, not a medical device"
 USAGE = "MODEL IMAGES [IMAGES ...] --out FILE.csv"

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from kacim.cli.arguments import COLUMNS, add_setting
 from kacim.config.fields import with_home
-from kacim.config.settings import NO_COLUMN
 from kacim.plumbing.errors import UserError, short_list
 from kacim.plumbing.progress import printable
+from kacim.tables import NO_COLUMN
 
 if TYPE_CHECKING:
     from kacim.results.folder import ResultsFolder

@@ -29,9 +29,9 @@ from kacim.config.fields import (
     with_home,
 )
 from kacim.plumbing.errors import UserError, short_list, suggestion
+from kacim.tables import NO_COLUMN
 
 MAX_RUNS = 10_000
-NO_COLUMN = "none"  # as --group-column or --attributes, it turns off those that would be found by their names
 RIM = "rim"  # the attribute that comes from the images themselves, unless the user has a column of that name
 TUNING_LAMBDAS = (0.1, 0.5, 0.9)
 NEED_IMAGES = ("flips", "crop", "augment", "test_flips")  # these act on images, which --freeze does not keep

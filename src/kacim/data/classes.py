@@ -13,10 +13,8 @@ from typing import Any, Self
 from kacim.data.sources import ham10000
 from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.tables.kinds import MAX_CLASSES
-from kacim.tables.spelling import is_missing, label_key
+from kacim.tables.spelling import is_missing, label_key, positive_by_its_word
 
-_POSITIVE_WORDS = {"1", "true", "yes", "positive", "pos", "malignant", "abnormal"}
-_NEGATIVE_WORDS = {"0", "-1", "false", "no", "negative", "neg", "benign", "normal", "healthy"}
 _HAM10000_CLASSES = ["benign", "malignant"]
 _JOINING_MARKS = "|;"
 _DOUBTFUL_MARKS = ",+&/"  # these join findings in some tables, and are part of a name in others
@@ -60,16 +58,10 @@ class Classes:
         return 0 if self.rest_is_negative else None
 
 
-def names_an_outcome(name: str) -> bool:
-    """Return whether `name` is a word such as `benign` or `positive`."""
-    return name.isalpha() and label_key(name) in _POSITIVE_WORDS | _NEGATIVE_WORDS
-
-
 def unlabelled_keys(labels: Iterable[str], declared: Iterable[str]) -> set[str]:
     """Return the keys of those labels that mark a missing value, unless a flag has `declared` them classes."""
-    return {label_key(label) for label in set(labels) if is_missing(label)} - set(
-        filter(None, map(label_key, declared))
-    )
+    missing_keys = {label_key(label) for label in set(labels) if is_missing(label)}
+    return missing_keys - {label_key(label) for label in declared if label}
 
 
 def findings(label: str, marks: str = _JOINING_MARKS) -> list[str]:
@@ -191,11 +183,3 @@ def _a_class_for_each_label(labels: Mapping[str, str]) -> Classes:
         index={key: 1 if key == second else 0 for key in labels},
         positive_findings=frozenset({second}),
     )
-
-
-def positive_by_its_word(keys: Collection[str]) -> str | None:
-    """Return the one of two labels that is a word for positive, or else the one that is no word for negative."""
-    for candidates in (_POSITIVE_WORDS.intersection(keys), set(keys) - _NEGATIVE_WORDS):
-        if len(keys) == 2 and len(candidates) == 1:
-            return candidates.pop()
-    return None

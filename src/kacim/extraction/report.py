@@ -14,9 +14,9 @@ from scipy import stats
 from kacim.extraction.comparison import METHODS, Fit, Protocol
 from kacim.plumbing import atomic
 from kacim.plumbing.checksums import FORMAT
-from kacim.plumbing.outputs import OutputFolder
 from kacim.plumbing.progress import printable
 from kacim.report.figures.style import BASELINE_COLOUR, COLOURS, figure_style, save_figure
+from kacim.results.outputs import OutputFolder
 from kacim.tables.writing import csv_text
 
 LEVEL = 0.01

@@ -24,8 +24,8 @@ from kacim.inference.origin import RunOfModel
 from kacim.inference.predict import batches_of, in_run_precision
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError, short_list
-from kacim.plumbing.outputs import FileKind, require_writable
 from kacim.plumbing.progress import say
+from kacim.results.outputs import FileKind, require_writable
 from kacim.scoring.aurocs import CHANCE, auroc
 from kacim.scoring.predictions import POSITIVE, Predictions
 from kacim.training.devices import choose_accelerator

@@ -19,7 +19,7 @@ import kacim
 from kacim.inference.model import SavedModel
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError
-from kacim.plumbing.outputs import FileKind, require_writable
+from kacim.results.outputs import FileKind, require_writable
 from kacim.training.architecture import short_cause
 
 INPUT = "images"

@@ -15,9 +15,9 @@ from kacim.inference.model import as_images
 from kacim.inference.predict import Ensemble, Predicted
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError
-from kacim.plumbing.outputs import HEAT_MAPS, OutputFolder
 from kacim.plumbing.progress import bar, printable
 from kacim.report.page import page_html
+from kacim.results.outputs import HEAT_MAPS, OutputFolder
 
 _PAGE = "index.html"
 _PICTURES = "gallery"

@@ -44,10 +44,8 @@ def given_images(
                 entry.label = entry.label if manifest.tables else ""
             images.append(GivenImage(entry, truth))
     if strangers:
-        say(
-            f"Labels that are no class of the model, and in no score: {short_list(map(repr, sorted(strangers)))}.",
-            "yellow",
-        )
+        names = short_list(map(repr, sorted(strangers)))
+        say(f"Labels that are no class of the model, and in no score: {names}.", "yellow")
     if settings.label_column and not any(image.entry.label for image in images):
         raise UserError("--label-column is for a table of labels. Give one in place of the images.")
     return images

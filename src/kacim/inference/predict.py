@@ -16,9 +16,9 @@ from kacim.inference.labelled import GivenImage
 from kacim.inference.model import SavedModel, as_images, load_model
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError, short_list
-from kacim.plumbing.outputs import FileKind
 from kacim.plumbing.process import in_parallel
 from kacim.plumbing.progress import bar, say
+from kacim.results.outputs import FileKind
 from kacim.scoring.predictions import POSITIVE, Predictions, decide
 from kacim.tables.roles import PATH_COLUMNS
 from kacim.tables.spelling import column_key, label_key

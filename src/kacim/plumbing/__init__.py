@@ -1,1 +1,1 @@
-"""What any program needs: errors, outputs that appear whole, checksums, caches, progress bars and formats."""
+"""What any program needs: errors, files that appear whole, checksums, caches, progress bars and formats."""

@@ -74,9 +74,8 @@ def subgroup_grid(audit: Audit, attribute: str) -> Grid:
     rows = []
     for conclusion in conclusions:
         for subgroup in conclusion.subgroups.values():
-            count_cells = [
-                f"{count:.0f}" for count in (subgroup.counts if counts_each_class else [sum(subgroup.counts)])
-            ]
+            counts = subgroup.counts if counts_each_class else [sum(subgroup.counts)]
+            count_cells = [f"{count:.0f}" for count in counts]
             rows.append([subgroup.value, conclusion.arm, *count_cells, *map(_with_interval, subgroup.rates)])
 
     caption = (

@@ -2,10 +2,10 @@
 
 from kacim.audit.conclusions import Audit
 from kacim.plumbing.notes import Notes
-from kacim.plumbing.outputs import OutputFolder
 from kacim.report.figures.audit import audit_figures
 from kacim.report.page import page_html, write_page
 from kacim.report.sheets import audit_sheet, comparisons_sheet, subgroups_sheet
+from kacim.results.outputs import OutputFolder
 
 
 def write_audit(folder: OutputFolder, audit: Audit, table_name: str, notes: Notes) -> None:

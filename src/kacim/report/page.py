@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 
 from kacim.audit import sentences
 from kacim.config.named_sources import DEMO_NOTICE
-from kacim.plumbing.outputs import OutputFolder
 from kacim.report import audit_grids, grids
 from kacim.report.figures.style import figure_style, png_of, save_figure
 from kacim.report.sheets import Sheet
+from kacim.results.outputs import OutputFolder
 from kacim.tables.writing import csv_text
 
 PAGE_FILE = "report.html"

@@ -69,9 +69,8 @@ def audit_sheet(audit: Audit) -> Sheet:
     for subject, part in audit.parts.items():
         alone = Conclusion(subject.arm, subject.attribute, [part])
         rows.append([*subject, *astuple(part.figures), alone.fewest_effective_images, alone.finding.value, part.reason])
-    return Sheet(
-        [*Subject._fields, *(field.name for field in fields(Figures)), "n_effective", "finding", "reason"], rows
-    )
+    figure_names = [field.name for field in fields(Figures)]
+    return Sheet([*Subject._fields, *figure_names, "n_effective", "finding", "reason"], rows)
 
 
 def subgroups_sheet(audit: Audit) -> Sheet:

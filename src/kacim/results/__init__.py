@@ -1,1 +1,1 @@
-"""The results folder, and what it stores of a study and its runs. Nothing here loads torch."""
+"""What kacim stores: the results folder, who owns an output, and the migrations. Nothing here loads torch."""

@@ -15,13 +15,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from kacim import migrations
 from kacim.config.arms import Run
 from kacim.config.settings import UNSET
 from kacim.plumbing import atomic, checksums
 from kacim.plumbing.checksums import Damaged
 from kacim.plumbing.errors import UserError
-from kacim.plumbing.outputs import STUDY, OutputFolder
+from kacim.results import migrations
+from kacim.results.outputs import STUDY, OutputFolder
 from kacim.results.records import FINISHED, DataDescription, RunRecord, Study, from_known_keys, short_hash
 from kacim.scoring.evaluation import Evaluation
 from kacim.scoring.predictions import Predictions

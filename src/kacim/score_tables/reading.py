@@ -76,9 +76,8 @@ def read_score_table(source: Path | pd.DataFrame, request: AuditRequest, cache_d
         predictions = Predictions(truth.indices, model.scores, model.threshold, truth.classes.names, rows, list(groups))
         notes.warnings += doubts_about_model("the model" if name == "model" else name, predictions)
         all_predictions[name] = predictions
-    return ScoreTable(
-        source.name if isinstance(source, Path) else "a DataFrame", all_predictions, attributes | rim, notes
-    )
+    table_name = source.name if isinstance(source, Path) else "a DataFrame"
+    return ScoreTable(table_name, all_predictions, attributes | rim, notes)
 
 
 def _scores_in(columns: Columns, name: str, labels: Collection[str], decimal: str | None) -> pd.Series:

@@ -6,7 +6,7 @@ import numpy as np
 
 from kacim.audit.rim import NoRim, Rim, cross_fitted_rim
 from kacim.audit.sentences import OWN_COLUMN_NOTE
-from kacim.config.settings import NO_COLUMN, RIM, SourceSettings, is_rim
+from kacim.config.settings import RIM, SourceSettings, is_rim
 from kacim.data.decoding import decode_manifest, hash_files
 from kacim.data.sources.reading import read_manifest
 from kacim.data.traits import past_the_limit
@@ -15,6 +15,7 @@ from kacim.plumbing.notes import Notes
 from kacim.score_tables.columns import Columns
 from kacim.score_tables.request import AuditRequest
 from kacim.score_tables.truth import Truth
+from kacim.tables import NO_COLUMN
 
 
 def rim_of_table(

@@ -7,12 +7,12 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from kacim.data.classes import Classes, choose_classes, findings, positive_by_its_word, unlabelled_keys
+from kacim.data.classes import Classes, choose_classes, findings, unlabelled_keys
 from kacim.plumbing.errors import short_list
 from kacim.plumbing.notes import Notes
 from kacim.score_tables.names import ScoreName, score_names
 from kacim.score_tables.request import AuditRequest
-from kacim.tables.spelling import label_key, spellings
+from kacim.tables.spelling import label_key, positive_by_its_word, spellings
 
 # These labels may mean that the truth is not known. They are not simply missing, since some data sets use them for a
 # class: `unknown` marks the benign lesions with no exact diagnosis in ISIC 2020.

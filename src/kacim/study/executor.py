@@ -4,16 +4,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from kacim import migrations
 from kacim.config.arms import Run
 from kacim.config.settings import SPECS, Recipe
 from kacim.data.splits import with_validation
 from kacim.plumbing import checksums
 from kacim.regularizers.registry import find_regularizer
+from kacim.results import migrations
 from kacim.results.folder import CURVES, ResultsFolder
 from kacim.results.records import RunRecord, short_hash
 from kacim.scoring.metrics import METRICS, metric_values
@@ -177,7 +177,8 @@ class Executor:
         encoder = self.workspace.encoder
         hardware = self.workspace.hardware
         classes = self.workspace.store.catalog.classes.as_json()
-        origin = Origin(**record.run.as_json(), choice=record.choice, settings=record.settings, classes=classes)
+        origin = Origin(choice=record.choice, settings=record.settings, classes=classes)
+        origin = cast(Origin, record.run.as_json() | origin)
         card = ModelCard(
             encoder=encoder.name,
             encoder_options=encoder.options,

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from kacim.config.settings import NO_COLUMN
+from kacim.tables import NO_COLUMN
 from kacim.tables.reading import Table
 from kacim.tables.spelling import column_key, spaced_at_capitals, text_key
 

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -12,6 +12,8 @@ import numpy as np
 _MISSING = {"", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "\\n", "?", "#value!", "#ref!", "#div/0!"}
 # Each of these is a class in some data set, but none is a patient.
 _NO_ONE = {"none", "unknown", "-"}
+_POSITIVE_WORDS = {"1", "true", "yes", "positive", "pos", "malignant", "abnormal"}
+_NEGATIVE_WORDS = {"0", "-1", "false", "no", "negative", "neg", "benign", "normal", "healthy"}
 _WHOLE_WITH_ZEROS = re.compile(r"(-?\d+)(\.0+|,00?)")
 _SIDE_BY_NAME = {
     "train": "train",
@@ -71,6 +73,19 @@ def classes_in(cells: Sequence[str], is_empty: Callable[[str], bool] = is_missin
     index_of_key = {key: index for index, key in enumerate(names)}
     indices = [index_of_key[key_of_cell[cell]] if cell in key_of_cell else -1 for cell in cells]
     return list(names.values()), np.array(indices, np.int64)
+
+
+def names_an_outcome(name: str) -> bool:
+    """Return whether `name` is a word such as `benign` or `positive`."""
+    return name.isalpha() and label_key(name) in _POSITIVE_WORDS | _NEGATIVE_WORDS
+
+
+def positive_by_its_word(keys: Collection[str]) -> str | None:
+    """Return the one of two labels that is a word for positive, or else the one that is no word for negative."""
+    for candidates in (_POSITIVE_WORDS.intersection(keys), set(keys) - _NEGATIVE_WORDS):
+        if len(keys) == 2 and len(candidates) == 1:
+            return candidates.pop()
+    return None
 
 
 def group_key(cell: str) -> str | None:

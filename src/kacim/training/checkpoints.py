@@ -1,4 +1,4 @@
-"""A run's checkpoint: writing it, resuming from it, and reading those of older releases.
+"""A run's checkpoint: writing it, and resuming from it.
 
 It is taken only at the end of an epoch, because a resume in mid-epoch would replay the wrong images.
 """
@@ -13,10 +13,10 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.io import TorchCheckpointIO
-from torch import Tensor
 
 from kacim.plumbing import atomic
 from kacim.plumbing.checksums import check_zip
+from kacim.results import migrations
 from kacim.results.folder import CURVES
 
 log = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ class EpochCheckpoint(pl.callbacks.Checkpoint):
         self._started_at -= state_dict["seconds"]
 
     def on_train_start(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
-        _move_schedule_to_step(trainer)
+        migrations.move_schedule_to_step(trainer)
 
     def on_train_epoch_end(self, trainer: pl.Trainer, pl_module: pl.LightningModule) -> None:
         if first_bad_step(pl_module) is not None:
@@ -107,28 +107,3 @@ def remove_checkpoints(folder: Path) -> None:
     atomic.remove_abandoned(folder, _CHECKPOINT_FILES)
     for path in folder.glob(_CHECKPOINT_FILES):
         path.unlink(missing_ok=True)
-
-
-# Checkpoints of format 1
-
-
-def with_current_names(state: dict[str, Tensor], has_tracker: bool) -> dict[str, Tensor]:
-    """Return a classifier's `state_dict` under today's names.
-
-    Where the term is not κ, format 1 calls it `rival`, and calls the κ that is tracked beside it `regularizer`.
-    """
-    if not has_tracker or "tracker.alpha" in state:
-        return state
-    renamed = {}
-    for old_name, values in state.items():
-        name = old_name.replace("regularizer.", "tracker.", 1).replace("rival.", "regularizer.", 1)
-        renamed[name] = values
-    return renamed
-
-
-def _move_schedule_to_step(trainer: pl.Trainer) -> None:
-    """Set the learning rate from the Trainer's step, since format 1 does not store the scheduler's state."""
-    scheduler: Any = trainer.lr_scheduler_configs[0].scheduler
-    share_of_peak = scheduler.lr_lambdas[0](trainer.global_step)
-    scheduler.last_epoch = trainer.global_step
-    scheduler.optimizer.param_groups[0]["lr"] = scheduler.base_lrs[0] * share_of_peak

@@ -21,6 +21,7 @@ from kacim.config.settings import ModelSettings
 from kacim.data.datamodule import ImageDataModule
 from kacim.plumbing.errors import UserError
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
+from kacim.results.migrations import with_current_names
 from kacim.training.arguments import (
     DEFAULT_LAMBDA,
     AnyBatch,
@@ -30,7 +31,6 @@ from kacim.training.arguments import (
     images_of,
     nuisance_of,
 )
-from kacim.training.checkpoints import with_current_names
 from kacim.training.curves import KeepsCurves, TracksKappa
 from kacim.training.encoder import EncoderSource, starting_encoder
 from kacim.training.network import bottleneck_of, make_head, probabilities, training_pass, view_logits

@@ -15,9 +15,9 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from kacim import migrations
 from kacim.plumbing import checksums
 from kacim.plumbing.errors import UserError
+from kacim.results import migrations
 from kacim.results.folder import MODEL_FILE
 from kacim.training.architecture import empty_encoder
 from kacim.training.frozen import Adapter, Stages, feature_probe, matching_stages

@@ -3,11 +3,10 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from kacim.data.classes import names_an_outcome
 from kacim.data.manifest import POOLED, Entry, Manifest
 from kacim.data.sources.files import Tree
 from kacim.plumbing.errors import short_list
-from kacim.tables.spelling import column_key, side_in, side_of, words
+from kacim.tables.spelling import column_key, names_an_outcome, side_in, side_of, words
 
 # Numbered folders with one of these words, such as images_001 and images_002, are no classes.
 _WORDS_FOR_PARTS = {

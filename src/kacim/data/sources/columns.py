@@ -3,8 +3,9 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from kacim.config.settings import NO_COLUMN, SourceSettings
+from kacim.config.settings import SourceSettings
 from kacim.plumbing.errors import UserError, short_list
+from kacim.tables import NO_COLUMN
 from kacim.tables.reading import Table
 from kacim.tables.roles import GROUP_COLUMNS, PATH_COLUMNS, columns_in_pattern, image_columns
 from kacim.tables.spelling import label_key

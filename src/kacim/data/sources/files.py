@@ -14,7 +14,7 @@ from kacim.data.sources import ham10000
 from kacim.data.sources.archives import is_archive, unpacked
 from kacim.plumbing.caches import LIST_FILE, is_litter
 from kacim.plumbing.errors import UserError
-from kacim.plumbing.outputs import own_files
+from kacim.results.outputs import own_files
 from kacim.tables.roles import IMAGE_SUFFIXES
 from kacim.tables.spelling import side_of, text_key
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kacim.config.fields import FRAME_NAME, FrameSource
 from kacim.config.named_sources import find_ham10000
-from kacim.config.settings import NO_COLUMN, SourceSettings
+from kacim.config.settings import SourceSettings
 from kacim.data.manifest import Entry, Manifest
 from kacim.data.sources import ham10000
 from kacim.data.sources.archives import is_folder_or_archive
@@ -16,6 +16,7 @@ from kacim.data.sources.files import Finder
 from kacim.data.sources.folder import list_folder
 from kacim.data.sources.table import list_table
 from kacim.plumbing.errors import UserError, short_list
+from kacim.tables import NO_COLUMN
 from kacim.tables.joins import join
 from kacim.tables.reading import TABLE_SUFFIXES, Table, read_table
 from kacim.tables.roles import PATH_COLUMNS, columns_behind, group_columns, image_columns
@@ -63,9 +64,9 @@ def _list_source(source: Source, settings: SourceSettings, columns: Sequence[str
         path = Path(source).expanduser() if to_predict else _path_of(source)
         if is_folder_or_archive(path):
             finder = Finder(path, Path(settings.cache_dir))
-            return (
-                _folder_to_predict(source, finder, settings) if to_predict else list_folder(finder, settings, columns)
-            )
+            if to_predict:
+                return _folder_to_predict(source, finder, settings)
+            return list_folder(finder, settings, columns)
         if is_table(source):
             table = read_table(path, expected_columns(settings))
         elif to_predict:
@@ -140,9 +141,8 @@ def _join(
                 entry.groups += ((name, cells[name][row]),)
 
     manifest.tables.append(metadata)
-    manifest.how += (
-        f"; from {metadata.path.name}, {short_list(repr(metadata.find(name)) for name in cells) or 'nothing'}"
-    )
+    joined_columns = short_list(repr(metadata.find(name)) for name in cells)
+    manifest.how += f"; from {metadata.path.name}, {joined_columns or 'nothing'}"
     if joined.unmatched:
         examples = short_list(joined.unmatched, 3)
         manifest.notes.warnings.append(f"Images that --metadata has no row for: {len(joined.unmatched)} ({examples}).")

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from kacim.config.arms import BASELINE, Arm
 from kacim.plumbing import atomic
-from kacim.plumbing.outputs import OutputFolder
+from kacim.results.outputs import OutputFolder
 
 if TYPE_CHECKING:
     from kacim.analysis.contrast import Contrast

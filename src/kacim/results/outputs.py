@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from kacim import migrations
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError, short_list
+from kacim.results import migrations
 
 # This folder has an empty file, a mark, for each derived file that kacim wrote. Processes can add to it with no lock.
 MARKS = ".kacim"

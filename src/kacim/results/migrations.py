@@ -7,10 +7,10 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from kacim.results.records import Study
+from kacim.results.records import Study
+from kacim.tables.spelling import label_key, positive_by_its_word
 
 # The derived files that a folder of each format may hold without a mark. A later name is the user's there.
 _OF_FORMAT_1 = [
@@ -50,7 +50,7 @@ def trials_of_format_1(file: Path) -> list[Any]:
     return []
 
 
-def possible_sources(study: "Study") -> list[dict[str, Any]]:
+def possible_sources(study: Study) -> list[dict[str, Any]]:
     """Return the settings that may read a study's images again, for a folder that did not store its own.
 
     Of the source it has only the root, and the positive class's name. A name such as `a+b` may be one label or two.
@@ -64,9 +64,6 @@ def possible_sources(study: "Study") -> list[dict[str, Any]]:
 
 def classes_from_names(names: Sequence[str]) -> dict[str, Any]:
     """Return a model's `origin.classes`, as far as the names tell it. Files of formats 1 and 2 may hold only those."""
-    from kacim.data.classes import positive_by_its_word
-    from kacim.tables.spelling import label_key
-
     keys = [label_key(name) for name in names]
     rest_is_negative = len(names) == 2 and keys[0] == f"not {keys[1]}"
     has_positive = rest_is_negative or positive_by_its_word(keys) == keys[1]
@@ -84,3 +81,25 @@ def timm_of_run(model_file: Path) -> str | None:
     with suppress(OSError, ValueError, KeyError, TypeError):
         return str(json.loads(model_file.with_name("run.json").read_bytes())["environment"]["versions"]["timm"])
     return None
+
+
+def with_current_names(state: dict[str, Any], has_tracker: bool) -> dict[str, Any]:
+    """Return a classifier's `state_dict` under today's names.
+
+    Where the term is not κ, format 1 calls it `rival`, and calls the κ that is tracked beside it `regularizer`.
+    """
+    if not has_tracker or "tracker.alpha" in state:
+        return state
+    renamed = {}
+    for old_name, values in state.items():
+        name = old_name.replace("regularizer.", "tracker.", 1).replace("rival.", "regularizer.", 1)
+        renamed[name] = values
+    return renamed
+
+
+def move_schedule_to_step(trainer: Any) -> None:
+    """Set the learning rate from the Trainer's step, since format 1 does not store the scheduler's state."""
+    scheduler = trainer.lr_scheduler_configs[0].scheduler
+    share_of_peak = scheduler.lr_lambdas[0](trainer.global_step)
+    scheduler.last_epoch = trainer.global_step
+    scheduler.optimizer.param_groups[0]["lr"] = scheduler.base_lrs[0] * share_of_peak
