@@ -27,9 +27,9 @@ from kacim.audit.conclusions import Conclusion, Finding
 from kacim.audit.findings import Audit, audit, group_indices
 from kacim.audit.stored import as_in_predictions, stored_attributes
 from kacim.results.folder import ResultsFolder
-from kacim.results.intervals import Estimate, difference, interval
-from kacim.results.metrics import Predictions
-from kacim.results.statistics import LEVEL
+from kacim.scoring.intervals import Estimate, difference, interval
+from kacim.scoring.predictions import Predictions
+from kacim.scoring.paired import LEVEL
 from kacim.results.subgroup_aurocs import effective_images, pooled_auroc, rests_on_few_images, subgroup_estimates
 from kacim.tables.attributes import Attribute
 

@@ -4,8 +4,8 @@ import sys
 
 import machine
 
-from kacim.report import formats
-from kacim.report.summary import summarize
+from kacim.plumbing import formats
+from kacim.analysis.summary import summarize
 from kacim.results.folder import ResultsFolder
 
 
@@ -15,7 +15,7 @@ def main() -> None:
     )
     for path in sys.argv[1:]:
         results = ResultsFolder.open(path)
-        summary = summarize(results, results.records())
+        summary = summarize(results)
         comparisons = {found.arm: found for found in summary.comparisons}
         for shown in summary.arms:
             auroc, paired = shown.metrics["auroc"], ["", "", ""]

@@ -9,8 +9,9 @@ from scipy.special import softmax
 from kacim.config import Settings
 from kacim.config.arms import BASELINE, Arm, Run
 from kacim.results.folder import CURVES, ResultsFolder
-from kacim.results.metrics import Predictions, scores
-from kacim.results.records import FINISHED, DataDescription, RunRecord, Study
+from kacim.results.records import DataDescription, RunRecord, Study
+from kacim.scoring.metrics import metric_values
+from kacim.scoring.predictions import Predictions
 
 KACIM = Arm("kacim-0.1", "kacim", 0.1)
 IMAGES = 240
@@ -57,17 +58,18 @@ def made_up_study(
             random = np.random.default_rng([noise, seed, position])
             logits = random.normal(size=(len(rows), classes)) + skill * np.eye(classes)[truth]
             paths = [f"{prefix}{row:03}.png" for row in rows]
-            predictions = Predictions(paths, (rows // 2).tolist(), truth, softmax(logits, axis=1).astype(np.float32))
+            predictions = Predictions(
+                truth, softmax(logits, axis=1).astype(np.float32), ids=paths, groups=list(rows // 2)
+            )
             if nuisance_of:
                 predictions = replace(predictions, nuisance=nuisance_of(rows))
             record = RunRecord(
                 Run(arm, seed),
-                FINISHED,
-                study.settings,
+                settings=study.identity,
                 n_train=IMAGES - len(rows),
                 n_test=len(rows),
                 steps=STEPS,
-                metrics=scores(predictions, data.positive is not None, main_only=True),
+                metrics=metric_values(predictions, data.positive is not None, main_only=True),
                 confusion=predictions.confusion.tolist(),
                 train_counts=np.bincount(np.delete(labels, rows), minlength=classes).tolist(),
                 environment=ENVIRONMENT,

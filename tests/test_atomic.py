@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from kacim.plumbing import atomic
-from kacim.plumbing.checksums import cached_folder
+from kacim.plumbing.caches import cached_folder
 
 
 def test_a_failed_write_leaves_the_old_file():

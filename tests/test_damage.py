@@ -15,19 +15,19 @@ import torch
 from PIL import Image
 from samples import class_folders, tiny_settings, write_table
 
+from kacim.analysis.gallery import Picture
+from kacim.analysis.summary import summarize
 from kacim.cli.main import main
 from kacim.config import load_settings
 from kacim.data.catalog import inspect_data, load_data
 from kacim.extraction.comparison import Protocol, compare
 from kacim.extraction.datasets import Dataset
 from kacim.plumbing.errors import UserError
-from kacim.report.summary import summarize
 from kacim.results.folder import ResultsFolder
-from kacim.results.gallery import is_whole
 from kacim.study.arms import plan_arms
 from kacim.study.runner import run_study
-from kacim.tables.frames import TableColumns
 from kacim.tables.reading import read_table
+from kacim.tables.typed import read_typed
 from kacim.training.checkpoints import AtomicCheckpointIO, read_checkpoint
 from kacim.training.model_file import read_network
 
@@ -78,7 +78,7 @@ def test_a_workbook():
     for row in ROWS:
         book.active.append(row)
     book.save(path := Path("t.xlsx"))
-    assert clean_or_refused(path, lambda: read_table(path))
+    assert clean_or_refused(path, lambda: read_table(path).frame.to_dict())
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.jsonl", "set.tar", "i.jpg", "i.png", "i.webp", "i.tif", "i.bmp"])
@@ -96,7 +96,7 @@ def test_sources_with_no_checksum_give_no_traceback(small, name):
         assert main(["data", str(source)]) in (0, 2)
         if name.startswith("t."):
             with suppress(UserError):
-                TableColumns(path, ["x"]).read(["x", "label"])
+                read_typed(path, ["x", "label"], expected=["x"])
 
 
 def test_yaml_gives_no_traceback():
@@ -135,7 +135,7 @@ def study(lesions, tmp_path_factory):
 def test_a_results_folder(study, name):
     def read():
         results = ResultsFolder.open(study)
-        summary = summarize(results, results.records())
+        summary = summarize(results)
         if results.damage:
             assert any(path.name in warning for warning in summary.warnings)
             raise UserError
@@ -167,7 +167,7 @@ def test_a_picture_of_the_gallery_is_whole_or_unused(study):
     path = min(study.glob("gallery/*"))
     clean = Image.open(path).tobytes()
     for _ in damaged(path):
-        assert not is_whole(path) or Image.open(path).tobytes() == clean
+        assert not Picture("", path).is_whole or Image.open(path).tobytes() == clean
 
 
 def test_a_stored_fit_of_the_comparison_is_made_again():

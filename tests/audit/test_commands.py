@@ -10,7 +10,7 @@ from samples import class_folders, read_rows, tiny_flags, with_columns, write_ta
 from sklearn.metrics import roc_auc_score
 
 from kacim import ImageDataModule
-from kacim.audit.stored import stored_attributes
+from kacim.analysis.audits import StoredAttributes
 from kacim.cli.main import main
 from kacim.results.folder import ResultsFolder
 
@@ -63,11 +63,11 @@ def test_a_report_takes_codes_as_labels_and_remembers_it(lesions, capsys):
     assert "--attributes" in capsys.readouterr().err
     codes = {str(code) for code in range(101, 112)}
     assert values_after("--attributes", "site", "--labels", "site") <= codes
-    assert stored_attributes(ResultsFolder.open("out"))["labels"] == ["site"]
+    assert StoredAttributes.read(ResultsFolder.open("out")).labels == ["site"]
     assert values_after("--attributes", "site") <= codes
-    assert stored_attributes(ResultsFolder.open("out"))["labels"] == ["site"]
+    assert StoredAttributes.read(ResultsFolder.open("out")).labels == ["site"]
     values_after("--labels", "none")
-    assert stored_attributes(ResultsFolder.open("out"))["labels"] == []
+    assert StoredAttributes.read(ResultsFolder.open("out")).labels == []
     assert main(["report", "out", "--labels", "stie"]) == 2
     assert "Did you mean 'site'" in capsys.readouterr().err
 

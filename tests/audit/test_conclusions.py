@@ -2,7 +2,6 @@
 
 import html
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,31 +9,35 @@ import pandas as pd
 import pytest
 from samples import read_rows, tiny_flags, with_columns
 
-from kacim.audit.conclusions import Conclusion, Finding
-from kacim.audit.findings import MEASUREMENTS, Audit, audit
+from kacim.analysis.audits import ATTRIBUTES
+from kacim.api.audit import AuditResults
+from kacim.audit.auditing import audit_models
+from kacim.audit.conclusions import Audit, Finding, Subject
+from kacim.audit.figures import AttributeAudit, Figures
 from kacim.audit.independence import conditional_test
-from kacim.audit.stored import ATTRIBUTES
-from kacim.audit.table import PredictionTable
+from kacim.audit.sentences import verdicts
 from kacim.cli.main import main
 from kacim.plumbing import checksums
-from kacim.plumbing.own_files import OwnFiles
-from kacim.report.audit import AuditReport
-from kacim.report.audit_page import AuditPage
-from kacim.results.metrics import Predictions
+from kacim.plumbing.notes import Notes
+from kacim.report.audit_grids import finding_grids
+from kacim.report.audit_page import audit_html, write_audit
+from kacim.results.outputs import AUDIT, OutputFolder
+from kacim.scoring.predictions import Predictions
 from kacim.tables.attributes import Attribute
 
 ROWS = np.arange(240)
 
 
-def as_scores(logits):
-    return np.column_stack([np.full(len(logits), 0.5), 1 / (1 + np.exp(-logits))])
+def as_predictions(truth, logits, groups):
+    scores = 1 / (1 + np.exp(-logits))
+    return Predictions(truth, np.column_stack([1 - scores, scores]), classes=["no", "yes"], groups=list(groups))
 
 
 def shortcut_audit(truth, site, groups, seed=0):
     """Return the audit of a model whose score is mostly the site."""
     noise = np.random.default_rng(seed).normal(size=len(truth))
-    predictions = Predictions([], groups.tolist(), truth, as_scores(truth + 6 * site + noise - 3))
-    return Audit("model", None, "site", **audit(predictions, Attribute(site, ["a", "b", "c"])))
+    predictions = as_predictions(truth, truth + 6 * site + noise - 3, groups)
+    return audit_models({"model": predictions}, {"site": Attribute(site, ["a", "b", "c"])})
 
 
 @pytest.mark.parametrize(
@@ -50,9 +53,10 @@ def shortcut_audit(truth, site, groups, seed=0):
     ],
 )
 def test_what_can_not_be_tested_has_its_reason_and_no_p_value(truth, site, groups, reason):
-    result = shortcut_audit(truth, site, groups)
-    (verdict,) = AuditReport([result], ["no", "yes"]).verdicts()
-    assert result.figures["pvalue"] is None and result.figures["kappa"] is None
+    audit = shortcut_audit(truth, site, groups)
+    (verdict,) = verdicts(audit)
+    (result,) = audit.parts.values()
+    assert result.figures.pvalue is None and result.figures.kappa is None
     assert "site could not be tested" in verdict and reason in verdict
 
 
@@ -61,21 +65,21 @@ def test_what_can_not_be_tested_has_its_reason_and_no_p_value(truth, site, group
 def test_a_strong_shortcut_in_few_patients_is_never_cleared(patients, mixed_labels):
     groups = ROWS % patients
     truth = ROWS // patients % 2 if mixed_labels else groups // 2 % 2
-    assert Conclusion([shortcut_audit(truth, groups % 2, groups)]).finding != Finding.NOT_FOUND
+    assert shortcut_audit(truth, groups % 2, groups).conclusions[0].finding != Finding.NOT_FOUND
 
 
 def test_an_attribute_that_the_label_fixes_can_not_be_tested():
     scores = np.random.default_rng(0).random((240, 3))
-    result = conditional_test(ROWS % 3, scores, ROWS, ROWS % 3 // 2, are_labels=True)
+    result = conditional_test(Predictions(ROWS % 3, scores, groups=ROWS), ROWS % 3 // 2, are_labels=True)
     assert result.pvalue is None and "each class have only one value" in result.reason
 
 
 def test_the_test_takes_several_columns_and_leaves_out_missing_numbers():
     generator = np.random.default_rng(0)
     values = generator.normal(size=(240, 3))
-    scores = as_scores(2 * values[:, 2] + generator.normal(size=240))
+    predictions = as_predictions(ROWS % 2, 2 * values[:, 2] + generator.normal(size=240), ROWS)
     values[:20, 0] = np.nan
-    result = conditional_test(ROWS % 2, scores, ROWS, values, are_labels=False)
+    result = conditional_test(predictions, values, are_labels=False)
     assert result.pvalue < 0.01 and "leaves out" in result.caveats[0]
 
 
@@ -92,13 +96,13 @@ def test_the_test_takes_several_columns_and_leaves_out_missing_numbers():
     ],
 )
 def test_the_finding_over_a_studys_runs(pvalues, finding, words):
-    run = Audit("baseline", 0, "site", {}, [], [{}, {}], False, None, [])
-    runs = [
-        replace(run, figures=dict.fromkeys(MEASUREMENTS, 0.8) | {"pvalue": pvalue}, reason=None if pvalue else "why")
-        for pvalue in pvalues
-    ]
-    assert Conclusion(runs).finding == finding
-    assert words in AuditReport(runs, ["no", "yes"]).verdicts()[0]
+    parts = {}
+    for seed, pvalue in enumerate(pvalues):
+        figures = Figures(auroc_alone=0.8, kappa=0.8, pvalue=pvalue)
+        parts[Subject("baseline", seed, "site")] = AttributeAudit(figures, [], [], False, None if pvalue else "why", [])
+    audit = Audit(["no", "yes"], parts)
+    assert audit.conclusions[0].finding == finding
+    assert words in verdicts(audit)[0]
 
 
 def test_the_page_ranks_names_the_largest_finding_and_gives_its_files_as_frames():
@@ -106,14 +110,16 @@ def test_the_page_ranks_names_the_largest_finding_and_gives_its_files_as_frames(
     truth, sex = generator.integers(2, size=(2, 600))
     site = np.where(generator.random(600) < 0.9, truth, 1 - truth)
     noise = generator.normal(size=600)
-    models = {"fair": as_scores(truth + noise), "<leaning>": as_scores(truth + 3 * site + noise)}
+    models = {
+        "fair": as_predictions(truth, truth + noise, range(600)),
+        "<leaning>": as_predictions(truth, truth + 3 * site + noise, range(600)),
+    }
     attributes = {"sex": Attribute(sex, ["f", "m"]), "clinic": Attribute(site, ["=a", "b"])}
     reading, warnings = ["How it was read."], ["What to beware of."]
-    page = AuditPage(
-        PredictionTable("a.csv", ["no", "yes"], truth, models, np.arange(600), attributes, reading, warnings)
-    )
+    audit = audit_models(models, attributes)
+    page = AuditResults(audit, "a.csv", Notes(reading, warnings), path=None)
 
-    assert [row[:3] for row in page.report.grid().rows[:2]] == [
+    assert [row[:3] for row in finding_grids(audit)[0].rows[:2]] == [
         ["clinic", "<leaning>", "depends"],
         ["clinic", "fair", "not found"],
     ]
@@ -122,13 +128,13 @@ def test_the_page_ranks_names_the_largest_finding_and_gives_its_files_as_frames(
         f"For <leaning>, the AUROC is {100 * largest.auroc:.0f} over all images, "
         f"but {100 * largest.auroc_within:.0f} among images with the same clinic."
     )
-    text = page.html()
+    text = audit_html(audit, "a.csv", page.notes)
     places = [text.index(html.escape(part)) for part in (*reading, *warnings, sentence)] + [text.index("<img")]
     assert places == sorted(places) and "<leaning>" not in text and "rests on a few images" in text
     assert not list(Path().iterdir())
 
-    page.write(OwnFiles(Path("out"), AuditPage.FILES, is_ours=False))
-    assert all(Path("out", name).exists() for name in AuditPage.FILES)
+    write_audit(OutputFolder(Path("out"), AUDIT), audit, "a.csv", page.notes)
+    assert all(list(Path("out").glob(pattern)) for pattern in AUDIT.derived)
     pd.testing.assert_frame_equal(page.summary, pd.read_csv("out/audit.csv"))
     pd.testing.assert_frame_equal(page.comparisons, pd.read_csv("out/comparisons.csv"))
     assert read_rows("out/subgroups.csv")[2]["value"] == "'" + page.subgroups.value[2] == "'=a"

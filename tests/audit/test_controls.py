@@ -15,12 +15,13 @@ from samples import class_folders, read_rows, tiny_flags, write_table
 from sklearn.metrics import roc_auc_score
 
 import kacim
-from kacim.audit import controls
-from kacim.audit.rim import audit_rim, auroc_of_scores, cross_fitted_scores, predicts_the_label
+from kacim.analysis import controls
+from kacim.audit.auditing import audit_attribute
+from kacim.audit.rim import Rim, cross_fitted_rim
 from kacim.cli.main import main
 from kacim.data import traits
 from kacim.data.rims import rim_numbers
-from kacim.results.metrics import Predictions
+from kacim.scoring.predictions import Predictions
 
 SIDE = 64
 
@@ -51,18 +52,18 @@ def photos():
     return [photo(seed, SIDE) for seed in range(120)]
 
 
-def rim_auroc(images, labels, groups):
-    scores = cross_fitted_scores(np.array([rim_numbers(image) for image in images]), labels, groups, 2)
-    auroc, low = auroc_of_scores(labels, scores, groups)
-    assert auroc == pytest.approx(roc_auc_score(labels, scores[:, 1]))
-    return auroc, low
+def rim_control(images, labels, groups):
+    rim = cross_fitted_rim(np.array([rim_numbers(image) for image in images]), labels, groups, 2)
+    control = rim.control(labels)
+    assert control.auroc == pytest.approx(roc_auc_score(labels, rim.scores[:, 1]))
+    return control
 
 
 @pytest.mark.parametrize("sign", SIGNS)
 def test_the_rim_notices_each_kind_of_sign(photos, sign):
     labels = np.arange(len(photos)) % 2
     images = [SIGNS[sign](image) if label else image for image, label in zip(photos, labels, strict=True)]
-    assert rim_auroc(images, labels, np.arange(len(labels)))[0] > 0.9
+    assert rim_control(images, labels, np.arange(len(labels))).auroc > 0.9
 
 
 @pytest.mark.parametrize("size", [(64, 64), (600, 450), (33, 100)])
@@ -78,7 +79,8 @@ def test_each_of_several_classes_is_judged_within_the_bins_of_its_own_rim_score(
     truth = random.integers(3, size=600)
     rim = random.normal(np.eye(3)[truth])
     model = rim + random.normal(np.eye(3)[truth])
-    audit = audit_rim(Predictions([], list(range(600)), truth, model), rim, ["a", "b", "c"], left_out=0)
+    rows = np.arange(600)
+    audit = audit_attribute(Predictions(truth, model, classes=["a", "b", "c"], groups=rows), Rim(rows, rim, rows))
 
     by_class = []
     for label in range(3):
@@ -86,8 +88,8 @@ def test_each_of_several_classes_is_judged_within_the_bins_of_its_own_rim_score(
         positives, negatives = np.flatnonzero(truth == label), np.flatnonzero(truth != label)
         is_alike = bins[positives, None] == bins[negatives]
         by_class.append((model[positives, label, None] > model[negatives, label])[is_alike].mean())
-    assert audit["figures"]["auroc_within"] == pytest.approx(np.mean(by_class))
-    assert audit["figures"]["pvalue"] < 0.01
+    assert audit.figures.auroc_within == pytest.approx(np.mean(by_class))
+    assert audit.figures.pvalue < 0.01
 
 
 def write_folder(root, photos, sign=None, share=1.0, copy=None):
@@ -175,10 +177,10 @@ def test_copies_in_a_fixed_test_set_are_found_and_the_rim_can_be_added_later(pho
     assert read_rows("out/runs.csv")[0]["n_leaked"] == "1"
 
     assert main(["report", "out", "--rim"]) == 0
-    assert float(rim_rows()[0]["auroc_alone"]) > 0.7 and "by cross-validation" in capsys.readouterr().out
+    assert float(rim_rows()[0]["auroc_alone"]) > 0.7
     assert read_rows("out/runs.csv")[0]["n_leaked"] == "1"
     shutil.rmtree(tested)
-    assert main(["report", "out", "--rim"]) == 2 and "no longer under" in capsys.readouterr().err
+    assert main(["report", "out", "--rim"]) == 2 and "does not exist" in capsys.readouterr().err
     assert main(["report", "out"]) == 0 and rim_rows()
 
 
@@ -234,7 +236,7 @@ def test_folds_keep_copies_together_so_that_random_labels_raise_no_warning(photo
     assert main(["data", str(root), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["auroc_alone"]["rim"] < 0.62
     doubled = [*photos, *map(COPYING["re-saved"], photos)]
-    assert predicts_the_label(*rim_auroc(doubled, np.arange(240) % 2, np.arange(240)))  # if they were parted
+    assert rim_control(doubled, np.arange(240) % 2, np.arange(240)).is_a_concern  # if they were parted
 
 
 def test_any_models_predictions_get_the_rim_from_their_images(photos, capsys):

@@ -1,6 +1,7 @@
 """Each figure against a count over all pairs of rows, and in any order of the rows."""
 
 import itertools
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,11 @@ import pytest
 from sklearn.metrics import recall_score, roc_auc_score
 
 from kacim import dependence
-from kacim.audit.findings import audit, auroc_alone
+from kacim.audit.alone import auroc_alone
+from kacim.audit.auditing import audit_attribute
 from kacim.audit.subgroups import subgroup_rows
 from kacim.plumbing.errors import UserError
-from kacim.results.metrics import Predictions
+from kacim.scoring.predictions import Predictions
 from kacim.tables.attributes import Attribute, Subgroups
 
 
@@ -23,7 +25,11 @@ def predictions(classes, rows=1200, leak=1.0, seed=0):
     site[truth == 0] = np.where(groups[truth == 0] % 20, site[truth == 0], 3)  # a site with one class
     logits = rng.normal(size=(rows, classes)) + np.eye(classes)[truth] + leak * np.eye(7)[site, :classes]
     scores = np.exp(logits.round(1))  # with ties
-    return Predictions([], groups.tolist(), truth, scores / scores.sum(1, keepdims=True)), site
+    return Predictions(truth, scores / scores.sum(1, keepdims=True), groups=groups), site
+
+
+def audit(predictions, attribute):
+    return asdict(audit_attribute(predictions, attribute))
 
 
 def naive(y, score, site):
@@ -45,14 +51,14 @@ def test_every_figure_is_the_naive_one(classes):
     p, site = predictions(classes)
     found = audit(p, Attribute.parse("site", [f"s{value}" for value in site]))
     labels = range(classes == 2, classes)
-    expected = pd.DataFrame([naive(p.truth == c, p.probabilities[:, c], site) for c in labels]).mean()
+    expected = pd.DataFrame([naive(p.truth == c, p.scores[:, c], site) for c in labels]).mean()
     assert {name: found["figures"][name] for name in expected.index} == pytest.approx(dict(expected))
     alone = dependence(
-        p.probabilities[:, int(classes == 2) :], site.astype(str).astype(object) + "s", given=p.truth, groups=p.groups
+        p.scores[:, int(classes == 2) :], site.astype(str).astype(object) + "s", given=p.truth, groups=p.groups
     )
     assert found["figures"]["kappa"] == pytest.approx(alone.value, abs=0.04) and found["figures"]["pvalue"] < 0.01
     for value, row in enumerate(found["subgroups"][:3]):
-        truth, scores = p.truth[site == value], p.probabilities[site == value]
+        truth, scores = p.truth[site == value], p.scores[site == value]
         rest = [(truth == c, scores.argmax(1) == c, scores[:, c]) for c in labels]
         assert row["counts"] == np.bincount(truth).tolist()
         assert [row[name][0] for name in ("auroc", "sensitivity", "specificity")] == pytest.approx(
@@ -67,8 +73,8 @@ def test_intervals_cover_the_truth_where_images_are_copies():
         rng = np.random.default_rng(seed)
         groups = np.repeat(np.arange(80), rng.integers(1, 6, 80))
         score = (rng.normal(size=80) + np.arange(80) % 2)[groups]
-        p = Predictions([], groups, groups % 2, np.column_stack([0 * score + 0.5, score]))
-        (row,) = subgroup_rows(p, Subgroups(["all"], 0 * groups), groups)
+        p = Predictions(groups % 2, np.column_stack([-score, score]), threshold=0.5, groups=groups)
+        (row,) = map(asdict, subgroup_rows(p, Subgroups(["all"], 0 * groups)))
         covered.append(
             [row[name][1] < truth < row[name][2] for name, truth in (("auroc", 0.7602), ("sensitivity", 0.6915))]
         )
@@ -143,11 +149,11 @@ def test_an_attribute_of_many_values_gets_no_credit_for_remembering_its_groups()
 def test_no_figure_changes_when_rows_are_reordered_and_labels_renamed(classes, decimals, kind):
     generator = np.random.default_rng(decimals)
     p, site = predictions(classes, rows=300)
-    scores = p.probabilities.round(decimals)  # with no decimals, these are hard predictions, and nearly all are tied
+    scores = p.scores.round(decimals)  # with no decimals, these are hard predictions, and nearly all are tied
     groups = np.array(p.groups)
     ages = np.where(groups % 17, 10.0 * site + groups % 7, np.nan)
     attribute = Attribute(site, list("abcd")) if kind == "labels" else Attribute(ages, None)
-    expected = audit(Predictions([], groups.tolist(), p.truth, scores), attribute)["figures"]
+    expected = audit(Predictions(p.truth, scores, groups=groups), attribute)["figures"]
 
     rows = generator.permutation(300)
     new_groups = generator.permutation(groups.max() + 1)[groups]
@@ -155,6 +161,6 @@ def test_no_figure_changes_when_rows_are_reordered_and_labels_renamed(classes, d
     new_scores = scores[:, np.argsort(new_class)] * 100 / 100  # as if they had been saved as percentages
     if kind == "labels":
         attribute = Attribute(np.array([2, 0, 3, 1])[site], list("abcd"))
-    shuffled = Predictions([], new_groups[rows].tolist(), new_class[p.truth][rows], new_scores[rows])
+    shuffled = Predictions(new_class[p.truth][rows], new_scores[rows], groups=new_groups[rows])
     assert expected["pvalue"] is not None
     assert audit(shuffled, attribute[rows])["figures"] == pytest.approx(expected, abs=1e-9)

@@ -13,10 +13,10 @@ from sklearn.metrics import roc_auc_score
 
 import kacim
 from kacim.api.audit import ReadingWarning
-from kacim.audit.reading import read_predictions
-from kacim.audit.table import AuditRequest
 from kacim.cli.main import main
 from kacim.plumbing.errors import UserError
+from kacim.score_tables.reading import read_score_table
+from kacim.score_tables.request import AuditRequest
 
 pytestmark = pytest.mark.filterwarnings("ignore::kacim.api.audit.ReadingWarning")
 ROWS = 300
@@ -263,15 +263,16 @@ def test_one_model_saved_in_many_ways_gives_the_same_figures_or_a_refusal(class_
     for way in range(60):
         keywords, order = saved_in_some_way(rng, truth, probabilities, site, patient)
         try:
-            table = read_predictions(Path("saved.csv"), AuditRequest(**keywords))
+            table = read_score_table(Path("saved.csv"), AuditRequest(**keywords))
         except UserError:
             refusals += 1
             continue
-        (scores,) = table.models.values()
+        (predictions,) = table.models.values()
+        scores = predictions.scores
         assert scores[:, -1] == pytest.approx(probabilities[order, -1]), keywords
-        assert scores.argmax(1).tolist() == probabilities[order].argmax(1).tolist()
-        assert table.truth.tolist() == truth[order].tolist()
-        assert pd.factorize(table.groups)[0].tolist() == pd.factorize(patient[order])[0].tolist()
+        assert predictions.predicted.tolist() == probabilities[order].argmax(1).tolist()
+        assert predictions.truth.tolist() == truth[order].tolist()
+        assert pd.factorize(predictions.group_indices)[0].tolist() == pd.factorize(patient[order])[0].tolist()
         if way % 10 == 0:  # the whole audit is slower than the reading
             pd.testing.assert_frame_equal(kacim.run_audit("saved.csv", **keywords).summary, expected, atol=1e-4)
     assert refusals < 20

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from photos import COPYING, photo, resaved, save
 from PIL import Image, ImageDraw
+from scipy.cluster.hierarchy import DisjointSet
 
 from kacim.data import copies, traits
 from kacim.data.copies import are_copies, find_copies, thumbnail_of
 from kacim.data.traits import load_traits
 from kacim.plumbing.errors import UserError
-from kacim.tables.groups import connected_rows
 
 
 def sets_of(images):
@@ -29,10 +29,10 @@ def test_the_search_finds_what_comparing_all_pairs_finds():
     images = [changes[random.integers(len(changes))](photo(random.integers(10))) for _ in range(45)]
     thumbnails = np.array([thumbnail_of(image) for image in images])
     pairs = np.array(list(combinations(range(len(images)), 2)))
-    keys = [[("image", image)] for image in range(len(images))]
+    joined = DisjointSet(range(len(images)))
     for first, second in pairs[are_copies(thumbnails, pairs)].tolist():
-        keys[first].append(("image", second))
-    assert find_copies(thumbnails).sets.tolist() == connected_rows(keys).tolist()
+        joined.merge(first, second)
+    assert find_copies(thumbnails).sets.tolist() == [min(joined.subset(image)) for image in range(len(images))]
 
 
 def test_many_copies_make_one_set_after_few_comparisons(monkeypatch):

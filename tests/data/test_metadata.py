@@ -8,7 +8,8 @@ from samples import write_image, write_table
 from kacim.config import load_settings
 from kacim.data.catalog import inspect_data
 from kacim.plumbing.errors import UserError
-from kacim.tables.metadata import Metadata
+from kacim.tables.joins import join
+from kacim.tables.reading import read_table
 
 
 def inspect(data, **settings):
@@ -24,28 +25,28 @@ def test_a_bare_id_joins_an_image_of_any_suffix(suffix):
 
 
 def second_table(*rows):
-    return Metadata.read(write_table(Path("more.csv"), rows), [])
+    return read_table(write_table(Path("more.csv"), rows))
 
 
 def test_a_join_gives_cells_groups_and_the_images_with_no_row():
     metadata = second_table(["id", "Image", "Site", "patient"], [1, "b.png", "Rome", "p"], [2, "x/a", "Graz", "q"])
-    joined = metadata.join(["set/x/A.jpg", "c.png", "b.png", "b.png"], ["site"], ["patient"])
-    assert joined.cells == {"site": ["Graz", "", "Rome", "Rome"]}
-    assert joined.groups == {"patient": ["q", "", "p", "p"]}
+    joined = join(["set/x/A.jpg", "c.png", "b.png", "b.png"], metadata, ["site", "patient"])
+    assert joined.table.column("site") == ["Graz", "", "Rome", "Rome"]
+    assert joined.table.column("patient") == ["q", "", "p", "p"]
     assert (joined.unmatched, joined.key) == (["c.png"], "Image")
 
 
 def test_a_named_key_is_the_only_one_that_is_tried():
     metadata = second_table(["id", "case", "site"], [1, 2, "Rome"], [2, 3, "Graz"])
-    assert metadata.join(["1", "2"], ["site"]).cells == {"site": ["Rome", "Graz"]}
-    assert metadata.join(["1", "2"], ["site"], key="case").cells == {"site": ["", "Rome"]}
+    assert join(["1", "2"], metadata, ["site"]).table.column("site") == ["Rome", "Graz"]
+    assert join(["1", "2"], metadata, ["site"], keys=["case"]).table.column("site") == ["", "Rome"]
 
 
 def test_two_rows_for_one_image_must_agree_in_what_is_asked_for():
     metadata = second_table(["id", "site", "age"], [1, "Rome", 30], [1, "rome", 31])
-    assert metadata.join(["1.png"], ["site"]).cells == {"site": ["Rome"]}
+    assert join(["1.png"], metadata, ["site"]).table.column("site") == ["Rome"]
     with pytest.raises(UserError, match="rows 2, 3 all fit"):
-        metadata.join(["1.png"], ["age"])
+        join(["1.png"], metadata, ["age"])
 
 
 @pytest.mark.parametrize("row_numbers", ["id", "number"])
@@ -67,7 +68,7 @@ def test_the_one_column_of_file_names_is_the_key_whatever_its_name(row_numbers):
 
 def test_two_columns_of_file_names_are_not_guessed_between():
     with pytest.raises(UserError, match="no column that names the images"):
-        second_table(["before", "after"], ["1.png", "2.png"])
+        join(["1.png"], second_table(["before", "after"], ["1.png", "2.png"]), [])
 
 
 def test_a_source_with_no_usable_image_says_so_with_metadata_too():

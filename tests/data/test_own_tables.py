@@ -13,7 +13,7 @@ import kacim
 from kacim.cli.main import main
 from kacim.config import load_settings
 from kacim.data.catalog import inspect_data
-from kacim.data.sources.resolve import named_images
+from kacim.data.sources.reading import read_manifest
 from kacim.data.splits import make_split
 from kacim.plumbing.errors import UserError
 
@@ -96,8 +96,8 @@ def test_a_pattern_serves_metadata_and_predictions_too():
     catalog = inspect(table, label_column="tumor", path_column=PATCH, metadata="more.csv", attributes=["site"])
     assert sorted(catalog.columns["site"]) == list("AAAAAABBBBBB")
 
-    images, columns = named_images([str(table)], load_settings(path_column=PATCH))
-    assert columns == ["patient", "x_coord"]
+    images = read_manifest(str(table), load_settings(path_column=PATCH), to_predict=True).entries
+    assert list(images[0].cells) == ["patient", "x_coord"]
     assert [image.file.is_file() for image in images] == [True] * 12
 
 

@@ -13,7 +13,7 @@ from saved_models import probabilities_in, write_model
 
 import kacim
 from kacim.cli.main import main
-from kacim.inference.origin import Origin
+from kacim.inference.origin import RunOfModel
 from kacim.study.runner import run_study
 
 RUN = "out/runs/baseline-seed0"
@@ -97,10 +97,10 @@ def test_images_that_the_run_saw_are_noticed(study, lesions, capsys):
 
 
 def test_noise_and_traps_are_warned_of(study):
-    origin = Origin.of(Path(RUN, "model.safetensors"), kacim.load_model(RUN).card)
+    origin = RunOfModel.of(Path(RUN, "model.safetensors"), kacim.load_model(RUN).card)
     assert origin.validation_warnings() == []
-    changed = replace(origin, record=replace(origin.record, settings={"label_noise": 0.1, "trap": 0.0}))
-    assert [warning.split()[0] for warning in changed.validation_warnings()] == ["--label-noise", "--trap"]
+    origin.results.study = replace(origin.results.study, identity={"label_noise": 0.1, "trap": 0.0, "nuisance": "site"})
+    assert [warning.split()[0] for warning in origin.validation_warnings()] == ["--label-noise", "--trap"]
 
 
 def test_a_run_with_no_validation_part_needs_images(lesions, capsys):

@@ -6,7 +6,8 @@ from scipy import special
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from kacim.inference.calibration import Calibration, Goal, choose_threshold, decide, fit_calibration, logarithms
+from kacim.inference.calibration import Calibration, Goal, choose_threshold, fit_calibration, logarithms
+from kacim.scoring.predictions import decide
 
 UNCHANGED = Calibration(1.0, [0.0, 0.0])
 

@@ -12,7 +12,7 @@ from kacim.measures.cautions import ApproximateTestWarning, FixedColumnWarning
 from kacim.measures.independence.conditioning import Design
 from kacim.measures.independence.fixed import fixed_columns
 from kacim.measures.independence.roughness import neighbour_strata, orderings
-from kacim.tables.encoding import standardized_columns
+from kacim.measures.standardized import standardized_columns
 
 QUICK = {"permutations": 99, "steps": 1}
 ROUGH_CURVES = {

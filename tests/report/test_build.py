@@ -9,11 +9,10 @@ from PIL import Image
 from samples import class_folders, read_rows, tiny_settings
 from sklearn import metrics
 
+from kacim.analysis.summary import summarize
 from kacim.cli.main import main
 from kacim.config import load_settings
 from kacim.report.build import build_report
-from kacim.report.summary import summarize
-from kacim.results.gallery import worst_mistakes
 from kacim.study.runner import run_study
 
 
@@ -60,9 +59,9 @@ def test_the_gallery_has_the_worst_mistakes_and_can_be_left_out(lesions):
     results = run_study(tiny_settings(lesions, image_size=12))
     rows = [row for seed in (0, 1) for row in read_rows(f"out/runs/baseline-seed{seed}/predictions.csv")]
     rows.sort(key=lambda row: float(row["p_" + row["truth"]]))
-    shown = worst_mistakes(results, results.records())
+    shown = summarize(results).gallery.mistakes
     assert [each.path for each in shown.values()] == list(dict.fromkeys(row["path"] for row in rows))[:12]
-    for file, mistake in shown.items():
+    for (_, file), mistake in shown.items():
         np.testing.assert_array_equal(Image.open(file), Image.open(lesions.parent / mistake.path))
     assert main(["report", "out"]) == 0 and Path("out/figures/mistakes.png").exists()
     assert main(["report", "out", "--no-gallery"]) == 0 and not list(Path("out").glob("*/mistake*"))
@@ -72,6 +71,6 @@ def test_the_gallery_has_the_worst_mistakes_and_can_be_left_out(lesions):
 def test_the_bare_demo_does_not_warn_of_its_own_defaults():
     def warnings(**settings):
         results = run_study(load_settings(encoder="test_resnet", weights="none", runs=1, lambdas=0, **settings))
-        return " ".join(summarize(results, results.records()).warnings)
+        return " ".join(summarize(results).warnings)
 
     assert "too few steps" not in warnings() and "too few steps" in warnings(epochs=1)

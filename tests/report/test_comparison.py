@@ -9,10 +9,10 @@ from samples import read_rows
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
+from kacim.analysis.comparison import compare_folders
 from kacim.cli.main import main
 from kacim.config.arms import BASELINE
 from kacim.plumbing.errors import UserError
-from kacim.report.comparison import compare_folders
 from kacim.report.figures.gains import differences_figure
 
 

@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 from matplotlib.figure import Figure
 
-from kacim.plumbing.own_files import OwnFiles
+from kacim.plumbing.formats import shortened
 from kacim.report.figures.style import figure_style, save_figure
-from kacim.report.formats import shortened
+from kacim.results.outputs import AUDIT, OutputFolder
 
 
 @pytest.mark.filterwarnings("error")
@@ -13,7 +13,7 @@ def test_a_figure_with_odd_names_is_saved_as_png_and_pdf():
     with figure_style():
         figure = Figure(figsize=(1, 1))
         figure.suptitle(r"$\bad{$ 黒")
-        png = save_figure(figure, OwnFiles(Path("out"), [], is_ours=False), "figures/odd")
+        png = save_figure(figure, OutputFolder(Path("out"), AUDIT), "figures/odd")
     assert png.startswith(b"\x89PNG") and Path("out/figures/odd.png").read_bytes() == png
     assert Path("out/figures/odd.pdf").read_bytes().startswith(b"%PDF")
 

@@ -5,25 +5,22 @@ import numpy as np
 import pytest
 from made_up import KACIM, made_up_study
 
-from kacim.audit.stored import save_attributes
+from kacim.analysis.audits import StoredAttributes
+from kacim.analysis.summary import summarize
 from kacim.config import Settings
 from kacim.config.arms import BASELINE, Run
 from kacim.report import grids
 from kacim.report.figures.curves import training_figure
-from kacim.report.summary import summarize
 from kacim.results.folder import ResultsFolder
-from kacim.results.metrics import METRICS, Metric
 from kacim.results.records import Study
-from kacim.results.subgroup_aurocs import auroc_interval
-
-
-def summary_of(results):
-    return summarize(results, [results.with_all_metrics(record) for record in results.records()])
+from kacim.scoring.aurocs import pooled_estimate
+from kacim.scoring.intervals import interval
+from kacim.scoring.metrics import METRICS, Metric
 
 
 def test_only_an_error_is_said_to_be_better_lower(monkeypatch):
     monkeypatch.setitem(METRICS, "hits", Metric("Hits", lambda predictions: 0.5, main=False))
-    grid = grids.diagnostics_grid(summary_of(made_up_study("out", seeds=[0])))
+    grid = grids.diagnostics_grid(summarize(made_up_study("out", seeds=[0])))
     assert (grid.header[-1], grid.rows[0][-1]) == ("Hits", "50.0")
     assert grid.caption.endswith("Lower is better in: Brier score, Calibration error.")
 
@@ -41,7 +38,7 @@ def test_a_final_model_is_said_to_train_on_every_image_only_if_it_does(settings,
 def test_a_report_on_the_baseline_alone_does_not_speak_of_a_regulariser(monkeypatch):
     monkeypatch.setattr(made_up, "STEPS", 10)
     results = made_up_study("out", seeds=[0, 1], freeze=True)
-    summary = summary_of(results)
+    summary = summarize(results)
     assert summary.baseline_only and summary.notes == []
     assert len(summary.warnings) == 1 and "for the network to settle" in summary.warnings[0]
     assert [axes.get_title() for axes in training_figure(summary, results).axes] == ["loss (cross-entropy)"]
@@ -49,7 +46,7 @@ def test_a_report_on_the_baseline_alone_does_not_speak_of_a_regulariser(monkeypa
     assert "Sensitivity at 95% specificity" in grids.diagnostics_grid(summary).header
 
     results = made_up_study("out", {BASELINE: 1, KACIM: 1}, seeds=[0, 1], freeze=True)
-    summary = summary_of(results)
+    summary = summarize(results)
     assert not summary.baseline_only and "regulariser" in summary.notes[0]
     assert len(summary.warnings) == 1 and "the frequencies" in summary.warnings[0]
     assert training_figure(summary, results).axes[-1].get_title() == "κ"
@@ -58,7 +55,7 @@ def test_a_report_on_the_baseline_alone_does_not_speak_of_a_regulariser(monkeypa
 def test_plain_facts_are_notes_and_not_warnings():
     results = made_up_study("out", seeds=[0], label_noise=0.1, weights="none", split="image")
     results.study = replace(results.study, data=replace(results.study.data, notes=["Mend this."], facts=["A fact."]))
-    summary = summary_of(results)
+    summary = summarize(results)
     assert [note.split()[0] for note in summary.notes] == ["A", "--label-noise", "The"]
     assert summary.warnings[0] == "Mend this." and "split is by image" in summary.warnings[1]
     assert len(summary.warnings) == 2
@@ -70,7 +67,7 @@ def bootstrap_deviation(predictions):
     draws = np.random.default_rng(0).multinomial(group_count, [1 / group_count] * group_count, size=5000)
     weights = draws.repeat(2, axis=1)
     is_positive = predictions.truth == 1
-    scores = predictions.probabilities[:, 1]
+    scores = predictions.scores[:, 1]
     wins = scores[is_positive, None] > scores[~is_positive]
     positives, negatives = weights[:, is_positive], weights[:, ~is_positive]
     return np.std(((positives @ wins) * negatives).sum(1) / (positives.sum(1) * negatives.sum(1)))
@@ -83,15 +80,15 @@ def test_a_fixed_test_set_gets_the_aurocs_interval_over_images():
     for record in results.records():
         predictions = results.predictions(record.run)
         bootstrap_widths.append(2 * 1.96 * bootstrap_deviation(predictions))
-        intervals.append(auroc_interval(predictions.truth, predictions.probabilities, np.arange(record.n_test) // 2))
+        intervals.append(interval(pooled_estimate(predictions), np.arange(record.n_test) // 2))
 
-    summary = summary_of(results)
+    summary = summarize(results)
     low, high = summary.arms[0].auroc_interval
     assert [low, high] == pytest.approx(np.mean(intervals, axis=0).tolist())
     assert high - low == pytest.approx(np.mean(bootstrap_widths), rel=0.15)
     grid = grids.metrics_grid(summary)
     assert grid.rows[0][grid.header.index("AUROC") + 1] == f"{100 * low:.1f} to {100 * high:.1f}"
-    assert "95% interval" not in grids.metrics_grid(summary_of(made_up_study("random", seeds=[0]))).header
+    assert "95% interval" not in grids.metrics_grid(summarize(made_up_study("random", seeds=[0]))).header
 
 
 def test_a_verdict_warns_when_the_balanced_auroc_rests_on_a_few_images():
@@ -100,8 +97,8 @@ def test_a_verdict_warns_when_the_balanced_auroc_rests_on_a_few_images():
         results = made_up_study(out, skills, [0], split_column="side", nuisance="site", nuisance_of=sites.take)
         if audited:
             paths = [f"{row:03}.png" for row in range(made_up.IMAGES)]
-            save_attributes(results, paths, {"Site": [f"site{site}" for site in sites]})
-        return summary_of(results).comparisons[0].verdict.sentence
+            StoredAttributes(paths, {"Site": [f"site{site}" for site in sites]}).save(results)
+        return summarize(results).comparisons[0].verdict.sentence
 
     even_sites = np.arange(made_up.IMAGES) % 2
     assert "few images" not in verdict("even", even_sites)
@@ -109,7 +106,7 @@ def test_a_verdict_warns_when_the_balanced_auroc_rests_on_a_few_images():
 
     # The second site gets a single one of the positive test images.
     tested = ResultsFolder.open("even").predictions(Run(BASELINE, 0))
-    rows = np.array([int(path.removesuffix(".png")) for path in tested.paths])
+    rows = np.array([int(path.removesuffix(".png")) for path in tested.ids])
     uneven_sites = even_sites.copy()
     uneven_sites[rows[tested.truth == 1][1:]] = 0
     uneven_sites[rows[tested.truth == 1][0]] = 1

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from kacim.report.verdict import verdicts
-from kacim.results.statistics import paired_difference
+from kacim.analysis.verdict import verdicts
+from kacim.scoring.paired import paired_difference
 
 SPREAD = np.linspace(-0.01, 0.01, 20)
 

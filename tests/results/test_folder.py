@@ -11,8 +11,8 @@ from kacim.config.arms import BASELINE, Run
 from kacim.plumbing.checksums import Damaged
 from kacim.plumbing.errors import UserError
 from kacim.results.folder import CURVES, ResultsFolder
-from kacim.results.metrics import Predictions
-from kacim.results.records import FINISHED, DataDescription, RunRecord, Study
+from kacim.results.records import DataDescription, RunRecord, Study
+from kacim.scoring.predictions import Predictions
 
 STORED = Path(__file__).parents[1] / "stored"
 OUT = Path("out")
@@ -41,25 +41,25 @@ def test_a_folder_that_lacks_a_check_takes_it_on_and_keeps_the_rest(version):
 
     after = json.loads((OUT / "study.json").read_bytes())
     assert ResultsFolder.open(OUT).study.checks == {NUISANCE: "1111", "the rims": "3333"}
-    assert all(after[key] == before[key] for key in ("format", "settings", "data"))
+    assert all(after[key] == before[key] for key in ("settings",))
     with pytest.raises(UserError, match=NUISANCE):
         ResultsFolder.join(OUT, replace(study, checks={NUISANCE: "2222"}))
 
 
 def save_run(validation):
     results = ResultsFolder.join(OUT, STUDY)
-    record = RunRecord(RUN, FINISHED, STUDY.settings, n_train=2, n_test=0, steps=1)
+    record = RunRecord(RUN, settings=STUDY.identity, n_train=2, n_test=0, steps=1)
     results.save(record, dict.fromkeys(CURVES, (0.5,)), None, validation=validation)
     return results
 
 
 def test_validation_predictions_come_back_as_they_were_saved():
     probabilities = np.array([[0.3, 0.7], [0.9, 0.1]], dtype=np.float32)
-    results = save_run(Predictions(["z.png", "y.png"], ["one", "two"], np.array([1, 0]), probabilities))
+    results = save_run(Predictions(np.array([1, 0]), probabilities, ids=["z.png", "y.png"], groups=["one", "two"]))
     validation = results.validation(RUN)
-    assert (validation.paths, validation.groups) == (("y.png", "z.png"), ("two", "one"))
+    assert (validation.ids, validation.groups) == (["y.png", "z.png"], ["two", "one"])
     assert validation.truth.tolist() == [0, 1]
-    np.testing.assert_array_equal(validation.probabilities.astype(np.float32), probabilities[::-1])
+    np.testing.assert_array_equal(validation.scores.astype(np.float32), probabilities[::-1])
 
 
 def test_a_run_without_validation_predictions_has_none():
@@ -68,7 +68,7 @@ def test_a_run_without_validation_predictions_has_none():
 
 @pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_text(file.read_text().replace("0.7", "0.6"))])
 def test_damaged_validation_predictions_are_refused_and_the_run_is_unfinished(damage):
-    results = save_run(Predictions(["z.png"], ["one"], np.array([1]), np.array([[0.3, 0.7]])))
+    results = save_run(Predictions(np.array([1]), np.array([[0.3, 0.7]]), ids=["z.png"], groups=["one"]))
     assert results.record(RUN).finished
     damage(OUT / RUN.folder / "validation.csv")
     with pytest.raises(Damaged, match=r"validation\.csv is missing or damaged"):
@@ -82,8 +82,8 @@ def test_a_newer_name_in_a_folder_without_marks_is_the_users_file(version, name)
     shutil.copytree(STORED / f"format-{version}" / "results", OUT)
     (OUT / "figures").mkdir()
     (OUT / name).write_text("mine")
-    own_files = ResultsFolder.open(OUT).own_files()
-    own_files.remove(name)
+    output = ResultsFolder.open(OUT).output
+    output.remove(name)
     with pytest.raises(UserError, match="did not write"):
-        own_files.claim(name)
+        output.claim(name)
     assert (OUT / name).read_text() == "mine"

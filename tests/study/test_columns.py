@@ -7,7 +7,7 @@ import pytest
 from samples import read_rows, tiny_settings, with_columns, write_table
 
 from kacim import ImageDataModule
-from kacim.audit.stored import stored_attributes
+from kacim.analysis.audits import StoredAttributes
 from kacim.cli.main import main
 from kacim.plumbing.errors import UserError
 from kacim.study.runner import run_study
@@ -41,7 +41,7 @@ def test_labels_are_part_of_a_folders_identity_only_for_the_nuisance(coded_sites
         return run_study(tiny_settings(coded_sites, **{"out": None} | settings), prepare_only=True)
 
     audited = prepare(attributes="site", labels="site")
-    assert stored_attributes(audited)["labels"] == ["site"]
+    assert StoredAttributes.read(audited).labels == ["site"]
     assert prepare(attributes="site").path == audited.path
 
     without = prepare(nuisance="site").path

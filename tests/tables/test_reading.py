@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from kacim.plumbing.errors import UserError
-from kacim.tables.reading import MissingColumn, Table, read_table
+from kacim.tables.reading import Table, read_table
 from kacim.tables.spelling import label_key
 from kacim.tables.writing import csv_text
 
@@ -94,10 +94,9 @@ def test_a_workbook_with_a_cut_sheet_is_refused():
 
 
 def test_a_missing_column_is_named_by_its_error():
-    table = Table(Path("t.csv"), ["lable"], [["a"]], [2])
-    with pytest.raises(MissingColumn, match=r"t\.csv has no column 'label'\. Did you mean 'lable'") as caught:
+    table = Table.from_frame(pd.DataFrame({"lable": ["a"]}), "t.csv")
+    with pytest.raises(UserError, match=r"t\.csv has no column 'label'\. Did you mean 'lable'"):
         table.column("label")
-    assert caught.value.column == "label"
 
 
 def test_a_column_may_be_repeated_if_it_is_equal():

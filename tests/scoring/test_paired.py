@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from kacim.results.statistics import holm, paired_difference, pairs_needed
+from kacim.scoring.paired import holm, paired_difference, pairs_needed
 
 
 @pytest.mark.parametrize("seed", range(5))

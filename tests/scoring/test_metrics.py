@@ -4,7 +4,8 @@ import torch
 from sklearn import metrics
 from sklearn.calibration import calibration_curve
 
-from kacim.results.metrics import Predictions, class_scores, scores
+from kacim.scoring.metrics import class_scores, metric_values
+from kacim.scoring.predictions import Predictions
 
 
 @pytest.mark.parametrize("classes", [2, 7])
@@ -15,8 +16,8 @@ def test_agree_with_scikit_learn(seed, classes):
     # Whole-number logits, so that scores tie.
     probabilities = (torch.randint(3, (200, classes), generator=generator) + torch.eye(classes)[truth]).softmax(1)
     guess, binary = probabilities.argmax(1), classes == 2
-    predictions = Predictions([], [], truth.numpy(), probabilities.numpy())
-    assert scores(predictions, binary, main_only=True) == pytest.approx(
+    predictions = Predictions(truth.numpy(), probabilities.numpy())
+    assert metric_values(predictions, binary, main_only=True) == pytest.approx(
         {
             "accuracy": metrics.accuracy_score(truth, guess),
             "balanced_accuracy": metrics.balanced_accuracy_score(truth, guess),
@@ -34,7 +35,7 @@ def test_agree_with_scikit_learn(seed, classes):
 
 
 def test_one_class_leaves_auroc_undefined():
-    found = scores(Predictions([], [], np.array([0, 0]), np.array([[0.9, 0.1], [0.2, 0.8]])), True)
+    found = metric_values(Predictions(np.array([0, 0]), np.array([[0.9, 0.1], [0.2, 0.8]])), True)
     assert (found["auroc"], found["sensitivity"], found["specificity"]) == (None, None, 0.5)
 
 
@@ -43,7 +44,7 @@ def test_calibration_and_fixed_specificity_agree_with_scikit_learn(seed):
     rng = np.random.default_rng(seed)
     p = rng.integers(50, size=300) / 50 + 0.01  # with ties
     truth = (rng.random(300) < p**2).astype(int)
-    found = scores(Predictions([], [], truth, np.column_stack([1 - p, p])), has_positive=True)
+    found = metric_values(Predictions(truth, np.column_stack([1 - p, p])), has_positive=True)
     false, true, _ = metrics.roc_curve(truth, p, drop_intermediate=False)
     observed, claimed = calibration_curve(truth, p, n_bins=10)
     expected = {

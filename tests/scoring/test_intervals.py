@@ -4,16 +4,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from kacim.audit.comparisons import compare_models
-from kacim.results.intervals import difference, interval
-from kacim.results.subgroup_aurocs import (
-    auroc_interval,
-    effective_images,
-    pooled_auroc,
-    rests_on_few_images,
-    subgroup_aurocs,
-    subgroup_estimates,
-)
+from kacim.audit.auditing import audit_models
+from kacim.scoring.aurocs import effective_images, pooled_estimate, rests_on_few_images, subgroup_estimates
+from kacim.scoring.intervals import difference, interval
+from kacim.scoring.predictions import Predictions
+from kacim.tables.attributes import Attribute
 
 
 def patients(seed, count=150, classes=2):
@@ -29,8 +24,19 @@ def patients(seed, count=150, classes=2):
 
 
 def three_aurocs(truth, scores, site):
-    aurocs = subgroup_estimates(truth, scores, site)
-    return [pooled_auroc(truth, scores), aurocs.within, aurocs.balanced]
+    predictions = Predictions(truth, scores)
+    aurocs = subgroup_estimates(predictions, site)
+    return [pooled_estimate(predictions), aurocs.within, aurocs.balanced]
+
+
+def auroc_interval(truth, scores, groups):
+    predictions = Predictions(truth, scores, groups=groups)
+    return interval(pooled_estimate(predictions), predictions.group_indices)
+
+
+def subgroup_aurocs(truth, scores, subgroups):
+    aurocs = subgroup_estimates(Predictions(truth, scores), subgroups)
+    return {"within": aurocs.within.value, "balanced": aurocs.balanced.value, "worst": aurocs.worst_pair}
 
 
 def values_on(rows, truth, scores, site):
@@ -98,13 +104,14 @@ def test_a_class_of_one_group_has_no_interval_and_a_perfect_score_has_one():
 def test_a_model_is_compared_with_the_first_and_does_not_differ_from_itself():
     truth, site, groups, (scores, _) = patients(4)
     models = {"first": scores, "same": 2 * scores, "blind": np.zeros_like(scores)}
-    comparisons = compare_models(truth, models, groups, {"site": site})
+    predictions = {name: Predictions(truth, values, groups=groups) for name, values in models.items()}
+    comparisons = audit_models(predictions, {"site": Attribute(site, ["a", "b"])}).comparisons
     figures = [(None, "auroc"), ("site", "auroc_within"), ("site", "auroc_balanced")]
     assert [row[:4] for row in comparisons] == [(name, "first", *of) for name in ("same", "blind") for of in figures]
-    assert {row[4:] for row in comparisons[:3]} == {(0, 0, 0, 1)}
-    blind = comparisons[3]
-    assert blind.difference == pytest.approx(0.5 - pooled_auroc(truth, scores).value)
-    assert blind.low < blind.difference < blind.high < 0 and blind.pvalue < 1e-6
+    assert {row.difference for row in comparisons[:3]} == {(0, 0, 0, 1)}
+    blind = comparisons[3].difference
+    assert blind.value == pytest.approx(0.5 - pooled_estimate(predictions["first"]).value)
+    assert blind.low < blind.value < blind.high < 0 and blind.pvalue < 1e-6
 
 
 def test_each_class_may_have_subgroups_of_its_own():
@@ -121,6 +128,6 @@ def test_a_rare_pair_of_label_and_site_leaves_few_effective_images():
     truth = np.repeat([0, 1, 0, 1, 0], [996, 4, 500, 500, 50])
     site = np.repeat([0, 0, 1, 1, 2], [996, 4, 500, 500, 50])  # the third has one class, and is left out
     weights = np.repeat([1000 / 4, 1000 / 500], [4, 500])
-    of_negatives, of_positives = effective_images(truth, site, 2)
+    of_negatives, of_positives = effective_images(Predictions(truth, np.eye(2)[truth]), site)
     assert of_positives == pytest.approx(weights.sum() ** 2 / (weights**2).sum())
     assert rests_on_few_images(of_positives, 504) and not rests_on_few_images(of_negatives, 1546)

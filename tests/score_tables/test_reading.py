@@ -9,10 +9,10 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.metrics import roc_auc_score
 
-from kacim.audit.reading import read_predictions
-from kacim.audit.table import AuditRequest
 from kacim.cli.parser import build_parser
 from kacim.plumbing.errors import UserError
+from kacim.score_tables.reading import read_score_table
+from kacim.score_tables.request import AuditRequest
 
 ROWS = 240
 RNG = np.random.default_rng(0)
@@ -34,7 +34,7 @@ IMAGES = [f"i{row:03}" for row in range(ROWS)]
 def read(scores, y=Y, others=None, **flags):
     frame = pd.DataFrame({"y": y, "site": SITE, **scores, **(others or {})})
     request = AuditRequest(**{"truth": "y", "score": list(scores), "attributes": ["site"], **flags})
-    return read_predictions(frame, request)
+    return read_score_table(frame, request)
 
 
 def per_class(values, pattern="p_{}", names=("bkl", "mel", "nv")):
@@ -42,16 +42,20 @@ def per_class(values, pattern="p_{}", names=("bkl", "mel", "nv")):
 
 
 def only_score(table):
-    (scores,) = table.models.values()
-    return scores[:, 1]
+    (predictions,) = table.models.values()
+    return predictions.scores[:, 1]
+
+
+def first_model(table):
+    return next(iter(table.models.values()))
 
 
 def said(table):
-    return " ".join(table.reading)
+    return " ".join(table.notes.facts)
 
 
 def warned(table):
-    return " ".join(table.warnings)
+    return " ".join(table.notes.warnings)
 
 
 def require_real_flags(message):
@@ -99,8 +103,8 @@ def require_real_flags(message):
 def test_two_classes_give_the_probability_of_the_positive_one(scores, y, flags):
     table = read(scores, y, **flags)
     assert only_score(table) == pytest.approx(P, abs=1e-9)
-    assert table.truth.tolist() == Y.tolist()
-    assert table.warnings == []
+    assert first_model(table).truth.tolist() == Y.tolist()
+    assert table.notes.warnings == []
 
 
 @pytest.mark.parametrize(
@@ -115,53 +119,53 @@ def test_two_classes_give_the_probability_of_the_positive_one(scores, y, flags):
 )
 def test_many_classes_give_probabilities_on_every_scale(values, kind):
     table = read(per_class(values), DX)
-    assert table.models["model"] == pytest.approx(DX_P)
+    assert table.models["model"].scores == pytest.approx(DX_P)
     assert f"are its {kind}" in said(table)
     assert only_score(read(per_class(values), DX, positive=["mel", "bkl"])) == pytest.approx(1 - DX_P[:, 2])
 
 
 def test_rounded_probabilities_and_votes_are_no_logits():
-    assert read(per_class(DX_P.round(1)), DX).models["model"] == pytest.approx(DX_P.round(1))
-    assert read(per_class((100 * DX_P).round()), DX).models["model"] == pytest.approx(DX_P.round(2))
+    assert read(per_class(DX_P.round(1)), DX).models["model"].scores == pytest.approx(DX_P.round(1))
+    assert read(per_class((100 * DX_P).round()), DX).models["model"].scores == pytest.approx(DX_P.round(2))
     votes = np.array([RNG.multinomial(500, row) for row in DX_P])
-    assert read(per_class(votes), DX).models["model"] == pytest.approx(votes / 500)
+    assert read(per_class(votes), DX).models["model"].scores == pytest.approx(votes / 500)
 
 
 def test_a_log_probability_may_be_minus_infinity():
     probabilities = np.vstack([[0, 1, 0], DX_P[1:]])
     with np.errstate(divide="ignore"):
-        assert read(per_class(np.log(probabilities)), DX).models["model"] == pytest.approx(probabilities)
+        assert read(per_class(np.log(probabilities)), DX).models["model"].scores == pytest.approx(probabilities)
 
 
 def test_a_class_that_is_never_predicted_may_be_minus_infinity_throughout():
     table = read(per_class(np.log(DX_P)) | {"p_df": -np.inf}, DX)
-    assert table.models["model"] == pytest.approx(DX_P)
+    assert table.models["model"].scores == pytest.approx(DX_P)
 
 
 def test_one_faulty_row_does_not_turn_percentages_into_logits():
     table = read(per_class(np.vstack([[0, 0, 0], 100 * DX_P[1:]])), DX)
-    assert table.models["model"][1:] == pytest.approx(DX_P[1:])
+    assert table.models["model"].scores[1:] == pytest.approx(DX_P[1:])
     assert "In 1 of 240 rows" in warned(table)
 
 
 def test_a_sigmoid_for_each_class_is_used_as_it_is():
     table = read(per_class(expit(DX_LOGITS)), DX)
-    assert table.models["model"] == pytest.approx(expit(DX_LOGITS))
+    assert table.models["model"].scores == pytest.approx(expit(DX_LOGITS))
     assert "do not sum to 1" in warned(table)
 
 
 def test_classes_are_found_in_names_whatever_separates_their_words():
     truth = np.array(["Basal cell", "melanoma", "squamous-cell"])[DX_INDEX]
     scores = per_class(DX_P, names=["basal_cell", "Melanoma", "SquamousCell"])
-    assert read(scores, truth).models["model"] == pytest.approx(DX_P)
+    assert read(scores, truth).models["model"].scores == pytest.approx(DX_P)
 
 
 def test_a_class_with_no_rows_counts_in_the_softmax_and_is_named():
     logits = np.column_stack([DX_LOGITS, RNG.normal(size=ROWS)])
     scores = per_class(logits, names=["bkl", "mel", "nv", "acral_mel"])
     table = read(scores, DX)
-    assert table.classes == ["bkl", "mel", "nv"]
-    assert table.models["model"] == pytest.approx(softmax(logits, axis=1)[:, :3])
+    assert first_model(table).classes == ["bkl", "mel", "nv"]
+    assert table.models["model"].scores == pytest.approx(softmax(logits, axis=1)[:, :3])
     assert "No row has the class of p_acral_mel" in warned(table)
     table = read(scores, DX, positive=["mel", "acral mel"])
     assert only_score(table) == pytest.approx(softmax(logits, axis=1)[:, [1, 3]].sum(1))
@@ -181,20 +185,21 @@ def test_decisions_count_as_one_and_zero(decisions):
 def test_columns_that_do_not_sum_to_one_are_separate_models(names):
     table = read(dict(zip(names, [P, OTHER_P], strict=True)), WORDS if "a_malignant" in names else Y)
     assert list(table.models) == list(names)
-    assert np.array([scores[:, 1] for scores in table.models.values()]) == pytest.approx(np.array([P, OTHER_P]))
+    assert np.array([model.scores[:, 1] for model in table.models.values()]) == pytest.approx(np.array([P, OTHER_P]))
 
 
 def test_the_logits_of_two_seeds_are_two_models():
     table = read({"seed0": LOGIT, "seed1": OTHER_LOGIT}, threshold=0.0)
-    assert table.models["seed1"] == pytest.approx(np.column_stack([0 * LOGIT, OTHER_LOGIT]))
+    assert table.models["seed1"].scores[:, 1] == pytest.approx(OTHER_LOGIT)
+    assert table.models["seed1"].predicted.tolist() == (OTHER_LOGIT > 0).tolist()
 
 
 def test_several_models_may_each_have_a_column_for_every_class():
     table = read(per_class(DX_P, "old_p_{}") | per_class(2 * DX_LOGITS, "new_logit_{}"), DX)
     assert list(table.models) == ["old", "new"]
-    assert table.models["new"] == pytest.approx(softmax(2 * DX_LOGITS, axis=1))
+    assert table.models["new"].scores == pytest.approx(softmax(2 * DX_LOGITS, axis=1))
     table = read({"benign": 1 - P, "malignant": P, "resnet": OTHER_P}, WORDS)
-    assert [scores[0, 1] for scores in table.models.values()] == [P[0], OTHER_P[0]]
+    assert [model.scores[0, 1] for model in table.models.values()] == [P[0], OTHER_P[0]]
 
 
 def test_the_columns_of_the_positive_classes_are_added_up():
@@ -285,7 +290,7 @@ def test_bad_tables_are_refused_with_flags_that_exist(scores, y, flags, cause):
 def test_a_truth_of_too_many_values_points_to_its_own_flag():
     frame = pd.DataFrame({"y": np.arange(1001), "p": 0.5, "site": "A"})
     with pytest.raises(UserError, match="Check --truth"):
-        read_predictions(frame, AuditRequest("y", ["p"], ["site"]))
+        read_score_table(frame, AuditRequest("y", ["p"], ["site"]))
 
 
 # Warnings
@@ -318,9 +323,11 @@ def test_a_doubtful_reading_gets_a_warning(scores, y, flags, warning):
 def test_skipping_leaves_out_unknown_truths_but_not_a_class_of_that_name():
     truth = np.array(["unknown", "mel", "nv"])[DX_INDEX]
     table = read({"mel": DX_P[:, 1]}, truth, {"image": IMAGES}, skip_bad=True)
-    assert table.images == [image for image, index in zip(IMAGES, DX_INDEX, strict=True) if index > 0]
+    assert first_model(table).ids == np.flatnonzero(DX_INDEX > 0).tolist()
     assert only_score(table) == pytest.approx(DX_P[DX_INDEX > 0, 1])
-    assert len(read(per_class(DX_P, names=["unknown", "mel", "nv"]), truth, skip_bad=True).truth) == ROWS
+    assert (
+        len(read(per_class(DX_P, names=["unknown", "mel", "nv"]), truth, skip_bad=True).models["model"].truth) == ROWS
+    )
 
 
 # Groups and attributes
@@ -346,14 +353,14 @@ MANY_SITES = np.arange(ROWS) % 15
     ],
 )
 def test_groups_come_only_from_ids(others, flags, count):
-    assert len(set(read({"p": P}, others=others, **flags).groups)) == count
+    assert len(set(read({"p": P}, others=others, **flags).models["p"].groups)) == count
 
 
 def test_ids_that_were_not_used_are_pointed_out():
     assert "share a value of subject_id" in warned(read({"p": P}, others={"subject_id": PATIENTS}))
     assert "share a value of image" in warned(read({"p": P}, others={"image": IMAGES[:120] * 2}))
     assert "only 3 groups" in warned(read({"p": P}, others={"lesion": DX}))
-    assert read({"p": P}, others={"patient_age": PATIENTS, "image": IMAGES}).warnings == []
+    assert read({"p": P}, others={"patient_age": PATIENTS, "image": IMAGES}).notes.warnings == []
 
 
 def test_patterns_pass_over_the_columns_of_other_roles():
@@ -368,7 +375,7 @@ def test_patterns_pass_over_the_columns_of_other_roles():
 def joined(predictions, metadata, **flags):
     shuffled = pd.DataFrame(metadata).sample(frac=1, random_state=0)
     request = AuditRequest(**{"truth": "y", "score": ["p"], "attributes": ["site"], "metadata": shuffled, **flags})
-    return read_predictions(pd.DataFrame(predictions), request)
+    return read_score_table(pd.DataFrame(predictions), request)
 
 
 @pytest.mark.parametrize(
@@ -384,15 +391,15 @@ def joined(predictions, metadata, **flags):
 def test_a_second_table_is_joined_by_image(key, second_key, flags):
     predictions = {key: [f"test/{image}.jpg" for image in IMAGES], "p": P}
     table = joined(predictions, {second_key: IMAGES, "y": Y, "site": SITE, "patient_id": PATIENTS}, **flags)
-    assert table.truth.tolist() == Y.tolist()
+    assert first_model(table).truth.tolist() == Y.tolist()
     assert np.array(table.attributes["site"].names)[table.attributes["site"].values].tolist() == SITE.tolist()
-    assert len(set(table.groups)) == 60
-    assert table.warnings == []
+    assert len(set(first_model(table).groups)) == 60
+    assert table.notes.warnings == []
 
 
 def test_the_truth_and_its_prediction_may_have_one_name():
     table = joined({"image": IMAGES, "MEL": P}, {"image": IMAGES, "MEL": Y, "site": SITE}, truth="MEL", score=["MEL"])
-    assert roc_auc_score(table.truth, only_score(table)) == roc_auc_score(Y, P)
+    assert roc_auc_score(first_model(table).truth, only_score(table)) == roc_auc_score(Y, P)
 
 
 def test_a_second_table_may_have_a_row_for_each_patient():
@@ -415,13 +422,13 @@ def test_two_keys_that_disagree_need_a_flag():
     metadata = {"id": np.arange(ROWS)[::-1], "image": IMAGES, "y": Y, "site": SITE}
     with pytest.raises(UserError, match="--path-column"):
         joined(predictions, metadata)
-    assert joined(predictions, metadata, path_column="image").truth.tolist() == Y.tolist()
+    assert joined(predictions, metadata, path_column="image").models["p"].truth.tolist() == Y.tolist()
 
 
 def test_a_file_and_its_frame_are_read_alike():
     frame = pd.DataFrame({"y": WORDS, "site": SITE, "p_benign": 1 - P, "p_malignant": P})
     frame.to_csv("t.csv", sep=";", decimal=",")
     request = AuditRequest("y", ["p_*"], ["site"])
-    from_file = read_predictions(Path("t.csv"), request)
+    from_file = read_score_table(Path("t.csv"), request)
     assert only_score(from_file).tolist() == P.tolist()
-    assert from_file.reading == read_predictions(frame, request).reading
+    assert from_file.notes.facts == read_score_table(frame, request).notes.facts
