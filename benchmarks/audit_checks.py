@@ -23,14 +23,14 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from kacim.audit.conclusions import Conclusion, Finding
-from kacim.audit.findings import Audit, audit, group_indices
-from kacim.audit.stored import as_in_predictions, stored_attributes
+from kacim.analysis.audits import StoredAttributes
+from kacim.audit.auditing import audit_models
+from kacim.audit.conclusions import Finding
 from kacim.results.folder import ResultsFolder
+from kacim.scoring.aurocs import effective_images, pooled_estimate, rests_on_few_images, subgroup_estimates
 from kacim.scoring.intervals import Estimate, difference, interval
-from kacim.scoring.predictions import Predictions
 from kacim.scoring.paired import LEVEL
-from kacim.results.subgroup_aurocs import effective_images, pooled_auroc, rests_on_few_images, subgroup_estimates
+from kacim.scoring.predictions import Predictions
 from kacim.tables.attributes import Attribute
 
 SAMPLES = 1000
@@ -46,8 +46,14 @@ SIGNALS = np.array([1.4, 1.0, 1.2])
 
 def three_aurocs(truth: np.ndarray, scores: np.ndarray, subgroups: np.ndarray) -> list[Estimate]:
     """Return the pooled, within and balanced AUROCs."""
-    aurocs = subgroup_estimates(truth, scores, subgroups)
-    return [pooled_auroc(truth, scores), aurocs.within, aurocs.balanced]
+    predictions = Predictions(truth, scores)
+    aurocs = subgroup_estimates(predictions, subgroups)
+    return [pooled_estimate(predictions), aurocs.within, aurocs.balanced]
+
+
+def finding_on(predictions: Predictions, attribute: Attribute) -> Finding:
+    (conclusion,) = audit_models({"model": predictions}, {"attribute": attribute}).conclusions
+    return conclusion.finding
 
 
 def true_aurocs(shares: np.ndarray) -> np.ndarray:
@@ -121,26 +127,24 @@ def few_patients(samples: int = 25) -> None:
                 truth = generator.integers(2, size=len(groups)) if mixed_labels else groups % 2
                 sites = generator.permutation(patients)[groups] % 2
                 scores = truth + 4 * sites + generator.normal(size=len(groups))
-                predictions = Predictions([], groups, truth, np.column_stack([np.zeros(len(groups)), scores]))
-                result = Audit("model", None, "site", **audit(predictions, Attribute(sites, ["a", "b"])))
-                findings[Conclusion([result]).finding] += 1
+                predictions = Predictions(truth, np.column_stack([-scores, scores]), groups=groups)
+                findings[finding_on(predictions, Attribute(sites, ["a", "b"]))] += 1
             labels = "by image" if mixed_labels else "by patient"
             machine.row([patients, labels, *(findings[finding] for finding in Finding)])
 
 
 def bootstrap(results: ResultsFolder, runs: int = 5) -> None:
     """Print the range of the intervals' widths over those of a bootstrap by group, in the baseline's first runs."""
-    stored = stored_attributes(results)
-    row_of_path = {as_in_predictions(path): row for row, path in enumerate(stored["paths"])}
+    stored = StoredAttributes.read(results)
     baseline_runs = [record.run for record in results.records() if record.run.arm.name == "baseline"]
     ratios = defaultdict(list)
     for run in baseline_runs[:runs]:
         predictions = results.predictions(run)
-        rows = np.array([row_of_path[path] for path in predictions.paths])
+        rows = stored.rows_of(predictions)
         image_counts = np.bincount(predictions.truth)
-        for name, cells in stored["columns"].items():
-            subgroups = Attribute.parse(name, cells)[rows].subgroups().indices
-            effective_counts = effective_images(predictions.truth, subgroups, len(image_counts))
+        for name, attribute in stored.attributes.items():
+            subgroups = attribute[rows].subgroups().indices
+            effective_counts = effective_images(predictions, subgroups)
             warns = any(map(rests_on_few_images, effective_counts, image_counts))
             pooled, within, balanced = width_ratios(predictions, subgroups)
             ratios[name, "pooled"].append(pooled)
@@ -155,8 +159,8 @@ def bootstrap(results: ResultsFolder, runs: int = 5) -> None:
 def width_ratios(predictions: Predictions, subgroups: np.ndarray) -> np.ndarray:
     """Return the widths of the three intervals, each over that of the percentile bootstrap by group."""
     truth = predictions.truth
-    scores = predictions.probabilities
-    groups = group_indices(predictions)
+    scores = predictions.scores
+    groups = predictions.group_indices
     group_count = groups.max() + 1
     generator = np.random.default_rng(0)
     resampled = []
@@ -172,7 +176,7 @@ def width_ratios(predictions: Predictions, subgroups: np.ndarray) -> np.ndarray:
 def false_alarms(results: ResultsFolder) -> None:
     """Print the findings on random attributes, each constant within a lesion: numbers, or 2 to 5 unequal classes."""
     predictions = results.predictions(results.records()[0].run)
-    groups = group_indices(predictions)
+    groups = predictions.group_indices
     group_count = groups.max() + 1
     generator = np.random.default_rng(0)
     findings: Counter[str] = Counter()
@@ -182,8 +186,7 @@ def false_alarms(results: ResultsFolder) -> None:
         else:
             shares = generator.dirichlet([2] * (2 + number % 4))
             attribute = Attribute(generator.choice(len(shares), group_count, p=shares)[groups], list("abcde"))
-        result = Audit("model", None, "random", **audit(predictions, attribute))
-        findings[Conclusion([result]).finding.value] += 1
+        findings[finding_on(predictions, attribute).value] += 1
     print(f"The findings on {SAMPLES} random attributes: {dict(findings)}.")
 
 

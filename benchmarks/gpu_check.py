@@ -81,7 +81,7 @@ def study(out: str, callbacks: object = None, **overrides: object) -> list[Outco
     settings = load_settings(**STUDY | {"out": out, "accelerator": DEVICE} | overrides)
     results = run_study(settings, callbacks=callbacks)
     runs = [record.run for record in results.records()]
-    return [Outcome(results.curves(run)["loss"][0], results.predictions(run).probabilities) for run in runs]
+    return [Outcome(results.curves(run)["loss"][0], results.predictions(run).scores) for run in runs]
 
 
 def resumed_study(out: str) -> list[Outcome]:

@@ -25,16 +25,16 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 import kacim
 from kacim.cli.main import main as kacim_main
 from kacim.config import load_settings
-from kacim.data.sources.listing import Named
-from kacim.data.sources.resolve import named_images
 from kacim.inference.calibrate import calibrate
 from kacim.inference.calibration import Goal
 from kacim.inference.explain import heat_map
 from kacim.inference.heat_map_folder import HeatMapFolder
+from kacim.inference.labelled import GivenImage, given_images
 from kacim.inference.model import SavedModel
-from kacim.inference.predict import Ensemble, predict
+from kacim.inference.predict import Ensemble, labelled_predictions, predict
 from kacim.plumbing.process import keep_freed_memory
-from kacim.results.metrics import METRICS, Predictions
+from kacim.scoring.metrics import METRICS
+from kacim.scoring.predictions import Predictions
 from kacim.study.runner import run_study
 
 STORED = Path(__file__).parents[1] / "tests/stored"
@@ -105,25 +105,24 @@ def hospital(args: argparse.Namespace) -> None:
     logits = []
     models.models[0].network.register_forward_hook(lambda network, images, output: logits.append(output.cpu()))
     others = saved(table[~is_chosen], args.work / "others.csv")
-    predict(models, *named_images([str(others)], load_settings()), args.work / "hospital.csv")
-    frame = pd.read_csv(args.work / "hospital.csv")
-    truth = (frame.truth == "malignant").to_numpy()
+    after = labelled_predictions(models, predict(models, given_images([str(others)], load_settings(), models.task)))
+    truth = after.truth == 1
     before = torch.cat(logits).double().softmax(1).numpy()
     stages = {
         "before": (before, before[:, 1] > 0.5),
-        "after": (frame[["p_benign", "p_malignant"]].to_numpy(), frame.label == "malignant"),
+        "after": (after.scores, after.predicted == 1),
     }
 
     machine.header("model", "images", "calibration error", "AUROC", "Brier score", "sensitivity", "specificity")
     for name, (probabilities, is_called_positive) in stages.items():
         scores = [
-            METRICS["calibration_error"].compute(Predictions([], [], truth.astype(int), probabilities)),
+            METRICS["calibration_error"].compute(Predictions(truth.astype(int), probabilities)),
             roc_auc_score(truth, probabilities[:, 1]),
             brier_score_loss(truth, probabilities[:, 1]),
             is_called_positive[truth].mean(),
             1 - is_called_positive[~truth].mean(),
         ]
-        machine.row([name, len(frame), *(f"{100 * score:.2f}" for score in scores)])
+        machine.row([name, len(truth), *(f"{100 * score:.2f}" for score in scores)])
     print(f"The best constant's Brier score: {100 * truth.var():.2f}")
 
 
@@ -228,22 +227,24 @@ def marks(args: argparse.Namespace) -> None:
         machine.row([name, colour, f"{100 * accuracy:.0f}%", *counts])
 
 
+def explain(models: Ensemble, image: GivenImage, folder: HeatMapFolder) -> None:
+    folder.write(models, predict(models, [image]))
+
+
 def speed(args: argparse.Namespace) -> None:
     """Time the prediction, heat map and picture of an image at 224 px, with a ResNet18."""
     models = Ensemble([trained(args, "paper", args.other, test_fraction=0, **FROZEN)], "cpu")
     (model,) = models.models
-    images = [Named(file.name, file) for file in ham_table(args.ham).path[:3]]
+    images = given_images(list(map(str, ham_table(args.ham).path[:3])), load_settings(), models.task)
     for test_flips in (False, True):
         # The time does not depend on the size that the weights were trained at.
         models.models = [SavedModel(model.network, replace(model.card, image_size=224, test_flips=test_flips))]
-        folder = HeatMapFolder(args.work / "timed", models, images)
+        folder = HeatMapFolder(args.work / "timed", images)
         wall_times = []
         processor_times = []  # on a shared machine, only these tell anything
         for image in images:
             start = time.process_time()
-            wall_times.append(
-                machine.seconds(partial(predict, models, [image], [], args.work / "timed.csv", folder.add))
-            )
+            wall_times.append(machine.seconds(partial(explain, models, image, folder)))
             processor_times.append(time.process_time() - start)
         wall, processor = statistics.median(wall_times), statistics.median(processor_times)
         print(f"With test_flips={test_flips}, the median is {wall:.2f} s, and {processor:.2f} s of processor time.")

@@ -15,11 +15,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageEnhance
 
-from kacim.audit.rim import auroc_of_scores, cross_fitted_scores, predicts_the_label
+from kacim.audit.rim import cross_fitted_rim
 from kacim.config import load_settings
 from kacim.data.catalog import inspect_data
 from kacim.data.copies import correlations_by_orientation, find_copies, thumbnail_of
-from kacim.data.inventory import digests_of
+from kacim.data.decoding import SMALL_SIDE, digest_of
 from kacim.data.pixels import open_image
 from kacim.data.rims import rim_numbers
 from kacim.data.traits import load_traits
@@ -56,15 +56,15 @@ def catalog_of(source, cache_dir, **settings):
 
 def cross_validated(numbers, labels, groups):
     """Return the rim's AUROC, and whether it raises the warning."""
-    auroc, low = auroc_of_scores(labels, cross_fitted_scores(numbers, labels, groups, 2), groups)
-    return auroc, predicts_the_label(auroc, low)
+    control = cross_fitted_rim(numbers, labels, groups, 2).control(labels)
+    return control.auroc, control.is_a_concern
 
 
 def measure_rim(sources, cache_dir):
     random = np.random.default_rng(0)
     for source in sources:
         catalog = catalog_of(source, cache_dir)
-        traits = load_traits(catalog.files, catalog.digests, cache_dir)
+        traits = catalog.traits
         groups = traits.groups_with_copies(catalog.groups)
         print(f"{catalog.description.name}: {cross_validated(traits.rims, catalog.labels, groups)[0]:.3f}")
         firsts, group_indices = np.unique(groups, return_inverse=True)
@@ -146,11 +146,11 @@ def measure_speed(folder, counts):
             for file in files[start :: len(originals)]:
                 box = np.concatenate([random.uniform(0, 0.3, 2) * image.size, random.uniform(0.7, 1, 2) * image.size])
                 image.resize((224, 224), Image.Resampling.BILINEAR, tuple(box)).save(file, quality=90)
-        digests = digests_of(files)
+        digests = list(map(digest_of, files))
         for count in counts:
             for attempt in ("first", "cached"):
                 started = time.perf_counter()
-                load_traits(files[:count], digests[:count], Path(scratch))
+                load_traits(dict(zip(digests[:count], files, strict=False)), SMALL_SIDE, Path(scratch))
                 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
                 print(f"{count} images, {attempt}: {time.perf_counter() - started:.1f} s, peak {peak:.2f} GB")
 

@@ -12,8 +12,9 @@ from scipy.special import softmax
 
 from kacim.config import Settings
 from kacim.results.folder import CURVES, ResultsFolder
-from kacim.results.metrics import Predictions, scores
-from kacim.results.records import FINISHED, DataDescription, RunRecord, Study
+from kacim.results.records import DataDescription, RunRecord, Study
+from kacim.scoring.metrics import metric_values
+from kacim.scoring.predictions import Predictions
 from kacim.study.arms import plan_arms
 from kacim.study.plan import plan_runs
 from kacim.training.hardware import Hardware
@@ -31,9 +32,9 @@ def main(folder: Path) -> None:
     machine.header("runs", "seconds")
     for done, run in enumerate(plan_runs(plan_arms(Settings()), 0, 100), 1):
         logits = random.normal(size=(IMAGES, CLASSES)) + 3 * np.eye(CLASSES)[truth]
-        tested = Predictions(names, names, truth, softmax(logits, axis=1).astype(np.float32))
-        found = scores(tested, False, main_only=True), tested.confusion.tolist(), np.bincount(truth).tolist()
-        record = RunRecord(run, FINISHED, settings, IMAGES, IMAGES, STEPS, 1.0, *found, environment)
+        tested = Predictions(truth, softmax(logits, axis=1).astype(np.float32), ids=names, groups=names)
+        found = metric_values(tested, False, main_only=True), tested.confusion.tolist(), np.bincount(truth).tolist()
+        record = RunRecord(run, None, settings, IMAGES, IMAGES, STEPS, 1.0, *found, environment)
         results.save(record, dict.fromkeys(CURVES, random.random(STEPS).tolist()), tested)
         if done in (20, 200):
             command = [sys.executable, "-m", "kacim", "report", folder]

@@ -4,8 +4,8 @@ import sys
 
 import machine
 
-from kacim.plumbing import formats
 from kacim.analysis.summary import summarize
+from kacim.plumbing import formats
 from kacim.results.folder import ResultsFolder
 
 

@@ -4,15 +4,16 @@ import json
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import safetensors.torch
 import torch
 import whole_models
 from first_step import first_steps
-from samples import read_rows
+from samples import read_rows, tiny_flags
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from kacim import KacIMLoss
+from kacim import KacIMLoss, load_model
 from kacim.cli.main import main
 from kacim.training.model_file import read_weights
 
@@ -101,3 +102,41 @@ def test_a_name_that_format_1_did_not_use_is_the_users(capsys):
         Path("out", name).write_text("earlier")
     assert main(["report", "out"]) == 2 and "classes.csv" in capsys.readouterr().err
     assert Path("out/classes.csv").read_text() == "earlier" != Path("out/runs.csv").read_text()
+
+
+@pytest.fixture
+def earlier_work():
+    """What release 0.2 made of the generated images beside it. To keep it small, its pages and figures are empty."""
+    shutil.unpack_archive(STORED.with_name("format-3") / "work.tar.gz")
+
+
+def assert_same_after(command, *names):
+    expected = [pd.read_csv(name) for name in names]
+    assert main(command.split()) == 0
+    for name, frame in zip(names, expected, strict=True):
+        pd.testing.assert_frame_equal(pd.read_csv(name), frame, atol=1e-5)
+
+
+def test_a_folder_with_grouped_copies_gives_the_same_report_and_takes_a_further_seed(earlier_work):
+    sheets = [f"grouped/{name}.csv" for name in ("runs", "classes", "audit", "subgroups", "copies")]
+    assert_same_after("report grouped", *sheets)
+    assert Path("grouped/figures/rim.png").stat().st_size and Path("grouped/figures/mistakes.png").stat().st_size
+    assert main(["report", "grouped", "--no-rim"]) == 0
+    assert main(["report", "grouped", "--rim"]) == 0
+    assert [row["attribute"] for row in read_rows("grouped/audit.csv")] == ["site", "rim"]
+
+    finished = Path("grouped/runs/baseline-seed0/run.json").read_bytes()
+    assert main(["train", *tiny_flags("images", out="grouped"), "--lambda", "0", "--group-copies"]) == 0
+    assert [row["n_leaked"] for row in read_rows("grouped/runs.csv")] == ["0", "0"]
+    assert Path("grouped/runs/baseline-seed0/run.json").read_bytes() == finished
+
+
+def test_a_calibrated_model_keeps_its_probabilities_and_its_threshold(earlier_work):
+    assert_same_after("predict calibrated.safetensors images/labels.csv --out calibrated.csv", "calibrated.csv")
+    assert load_model("calibrated.safetensors").threshold == pytest.approx(0.36234, abs=1e-5)
+
+
+def test_an_audits_folder_is_still_an_audits_and_gets_the_same_figures(earlier_work):
+    assert main(["train", *tiny_flags("images", out="audit")]) == 2
+    flags = "--truth truth --score p_malignant --metadata images/labels.csv --attributes site --out audit"
+    assert_same_after(f"audit calibrated.csv {flags}", "audit/audit.csv", "audit/subgroups.csv")

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from kacim.regularizers.offset import NuisanceOffset as NuisanceOffset
     from kacim.training.classifier import KacIMClassifier as KacIMClassifier
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "KacIMClassifier": "kacim.training.classifier",
