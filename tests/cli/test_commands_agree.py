@@ -94,3 +94,10 @@ def test_the_audit_and_the_measure_tell_classes_from_numbers_alike(values, are_c
 def test_the_results_of_a_study_open_from_a_text(lesions):
     assert train(lesions) == 0
     assert kacim.StudyResults("out").runs.arm.tolist() == ["baseline"]
+
+
+def test_predictions_that_lie_among_the_images_are_never_taken_for_their_labels(capsys):
+    class_folders(Path("new"), {".": 6})
+    assert main(["predict", write_model(), "new", "--out", "new/p.csv"]) == 0
+    assert main(["data", "new"]) == 2
+    assert "no class folders" in capsys.readouterr().err

@@ -5,11 +5,15 @@ import numpy as np
 import pytest
 from photos import COPYING, photo, resaved, save
 from PIL import Image, ImageDraw
+from samples import class_folders
 from scipy.cluster.hierarchy import DisjointSet
 
+from kacim.config.settings import DataSettings, SourceSettings
 from kacim.data import copies, traits
+from kacim.data.catalog import inspect_data
 from kacim.data.copies import are_copies, find_copies, thumbnail_of
-from kacim.data.traits import load_traits
+from kacim.data.decoding import decode_manifest, hash_files
+from kacim.data.manifest import Entry, Manifest
 from kacim.plumbing.errors import UserError
 
 
@@ -70,8 +74,8 @@ def test_a_shared_template_makes_no_copies_and_hides_none(template):
 
 
 def traits_of(images):
-    files = [save(image, Path(f"{number}.png")) for number, image in enumerate(images)]
-    return load_traits(files, [file.read_bytes().hex() for file in files], Path("cache"))
+    entries = [Entry(str(number), save(image, Path(f"{number}.png"))) for number, image in enumerate(images)]
+    return decode_manifest(hash_files(Manifest(Path(), entries=entries)), SourceSettings(), with_traits=True).traits
 
 
 def test_blank_images_are_not_copies_but_identical_photographs_are():
@@ -89,7 +93,10 @@ def test_traits_are_computed_once_whatever_the_order_of_the_files(monkeypatch):
     assert second.sizes[1].tolist() == [80, 80] and second.formats.tolist() == ["PNG"] * 3
 
 
-def test_too_many_images_are_refused_before_any_is_opened():
-    count = traits.MAX_IMAGES + 1
-    with pytest.raises(UserError, match="limit of 200,000"):
-        load_traits([Path("absent.png")] * count, [""] * count, Path("cache"))
+def test_too_many_images_are_not_looked_at_and_can_not_be_grouped(monkeypatch):
+    monkeypatch.setattr(traits, "MAX_IMAGES", 3)
+    folder = str(class_folders(Path("set"), {"no": 2, "yes": 2}))
+    with pytest.raises(UserError, match="limit of 3"):
+        inspect_data(DataSettings(data=folder, group_copies=True))
+    assert not Path("data").exists()
+    assert inspect_data(DataSettings(data=folder)).traits is None

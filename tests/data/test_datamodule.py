@@ -84,14 +84,10 @@ def test_a_wrong_pipeline_is_refused_at_once(lesions, augment, cause):
         ImageDataModule(tiny_settings(lesions, augment=augment))
 
 
-def test_images_are_decoded_once_and_a_cache_with_no_checksums_opens(lesions, monkeypatch):
+def test_images_are_decoded_once(lesions, monkeypatch):
     first = ImageDataModule(tiny_settings(lesions)).cache
     monkeypatch.setattr(cache, "read_image", None)
-    (first.folder / ".kacim-checksums").unlink()  # as in format 1
     np.testing.assert_array_equal(ImageDataModule(tiny_settings(lesions, seed=4)).cache.pixels, first.pixels)
-    Path(first.file).unlink()
-    with pytest.raises(UserError, match="damaged"):
-        ImageDataModule(tiny_settings(lesions)).train_dataloader()
 
 
 def test_on_its_own_it_validates_and_each_pass_is_a_new_epoch(lesions):

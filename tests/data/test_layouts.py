@@ -59,7 +59,7 @@ def test_a_stray_quote_hides_no_rows(last):
 @pytest.mark.parametrize("missing", ["NA", "<NA>", "#N/A", "nan"])
 def test_one_rule_says_what_is_missing_and_such_a_class_can_be_asked_for(missing):
     path = table(["no", "yes", "no", missing], ["p", missing, missing, "q"])
-    with pytest.raises(UserError, match=f"3: has no label.*--keep-labels {missing}"):
+    with pytest.raises(UserError, match=f"3.png: has no label.*--keep-labels {missing}"):
         inspect(path, positive="yes")
     skipping = found(path, skip_bad=True)
     assert (skipping.classes, skipping.groups) == ({"no": 2, "yes": 1}, 3)
@@ -133,7 +133,7 @@ def test_a_table_beside_folders_comes_first():
 
     images("set/a/0.png", "set/a/1.png", "set/b/2.png")
     alone = inspect("set").fingerprint(range(3))
-    for harmless in (["file", "label"], ["file", "age"], ["path", "label", "p_a"]):
+    for harmless in (["file", "label"], ["file", "age"], ["path", "label", "p_a", "p_b"]):
         beside(harmless, *("112" if len(harmless) == 2 else "abb"))
         assert inspect("set").fingerprint(range(3)) == alone
     write_table(Path("set/t.csv"), [["id", "category"], ["a", "apple"], ["b", "bean"]])
@@ -218,7 +218,7 @@ def test_links_in_a_tar_are_counted_named_or_refused():
         "link to nothing"
         in found(tar((tarfile.SYMTYPE, "../../set/benign/0.png")), skip_bad=True).skipped["malignant/link.png"]
     )
-    with pytest.raises(UserError, match="link to nowhere"):
+    with pytest.raises(UserError, match=r"can't be unpacked.*nowhere"):
         inspect(tar((tarfile.LNKTYPE, "nowhere.png")))
 
 

@@ -69,7 +69,7 @@ def test_a_pattern_puts_paths_together_from_cells_as_they_are_written(source):
     catalog = inspect(source, label_column="tumor", path_column=PATCH)
     assert (catalog.description.images, catalog.description.groups) == (12, 3)
     assert catalog.labels[catalog.paths.index("patches/patient_002/patch_002_x_64.png")] == 1
-    assert f"images from the pattern {PATCH!r}" in catalog.how
+    assert f"images from {PATCH!r}" in catalog.how
 
 
 def test_a_pattern_names_a_folder_of_images(capsys):
@@ -164,9 +164,9 @@ def test_an_attribute_may_be_in_the_test_table_alone(training):
 def test_a_column_that_training_needs_or_neither_table_has_is_refused():
     training = small_table("train/t.csv", sex=lambda row: "FM"[row // 3])
     test_table = small_table("test/t.csv", first_seed=50, site=lambda row: "AB"[row // 3])
-    with pytest.raises(UserError, match=r"train/t\.csv has no column 'site'"):
+    with pytest.raises(UserError, match=r"has no column 'site' in train/t\.csv"):
         inspect(training, test_data=test_table, attributes=["site"], nuisance="site")
-    with pytest.raises(UserError, match=r"train/t\.csv has no column 'sit'.*test/t\.csv has no.*mean 'site'"):
+    with pytest.raises(UserError, match=r"no column 'sit' in test/t\.csv.*mean 'site'"):
         inspect(training, test_data=test_table, attributes=["sit"])
     with pytest.raises(UserError, match=r"test/t\.csv has no column 'sex'"):
         inspect(training, test_data=test_table, attributes=["sex"])

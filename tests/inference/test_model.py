@@ -163,6 +163,6 @@ def test_a_file_that_disagrees_is_not_kept_even_where_the_model_is_certain(monke
 
     monkeypatch.setattr(export, "_onnx_contents", lambda model: (b"new", b"new"))
     monkeypatch.setattr(export, "_runtime_output", runtime_output)
-    Path("m.onnx").write_text("earlier")
+    Path("m.onnx").write_text(export._SIGNATURE)
     assert main(["export", path, "--out", "m.onnx"]) == 2
-    assert f"other {output}" in capsys.readouterr().err and Path("m.onnx").read_text() == "earlier"
+    assert f"other {output}" in capsys.readouterr().err and Path("m.onnx").read_text() == export._SIGNATURE

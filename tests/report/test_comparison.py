@@ -65,7 +65,7 @@ def test_with_sites_left_out_the_site_is_the_unit():
         made_up_study(folder, seeds=range(10), noise=ord(folder), leave_out="site")
     gains = aurocs("b", "baseline", range(10)) - aurocs("a", "baseline", range(10))
     by_site = [gains[site::8].mean() for site in range(8)]
-    difference = compare("a", "b").summary.comparisons[0].metrics["auroc"]
+    difference = compare("a", "b").comparisons[0].metrics["auroc"]
     assert difference.plain_interval == pytest.approx(tuple(stats.ttest_1samp(by_site, 0).confidence_interval()))
 
 
@@ -73,25 +73,22 @@ def test_only_the_settings_that_differ_are_named():
     made_up_study("a", seeds=[0], image_size=64)
     made_up_study("b", seeds=[0], image_size=96, freeze=True)
     made_up_study("c", seeds=[0], image_size=64)
-    assert compare("a", "b", "c").settings.rows == [
-        ["freeze", "False", "True", "False"],
-        ["image_size", "64", "96", "64"],
-    ]
-    assert compare("a", "c").settings is None
+    assert compare("a", "b", "c").settings == {"freeze": [False, True, False], "image_size": [64, 96, 64]}
+    assert compare("a", "c").settings == {}
 
 
 @pytest.mark.parametrize("moved", [{"root": "/elsewhere"}, {"root": "/", "prefix": "images/"}, {"prefix": "=x/"}])
 def test_images_under_another_root_are_the_same_images(moved):
     made_up_study("a", seeds=[0, 1])
     made_up_study("b", seeds=[0, 1], **moved)
-    summary = compare("a", "b").summary
+    summary = compare("a", "b")
     assert summary.comparisons[0].auroc_by_seed == {0: 0, 1: 0} and summary.warnings == []
 
 
 def test_other_data_with_the_same_test_names_is_compared_with_a_warning():
     made_up_study("a", seeds=[0], test_data="1111")
     made_up_study("b", seeds=[0], test_data="2222", data="more")
-    assert "agree in name and class" in compare("a", "b").summary.warnings[0]
+    assert "agree in name and class" in compare("a", "b").warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -118,7 +115,7 @@ def test_a_damaged_run_is_left_out_and_named():
     made_up_study("a", seeds=[0, 1])
     made_up_study("b", seeds=[0, 1])
     Path("b/runs/baseline-seed0/predictions.csv").write_text("path\n")
-    summary = compare("a", "b").summary
+    summary = compare("a", "b")
     assert [arm.seeds for arm in summary.arms] == [[1], [1]]
     assert summary.warnings[0].startswith("b: runs/baseline-seed0/predictions.csv is missing or damaged")
 
@@ -130,8 +127,8 @@ def test_balanced_aurocs_are_compared_only_for_one_nuisance():
     rows = read_rows("ab/comparisons.csv")
     assert [(row["attribute"], row["figure"]) for row in rows] == [("", "auroc"), ("site", "auroc_balanced")]
 
-    summary = compare("a", "c").summary
-    assert summary.primary == "auroc" and "auroc_balanced" not in summary.comparisons[0].metrics
+    summary = compare("a", "c")
+    assert summary.study.primary == "auroc" and "auroc_balanced" not in summary.comparisons[0].metrics
     assert "differ in --nuisance" in summary.warnings[0]
 
 
@@ -143,13 +140,12 @@ def test_folders_of_one_name_are_told_apart_and_one_folder_is_not_two():
         compare("x/out", "y/../x/out")
 
 
-@pytest.mark.parametrize("out", ["a", "b", "audited", "mine"])
-def test_no_file_of_a_study_an_audit_or_the_user_is_replaced(out, capsys):
+@pytest.mark.parametrize("out", ["a", "b", "mine"])
+def test_no_file_of_a_study_or_the_user_is_replaced(out, capsys):
     made_up_study("a", seeds=[0])
     made_up_study("b", seeds=[0])
-    for file in (Path("audited/audit.csv"), Path("mine/comparisons.csv")):
-        file.parent.mkdir()
-        file.write_text("kept")
+    Path("mine").mkdir()
+    Path("mine/comparisons.csv").write_text("kept")
     before = files_in(".")
     assert main(["compare", "a", "b", "--out", out]) == 2
     assert "another --out" in capsys.readouterr().err and files_in(".") == before
@@ -171,7 +167,7 @@ def test_the_legend_fits_the_long_names_of_default_folders():
     folders = [f"_melanoma-10605-{digit * 8}" for digit in "1234"]
     for folder in folders:
         made_up_study(folder, seeds=[0])
-    figure = differences_figure(compare(*folders).summary)
+    figure = differences_figure(compare(*folders))
     figure.draw_without_rendering()
     (legend,) = figure.legends
     assert len(legend.get_texts()) == 3

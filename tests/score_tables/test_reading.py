@@ -199,7 +199,13 @@ def test_several_models_may_each_have_a_column_for_every_class():
     assert list(table.models) == ["old", "new"]
     assert table.models["new"].scores == pytest.approx(softmax(2 * DX_LOGITS, axis=1))
     table = read({"benign": 1 - P, "malignant": P, "resnet": OTHER_P}, WORDS)
-    assert [model.scores[0, 1] for model in table.models.values()] == [P[0], OTHER_P[0]]
+    assert [model.scores[0, 1] for model in table.models.values()] == pytest.approx([P[0], P[0], OTHER_P[0]])
+
+
+def test_a_further_column_beside_those_of_the_classes_changes_no_score():
+    table = read(per_class(DX_P) | {"p_max": DX_P.max(1)}, DX)
+    assert table.models["model"].scores == pytest.approx(DX_P)
+    assert "p_max" in warned(table)
 
 
 def test_the_columns_of_the_positive_classes_are_added_up():
@@ -276,7 +282,6 @@ def test_numbered_logits_that_rise_together_need_a_flag():
         (per_class(DX_P, names="123"), DX_INDEX, {}, "none is named for '0'"),
         (per_class(DX_P, names="123"), DX_INDEX, {"positive": ["1"]}, "do not show which"),
         (per_class(DX_P), DX, {"threshold": 0.5}, "for two classes"),
-        (per_class(DX_P) | {"p_max": DX_P.max(1)}, DX, {}, "leave that out"),
         (per_class(DX_LOGITS[:, 1:], names=["mel", "nv"]), DX, {"positive": ["mel"], "threshold": 0.0}, "every class"),
         ({"p": [*P[:-1], P[:-1].sum()]}, Y, {"threshold": 0.5}, "a total"),
     ],
@@ -353,7 +358,7 @@ MANY_SITES = np.arange(ROWS) % 15
     ],
 )
 def test_groups_come_only_from_ids(others, flags, count):
-    assert len(set(read({"p": P}, others=others, **flags).models["p"].groups)) == count
+    assert len(set(first_model(read({"p": P}, others=others, **flags)).groups)) == count
 
 
 def test_ids_that_were_not_used_are_pointed_out():
@@ -410,9 +415,9 @@ def test_a_second_table_may_have_a_row_for_each_patient():
 
 def test_what_a_second_table_lacks_or_contradicts_is_said():
     metadata = {"image": IMAGES[1:], "y": Y[1:], "site": SITE[1:]}
-    with pytest.raises(UserError, match=r"no row for 1 of the predictions \(i000\).*--skip-bad"):
+    with pytest.raises(UserError, match=r"no row for 1 of the images \(i000\).*--skip-bad"):
         joined({"image": IMAGES, "p": P}, metadata)
-    assert joined({"image": IMAGES, "p": P}, metadata, skip_bad=True).images == IMAGES[1:]
+    assert joined({"image": IMAGES, "p": P}, metadata, skip_bad=True).models["p"].ids == list(range(1, ROWS))
     table = joined({"image": IMAGES[1:], "p": P[1:], "y": 1 - Y[1:]}, metadata)
     assert "Both tables have y, and they differ in 239 rows" in warned(table)
 

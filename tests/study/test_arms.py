@@ -58,8 +58,8 @@ def test_tuning_sees_no_test_image_and_ends_as_the_chosen_arm(lesions, monkeypat
     assert all(sorted([*trial.train, *trial.test]) == sorted(whole.train) for trial in trials)
     assert tuned.weight == [0.2, 0.9][np.argmax(tuned.validation)]
     fixed = run_study(tiny_settings(lesions, runs=1, lambdas=[tuned.weight], out="fixed"))
-    expected = fixed.predictions(fixed.records()[1].run).probabilities
-    assert np.array_equal(results.predictions(tuned.run).probabilities, expected)
+    expected = fixed.predictions(fixed.records()[1].run).scores
+    assert np.array_equal(results.predictions(tuned.run).scores, expected)
 
 
 def test_an_arm_keeps_its_meaning_in_a_folder(lesions):

@@ -14,6 +14,7 @@ from kacim.data.catalog import inspect_data, load_data
 from kacim.data.classes import Classes
 from kacim.plumbing import checksums
 from kacim.plumbing.errors import UserError
+from kacim.results.migrations import classes_from_names
 from kacim.study.runner import run_study
 
 
@@ -75,7 +76,9 @@ def test_labels_are_mapped_as_a_saved_model_maps_them(training_labels, positive,
     catalog = inspect_data(DataSettings(data=str(folder), positive=positive, test_data=external_table(expected)))
     names = list(catalog.description.classes)
     assert by_test_image(catalog, catalog.labels) == list(expected.values())
-    assert [Classes.from_stored_names(names).index_of(label) for label in expected] == list(expected.values())
+    assert [Classes.from_json(classes_from_names(names)).index_of(label) for label in expected] == list(
+        expected.values()
+    )
     assert any("were read so" in note for note in catalog.description.notes)
 
 

@@ -19,7 +19,7 @@ def side(lesion):
 
 
 def paths_tested(results):
-    return [set(results.predictions(record.run).paths) for record in results.records()]
+    return [set(results.predictions(record.run).ids) for record in results.records()]
 
 
 def sides(data, **settings):

@@ -62,7 +62,7 @@ def test_one_compilation_serves_a_study(lesions, monkeypatch):
     plain = run_study(tiny_settings(lesions, validate=True, out="plain"))
     for record in compiled.records():
         assert record.environment["modes"] == ["compiled", "deterministic"]
-        assert (compiled.predictions(record.run).probabilities == plain.predictions(record.run).probabilities).all()
+        assert (compiled.predictions(record.run).scores == plain.predictions(record.run).scores).all()
 
 
 @pytest.mark.parametrize("flags", ["avx2", "avx2 avx512_bf16"])

@@ -138,8 +138,8 @@ def test_two_ranks_give_one_ranks_probabilities_for_an_odd_number_of_images(tmp_
         assert (two.status, two.steps, two.n_test, two.environment["ranks"]) == ("finished", one.steps, one.n_test, 2)
         assert two.by_epoch[-1] == pytest.approx(one.by_epoch[-1], abs=1e-4)
         ours, theirs = shared.predictions(two.run), alone.predictions(one.run)
-        assert ours.paths == theirs.paths and ours.probabilities == pytest.approx(theirs.probabilities, abs=1e-5)
-    baseline, arm = (shared.predictions(record.run).probabilities for record in shared.records()[:2])
+        assert ours.ids == theirs.ids and ours.scores == pytest.approx(theirs.scores, abs=1e-5)
+    baseline, arm = (shared.predictions(record.run).scores for record in shared.records()[:2])
     assert abs(baseline - arm).max() > 1e-3
 
 

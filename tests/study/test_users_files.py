@@ -48,6 +48,7 @@ def test_results_beside_the_users_files_and_inside_a_folder_with_a_name_that_is_
     assert main(["report", str(root / "out")]) == 0
     assert [path.read_text() for path in kept] == ["mine"] * 3
     assert [row["status"] for row in read_rows(root / "out/runs.csv")] == ["finished"] * 2
+    kept[-1].unlink()  # as the user's own image, it would be predicted
     assert main(["predict", str(root / "out/runs/baseline-seed0"), str(root), "--out", str(root / "p.csv")]) == 0
     assert len(read_rows(root / "p.csv")) == inspect_data(tiny_settings(root)).description.images == 20
 

@@ -96,7 +96,7 @@ def test_what_cannot_watch_is_refused_before_any_run(lesions, monkeypatch, capsy
     assert main(["train", *tiny_flags(lesions, logger="wandb")]) == 2
     assert "pip install -e '.[wandb]'" in capsys.readouterr().err
     with pytest.raises(ValueError, match="callbacks=lambda run"):
-        kacim.run_study(tiny_settings(lesions), callbacks=[EarlyStopping("val/loss")])
+        kacim.run_study(data=lesions, out="out", callbacks=[EarlyStopping("val/loss")])
     assert not Path("out").exists()
 
 

@@ -43,7 +43,7 @@ def test_xlsx_keeps_the_zeros_that_a_cell_shows(tmp_path):
     book.save(tmp_path / "t.xlsx")
     table = read_table(tmp_path / "t.xlsx")
     assert {name: table.column(name) for name in EXPECTED} == EXPECTED
-    assert table.row_numbers == [4, 5]
+    assert list(table.frame.index) == [4, 5]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +100,7 @@ def test_a_missing_column_is_named_by_its_error():
 
 
 def test_a_column_may_be_repeated_if_it_is_equal():
-    table = Table(Path("t.csv"), ["place", "place"], [["a", "a"], ["b", "b"]], [2, 3])
+    table = Table.from_frame(pd.DataFrame([["a", "a"], ["b", "b"]], columns=["place", "place"]), "t.csv")
     assert table.column("place") == ["a", "b"]
 
 

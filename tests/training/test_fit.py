@@ -37,9 +37,9 @@ def test_validation_predictions_are_the_best_epochs_with_the_labels_that_it_used
     result = fitted(lesions, [counter], patience=1, epochs=8, lr=0.01, label_noise=0.3, validation_fraction=0.4)
     assert result.best_epoch < len(result.by_epoch) == counter.epochs
     best, predictions = result.by_epoch[result.best_epoch - 1], result.validation_predictions
-    assert roc_auc_score(predictions.truth, predictions.probabilities[:, 1]) == pytest.approx(best["auroc"])
-    assert log_loss(predictions.truth, predictions.probabilities) == pytest.approx(best["loss"], rel=1e-4)
-    assert not set(predictions.paths) & set(result.predictions.paths)
+    assert roc_auc_score(predictions.truth, predictions.scores[:, 1]) == pytest.approx(best["auroc"])
+    assert log_loss(predictions.truth, predictions.scores) == pytest.approx(best["loss"], rel=1e-4)
+    assert not set(predictions.ids) & set(result.predictions.ids)
 
 
 def test_a_run_that_resumes_after_its_last_epoch_has_them_too(lesions):
@@ -47,7 +47,7 @@ def test_a_run_that_resumes_after_its_last_epoch_has_them_too(lesions):
     counter = CountsValidation()
     resumed = fitted(lesions, [counter], validate=True)
     assert counter.epochs == 0
-    assert np.array_equal(resumed.validation_predictions.probabilities, whole.validation_predictions.probabilities)
+    assert np.array_equal(resumed.validation_predictions.scores, whole.validation_predictions.scores)
 
 
 def test_a_run_with_no_validation_part_has_none(lesions):
@@ -59,6 +59,6 @@ def test_two_ranks_give_each_validation_image_once(lesions):
     results = run_study(tiny_settings(lesions, runs=1, lambdas=0, patience=1, validation_fraction=0.4, **shared))
     (record,) = results.records()
     best, predictions = record.by_epoch[record.best_epoch - 1], results.validation(record.run)
-    assert len(set(predictions.paths)) == len(predictions.paths) == record.n_validation
-    assert roc_auc_score(predictions.truth, predictions.probabilities[:, 1]) == pytest.approx(best["auroc"])
-    assert log_loss(predictions.truth, predictions.probabilities) == pytest.approx(best["loss"], rel=1e-4)
+    assert len(set(predictions.ids)) == len(predictions.ids) == record.n_validation
+    assert roc_auc_score(predictions.truth, predictions.scores[:, 1]) == pytest.approx(best["auroc"])
+    assert log_loss(predictions.truth, predictions.scores) == pytest.approx(best["loss"], rel=1e-4)

@@ -223,11 +223,11 @@ def test_an_older_files_version_comes_from_its_run(monkeypatch):
         read_network(FILE)
 
 
-def test_a_model_that_uses_nothing_new_has_the_keys_of_format_2():
+def test_a_model_with_no_calibration_has_no_key_for_one():
     save_frozen()
     keys = "format encoder encoder_options head feature_width classes image_size mean std test_flips accelerator"
     assert list(stored_card(FILE)) == [*keys.split(), "precision", "origin", "frozen_width"]
-    assert stored_card(FILE)["format"] == 2
+    assert stored_card(FILE)["format"] == 3
 
 
 def test_the_cache_does_not_mix_the_features_of_two_versions(lesions, monkeypatch):

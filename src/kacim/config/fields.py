@@ -24,7 +24,7 @@ FRAME_NAME = "DataFrame"
 class FrameSource:
     """A DataFrame that a setting holds in place of a table's path.
 
-    It keeps a copy of the cells as text, so later changes to the frame do not reach it, and it can be sent to another
+    It keeps a copy of the cells, so later changes to the frame do not reach it, and it can be sent to another
     process. Its own text is only `FRAME_NAME`, so that no cell gets into a log or a checkpoint.
     """
 

@@ -563,11 +563,10 @@ class Settings(HardwareSettings, Recipe, DataSettings, StudySettings):
 
     def identity(self) -> dict[str, Any]:
         """Return the settings that all runs in a results folder share, as study.json holds them."""
-        values = self.keywords(Settings)
+        values = self.as_json(Settings)
         names = [name for name, spec in SPECS.items() if spec.identity == "always"]
         names += [name for name, default in UNSET.items() if values[name] != default]
-        # The way through JSON turns tuples into lists, so that the result equals what is read from the file.
-        return dict(json.loads(json.dumps({name: values[name] for name in names})))
+        return {name: values[name] for name in names}
 
 
 SECTIONS: dict[str, type[Part]] = {

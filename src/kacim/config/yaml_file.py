@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from kacim.config.settings import find_spec
-from kacim.plumbing.errors import UserError
+from kacim.plumbing.errors import UserError, short_cause
 
 MAX_SIZE = 100_000  # characters, with every alias written out
 _MOST_BRACKETS = 50
@@ -44,8 +44,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except RecursionError:
         raise UserError("it is nested too deeply. Write each setting as `key: value`.") from None
     except (yaml.YAMLError, ValueError, TypeError, KeyError, AttributeError) as error:
-        one_line = " ".join(str(error).split())
-        raise UserError(f"it is not valid YAML: {one_line}") from None
+        raise UserError(f"it is not valid YAML: {short_cause(error)}") from None
 
 
 def _is_null(node: yaml.Node) -> bool:

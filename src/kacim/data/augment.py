@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from kacim.plumbing.errors import UserError, suggestion
+from kacim.plumbing.errors import UserError, short_cause, suggestion
 
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or importing it calls the network
 import albumentations
@@ -35,8 +35,7 @@ class Augmentation:
         except UserError:
             raise
         except Exception as error:  # the transforms raise errors of many kinds, all about their arguments
-            reason = " ".join(str(error).split())
-            raise UserError(f"The augment pipeline fails on {size} px images: {reason}") from None
+            raise UserError(f"The augment pipeline fails on {size} px images: {short_cause(error)}") from None
 
     def __call__(self, image: np.ndarray, seed: int) -> np.ndarray:
         """Return the image, (size, size, 3) uint8, changed as the seed decides."""

@@ -18,9 +18,8 @@ from torch.nn import functional
 import kacim
 from kacim.inference.model import SavedModel
 from kacim.plumbing import atomic
-from kacim.plumbing.errors import UserError
+from kacim.plumbing.errors import UserError, short_cause
 from kacim.results.outputs import FileKind, require_writable
-from kacim.training.architecture import short_cause
 
 INPUT = "images"
 OUTPUT = "probabilities"

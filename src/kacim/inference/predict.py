@@ -1,6 +1,5 @@
 """Saved models' probabilities for any number of images, a batch at a time."""
 
-import csv
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -22,7 +21,7 @@ from kacim.results.outputs import FileKind
 from kacim.scoring.predictions import POSITIVE, Predictions, decide
 from kacim.tables.roles import PATH_COLUMNS
 from kacim.tables.spelling import column_key, label_key
-from kacim.tables.writing import csv_text, shortest_floats
+from kacim.tables.writing import csv_header, csv_text, shortest_floats
 from kacim.training.devices import choose_accelerator
 from kacim.training.network import autocast
 
@@ -149,11 +148,9 @@ def predictions_file(images: Sequence[GivenImage]) -> FileKind:
     possible_keys = set(map(column_key, [*PATH_COLUMNS, "label", "truth", *_table_columns(images)]))
 
     def recognises(path: Path) -> bool:
-        with path.open(encoding="utf-8", errors="replace") as file:
-            header = next(csv.reader([file.readline(csv.field_size_limit())]))
-        return holds_predictions(header) and all(
-            name.startswith("p_") or column_key(name) in possible_keys for name in header
-        )
+        header = csv_header(path)
+        is_as_written = all(name.startswith("p_") or column_key(name) in possible_keys for name in header)
+        return holds_predictions(header) and is_as_written
 
     return FileKind("a table that `kacim predict` wrote", ".csv", recognises)
 

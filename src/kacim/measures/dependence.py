@@ -20,7 +20,7 @@ from kacim.measures.held_out import held_out
 from kacim.measures.independence.test import Side
 from kacim.measures.inputs import MIN_ROWS, aligned, design_of, given_frame, shuffled_side
 from kacim.measures.standardized import Columns, standardized_columns
-from kacim.plumbing.errors import UserError, short_list, suggestion
+from kacim.plumbing.errors import UserError, short_cause, short_list, suggestion
 
 MAX_COLUMNS = 10_000
 MAX_COUNT = 10**6  # of steps or permutations
@@ -193,7 +193,7 @@ def _device(wanted: str | torch.device | None, *inputs: Any) -> torch.device:
     try:
         return torch.empty(0, device=wanted or default).device
     except (RuntimeError, AssertionError) as error:
-        raise UserError(f"The device {wanted} can't be used: {str(error).splitlines()[0]}") from None
+        raise UserError(f"The device {wanted} can't be used: {short_cause(error)}") from None
 
 
 def _encoded(

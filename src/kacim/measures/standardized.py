@@ -11,7 +11,7 @@ import pandas as pd
 
 from kacim.plumbing.errors import Untestable, UserError
 from kacim.tables.groups import linked_rows
-from kacim.tables.kinds import MAX_CLASSES, are_codes, content_of
+from kacim.tables.kinds import MAX_CLASSES, are_codes, content_of, count_up
 from kacim.tables.numbers import LARGEST_EXACT_INTEGER, whole_if_possible
 
 # Holding a number fixed is exact, where a regression on it is not. So up to this many given values are held fixed.
@@ -196,7 +196,7 @@ def _is_given_as_classes(column: pd.Series, groups: int) -> bool:
         return True
     if column.nunique() <= min(_MOST_VALUES_HELD_FIXED, groups / _LEAST_ROWS_A_CLASS):
         return True
-    return column.dtype.kind in _INTEGERS and are_codes(column) and not column.is_unique
+    return column.dtype.kind in _INTEGERS and count_up(column)
 
 
 def group_indices(frame: pd.DataFrame, side: str) -> np.ndarray:

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from importlib import import_module
 
+_LONGEST_CAUSE = 300  # characters of a library's error that a message quotes
+
 
 class UserError(ValueError):
     """A mistake that the user can mend. The message names the cause and the remedy."""
@@ -37,6 +39,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {' or '.join(map(repr, nearest))}?"
     return f"Choose from {short_list(map(repr, known), most=20)}."
+
+
+def short_cause(error: object) -> str:
+    """Return the start of a library's error, on one line and with no full stop, for a message to quote."""
+    first_paragraph, _, _ = str(error).strip().partition("\n\n")
+    return " ".join(first_paragraph.split())[:_LONGEST_CAUSE].rstrip(".") or type(error).__name__
 
 
 def is_lack_of_room(error: Exception) -> bool:

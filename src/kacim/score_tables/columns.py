@@ -122,8 +122,8 @@ def _best_join(columns: Columns, second: Table, names: list[str], path_column: s
     keys = dict.fromkeys(image_columns(table), counterparts)
     if path_column is None:
         for name in second.present(filter(None, table.header)):
-            if name not in (*keys, *columns.scores) and second.values(name).is_unique:
-                keys[name] = [name]
+            if name not in columns.scores and second.values(name).is_unique:
+                keys[name] = [name, *image_columns(second)] if name in keys else [name]
     elif table.find(path_column) or not counterparts:
         keys = {path_column: counterparts}
 

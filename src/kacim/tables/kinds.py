@@ -37,8 +37,11 @@ def content_of(column: pd.Series) -> Content:
 
 def are_codes(numbers: pd.Series, most: int = MAX_CLASSES) -> bool:
     """Return whether numbers name classes: there are few, or they count from 0 or 1 up to at most `most` values."""
+    count = numbers.nunique()
+    return bool(count <= FEW_NUMBERS or (count <= most and count_up(numbers)))
+
+
+def count_up(numbers: pd.Series) -> bool:
+    """Return whether numbers take every whole value from 0 or 1 up to their largest."""
     distinct = np.unique(numbers.dropna())
-    if len(distinct) <= FEW_NUMBERS:
-        return True
-    counts_up = distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
-    return bool(counts_up and len(distinct) <= most)
+    return bool(distinct[0] in (0, 1) and (np.diff(distinct) == 1).all())

@@ -42,6 +42,12 @@ def read_back(file: Path | io.BytesIO, text_columns: Iterable[str]) -> pd.DataFr
     return pd.read_csv(file, converters=dict.fromkeys(text_columns, original_text))
 
 
+def csv_header(file: Path) -> list[str]:
+    """Return the header that a file has if `csv_text` made it. Any other file gives cells of no meaning."""
+    with file.open(encoding="utf-8-sig", errors="replace") as text:
+        return next(csv.reader([text.readline(csv.field_size_limit())]))
+
+
 def shortest_floats(probabilities: Iterable[float]) -> list[float]:
     """Return probabilities with nine digits, which give back a float32 exactly."""
     return [float(f"{probability:.9g}") for probability in probabilities]

@@ -14,10 +14,9 @@ from huggingface_hub import try_to_load_from_cache
 from timm.models import PretrainedCfg
 from torch import nn
 
-from kacim.plumbing.errors import UserError, suggestion
+from kacim.plumbing.errors import UserError, short_cause, suggestion
 
 _HUB_PREFIXES = ("hf-hub:", "hf_hub:")  # timm takes both spellings
-_LONGEST_CAUSE = 160  # characters of a library's error that a message quotes
 
 
 class Description(NamedTuple):
@@ -116,8 +115,3 @@ def _shapes_the_network(keyword: str) -> bool:
     """Return whether timm hands this keyword to the network. Its other ones can make it fetch or open a file."""
     factory_keywords = inspect.signature(timm.create_model).parameters
     return keyword not in factory_keywords and not keyword.startswith("pretrained")
-
-
-def short_cause(error: Exception) -> str:
-    """Return the start of a library's error, on one line."""
-    return " ".join(str(error).split())[:_LONGEST_CAUSE] or type(error).__name__

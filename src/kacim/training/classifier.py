@@ -1,7 +1,7 @@
 """The paper's recipe as a LightningModule: an encoder, a head, the loss (1 − λ) · cross-entropy − λ · κ, and AdamW.
 
 The jobs around the recipe are elsewhere: checking the arguments in `arguments.py`, tracking κ and keeping the curves
-in `curves.py`, the scores in `scores.py`, and reading older checkpoints in `checkpoints.py`.
+in `curves.py`, and the scores in `scores.py`.
 """
 
 import math

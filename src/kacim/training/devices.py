@@ -8,13 +8,12 @@ import warnings
 
 import torch
 
-from kacim.plumbing.errors import UserError
+from kacim.plumbing.errors import UserError, short_cause
 
 log = logging.getLogger(__name__)
 
 _FIRST_CAPABILITY_WITH_BFLOAT16 = 8  # NVIDIA's Ampere
 _FULL_OR_BUSY = (2, 46)  # cudaErrorMemoryAllocation and cudaErrorDevicesUnavailable, in a `torch.AcceleratorError`
-_LONGEST_CAUSE = 400  # characters of torch's error that a message quotes
 
 
 def choose_accelerator(wanted: str, devices: int, index: int | None = 0) -> str:
@@ -52,7 +51,7 @@ def _cuda_works(index: int | None, is_required: bool) -> bool:
     if cause is None:
         return True
     trouble = (
-        f"torch {torch.__version__}, built for CUDA {torch.version.cuda}, can't use the GPU: {cause} For an older "
+        f"torch {torch.__version__}, built for CUDA {torch.version.cuda}, can't use the GPU: {cause}. For an older "
         "driver, or a card such as the V100, install the CUDA 12.6 (cu126) build of torch and torchvision, with "
         "the command on pytorch.org's page Get Started."
     )
@@ -74,8 +73,7 @@ def _cuda_trouble(index: int) -> str | None:
             cause = str(error).strip().partition("\n")[0]
             if caught:
                 cause += f" {caught[0].message}"
-            on_one_line = " ".join(cause.split())
-            return on_one_line[:_LONGEST_CAUSE].rstrip(".") + "."
+            return short_cause(cause)
     return None
 
 

@@ -13,9 +13,9 @@ from huggingface_hub import try_to_load_from_cache
 from timm.models import is_model_in_modules
 from torch import Tensor, nn
 
-from kacim.plumbing.errors import UserError, short_list
+from kacim.plumbing.errors import UserError, short_cause, short_list
 from kacim.results.folder import MODEL_FILE
-from kacim.training.architecture import describe, short_cause
+from kacim.training.architecture import describe
 from kacim.training.frozen import Adapter
 from kacim.training.model_file import read_weights
 from kacim.training.network import has_channels_last, pooled

@@ -17,7 +17,7 @@ from kacim.config.settings import BatchSettings, ModelSettings, Recipe
 from kacim.data.batches import steps_per_epoch
 from kacim.data.datamodule import ImageDataModule, PreparedDataModule
 from kacim.data.splits import Split
-from kacim.plumbing.errors import UserError
+from kacim.plumbing.errors import UserError, short_cause
 from kacim.scoring.predictions import Predictions
 from kacim.training.callbacks import EpochSeeds, Progress, TestProbabilities, Validation
 from kacim.training.checkpoints import EpochCheckpoint, first_bad_step, read_checkpoint
@@ -28,8 +28,6 @@ from kacim.training.hardware import Hardware
 from kacim.training.network import autocast
 from kacim.training.trainer import Watchers, isolated, make_trainer
 from kacim.training.workspace import Workspace
-
-_LONGEST_CAUSE = 300  # characters of the compiler's error that a message quotes
 
 
 @dataclass(frozen=True)
@@ -213,17 +211,12 @@ def _naming_the_remedy(hardware: Hardware) -> Iterator[None]:
             "among GPUs with --strategy ddp --devices N."
         ) from None
     except torch._dynamo.exc.TorchDynamoException as error:
-        raise UserError(f"--compile failed: {_compilers_cause(error)} Mend that, or leave the flag out.") from None
+        cause = getattr(error, "inner_exception", error)  # torch wraps what its backend raised
+        raise UserError(
+            f"--compile failed: {short_cause(cause)} ({type(cause).__name__}). Mend that, or leave the flag out."
+        ) from None
     except RuntimeError as error:
         if not (hardware.deterministic and "deterministic" in str(error)):
             raise
         first_clause = str(error).partition(",")[0]
         raise UserError(f"{first_clause}. Leave --deterministic out for this encoder.") from None
-
-
-def _compilers_cause(error: Exception) -> str:
-    """Return a sentence on why compiling failed, such as that Triton or a C++ compiler is missing."""
-    cause = getattr(error, "inner_exception", error)  # torch wraps what its backend raised
-    first_paragraph = str(cause).strip().partition("\n\n")[0]
-    on_one_line = " ".join(first_paragraph.split())
-    return f"{on_one_line[:_LONGEST_CAUSE].rstrip('.')} ({type(cause).__name__})."

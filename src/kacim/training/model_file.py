@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from kacim.plumbing import checksums
-from kacim.plumbing.errors import UserError
+from kacim.plumbing.errors import UserError, short_cause
 from kacim.results import migrations
 from kacim.results.folder import MODEL_FILE
 from kacim.training.architecture import empty_encoder
@@ -27,7 +27,6 @@ FORMAT = 3
 _FIRST_FORMAT_WITH_CHECKSUM = 2
 _HEADER_LENGTH_BYTES = 8  # a safetensors file starts with the length of its JSON header
 _UNREADABLE = (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError, RuntimeError)
-_LONGEST_CAUSE = 120  # characters of a library's error that a message quotes
 
 
 class Origin(TypedDict, total=False):
@@ -164,7 +163,7 @@ def read_network(path: Path) -> tuple[nn.Module, ModelCard]:
     except UserError:
         raise
     except _UNREADABLE as error:
-        raise UserError(f"{path} is not a whole kacim model ({str(error)[:_LONGEST_CAUSE]}). {remedy}") from None
+        raise UserError(f"{path} is not a whole kacim model ({short_cause(error)}). {remedy}") from None
     return network.to(memory_format=torch.channels_last).eval(), card
 
 
@@ -179,7 +178,7 @@ def _rebuilt_network(card: ModelCard, weights: dict[str, Tensor], path: Path) ->
         network.load_state_dict(weights)
     except (TypeError, ValueError, RuntimeError, AssertionError) as error:
         if is_other_timm and "timm" in card.origin:
-            raise _needs_other_timm(path, card, f"can't rebuild it ({str(error)[:_LONGEST_CAUSE]})") from None
+            raise _needs_other_timm(path, card, f"can't rebuild it ({short_cause(error)})") from None
         raise ValueError(error) from None
 
     if card.frozen_width:

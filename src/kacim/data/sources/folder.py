@@ -25,6 +25,7 @@ from kacim.tables.cells import ROWS_SAMPLED
 from kacim.tables.reading import TABLE_SUFFIXES, Table, read_table
 from kacim.tables.roles import columns_behind, image_names
 from kacim.tables.spelling import column_key, label_key, side_in
+from kacim.tables.writing import csv_header
 
 _GIVE_A_TABLE = "Give a table of labels in place of the folder"
 _OR_FOLDERS = "If the folders are the classes, give --folder-labels."
@@ -66,7 +67,9 @@ def is_table_of_a_folder(file: Path) -> bool:
 
 
 def _tables_in(tree: Tree) -> Tree:
-    return {name: file for name, file in tree.items() if is_table_of_a_folder(file)}
+    """Return the tables that may label images. In kacim's own predictions, `label` is only the predicted class."""
+    tables = {name: file for name, file in tree.items() if is_table_of_a_folder(file)}
+    return {name: file for name, file in tables.items() if not holds_predictions(csv_header(file))}
 
 
 def _first_rows(tables: Tree, settings: SourceSettings) -> dict[str, Table]:
@@ -177,11 +180,11 @@ def _require_classes(class_folders: Manifest, tops: Iterable[Table]) -> None:
 def _labels_images(top: Table, settings: SourceSettings, class_names: Collection[str] = ()) -> bool:
     """Return whether a table gives images their labels, to judge by its first rows.
 
-    A file of kacim's predictions does not. Nor does a key to the class folders, whose rows are `class_names`.
+    A key to the class folders, whose rows are `class_names`, does not.
     """
     try:
         path_column = choose_path_column(top, settings)
-        if holds_predictions(top.header) or all(cell in class_names for cell in image_names(top, path_column)):
+        if all(cell in class_names for cell in image_names(top, path_column)):
             return False
         # A table with several usual label columns counts too. It is refused when it is listed, with the remedy.
         if settings.label_column or not top.present(LABEL_COLUMNS):
