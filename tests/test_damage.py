@@ -81,6 +81,7 @@ def test_a_workbook():
     assert clean_or_refused(path, lambda: read_table(path).frame.to_dict())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["t.csv", "t.jsonl", "set.tar", "i.jpg", "i.png", "i.webp", "i.tif", "i.bmp"])
 def test_sources_with_no_checksum_give_no_traceback(small, name):
     write_table(Path("t.csv"), ROWS)
@@ -129,6 +130,7 @@ def study(lesions, tmp_path_factory):
     return folder / "out"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["study.json", "plans/*", "runs/k*/run.json", "runs/k*/predictions.csv", "runs/k*/curves.csv"]
 )
@@ -178,6 +180,7 @@ def test_a_stored_fit_of_the_comparison_is_made_again():
     assert clean_or_refused(path, lambda: [replace(fit, seconds=0) for fit in compare(*arguments)]) == 0
 
 
+@pytest.mark.slow
 def test_the_report_names_a_damaged_run_and_the_study_mends_it(study, lesions, capsys):
     shutil.copytree(study, "out")
     predictions, model = (

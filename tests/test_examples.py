@@ -16,6 +16,7 @@ def example(name):
     return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "score", "low", "high"),
     [
@@ -30,18 +31,21 @@ def test_an_example_learns_its_task_and_finds_dependence(name, score, low, high)
     assert low <= found[score] <= high and found["kappa"] > 0.25
 
 
+@pytest.mark.slow
 def test_both_remedies_beat_a_model_that_reads_the_site():
     script = example("nuisance")
     plain, *remedied = (script["train"](remedy, seed=0) for remedy in ("none", "InvarianceLoss", "NuisanceOffset"))
     assert min(remedied) > plain + 0.05
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
 def test_a_notebook_runs_and_draws(path):
     notebook = nbclient.execute(nbformat.read(path, 4), cwd=Path.cwd(), timeout=600)
     assert any("image/png" in output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
 
 
+@pytest.mark.slow
 def test_fifteen_lines_train_stop_early_reload_test_and_predict():
     done = example("own_trainer")
     data, probabilities = done["data"], torch.cat(done["probabilities"])

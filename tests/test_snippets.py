@@ -87,6 +87,7 @@ def mean_of(table, name):
     return np.mean([float(cell) for cell in column(table, name)])
 
 
+@pytest.mark.slow
 def test_the_tutorial_finds_both_faults_mends_them_and_hands_over_a_model(monkeypatch):
     follow("docs/tutorial.md", monkeypatch)
 
@@ -106,6 +107,7 @@ def test_the_tutorial_finds_both_faults_mends_them_and_hands_over_a_model(monkey
     assert probabilities[0, 1] == pytest.approx(float(column("predictions.csv", "p_malignant")[0]), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_readme_runs_on_the_demo_and_on_a_folder_of_ones_own(monkeypatch):
     script = runpy.run_path(str(ROOT / "examples/tutorial_images.py"))
     script["PICTURES"].update(benign=40, malignant=40)

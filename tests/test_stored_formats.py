@@ -60,6 +60,7 @@ def test_a_model_that_was_saved_whole_with_a_loss_goes_on_training(folder, name)
     assert whole_models.go_on(name, model) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", ["default", "tuned"])
 def test_the_first_step_has_the_same_loss_and_gradients(preset):
     """So split, start, order and augmentation are the same. Later steps would magnify another machine's rounding."""
@@ -70,6 +71,7 @@ def test_the_first_step_has_the_same_loss_and_gradients(preset):
             assert found[arm][name] == pytest.approx(values, rel=1e-4, abs=rounding), (arm, name)
 
 
+@pytest.mark.slow
 def test_an_interrupted_study_resumes_and_takes_a_further_seed(capsys):
     """To keep the stored checkpoint small, its large tensors are zeros."""
     shutil.unpack_archive(STORED / "interrupted.tar.gz")
@@ -117,6 +119,7 @@ def assert_same_after(command, *names):
         pd.testing.assert_frame_equal(pd.read_csv(name), frame, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_folder_with_grouped_copies_gives_the_same_report_and_takes_a_further_seed(earlier_work):
     sheets = [f"grouped/{name}.csv" for name in ("runs", "classes", "audit", "subgroups", "copies")]
     assert_same_after("report grouped", *sheets)

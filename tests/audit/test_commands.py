@@ -21,6 +21,7 @@ def site(lesion):
     return "ab"[lesion % 3 == 0 if lesion % 5 else lesion % 2] + NASTY
 
 
+@pytest.mark.slow
 def test_a_study_is_audited_once_and_stays_the_same_study(lesions, capsys):
     table = with_columns(lesions, site=site, age=lambda lesion: 20 + lesion, secret=lambda lesion: "hush")
     flags = [*tiny_flags(table, runs=1), "--no-rim"]
@@ -43,6 +44,7 @@ def test_a_study_is_audited_once_and_stays_the_same_study(lesions, capsys):
     assert "over all images" in subprocess.check_output([sys.executable, "-c", code], text=True)
 
 
+@pytest.mark.slow
 def test_a_folder_of_format_1_is_audited_with_a_second_table():
     shutil.copytree(Path(__file__).parents[1] / "stored/format-1/results", "old")
     paths = [row["path"] for row in read_rows("old/runs/baseline-seed0/predictions.csv")]
@@ -51,6 +53,7 @@ def test_a_folder_of_format_1_is_audited_with_a_second_table():
     assert sum(int(row["n"]) for row in read_rows("old/subgroups.csv") if row["arm"] == "baseline") == len(paths)
 
 
+@pytest.mark.slow
 def test_a_report_takes_codes_as_labels_and_remembers_it(lesions, capsys):
     table = with_columns(lesions, site=lambda lesion: 101 + lesion // 2 % 11)
     assert main(["train", *tiny_flags(table, runs=1), "--lambda", "0", "--no-rim"]) == 0
@@ -132,6 +135,7 @@ def test_the_trap_thins_only_the_rare_pairs_in_training(lesions):
     assert (trapped.split.test == whole.split.test).all()
 
 
+@pytest.mark.slow
 def test_remedies_are_arms_that_the_baseline_ignores_and_verdicts_are_balanced(lesions, capsys):
     table = with_columns(lesions, site=site)
     Path("arms.yaml").write_text("arms: [{name: both, regularizer: invariance, lambda: 0.5, remedy: dro, warm_up: 1}]")

@@ -140,6 +140,7 @@ def test_the_page_ranks_names_the_largest_finding_and_gives_its_files_as_frames(
     assert read_rows("out/subgroups.csv")[2]["value"] == "'" + page.subgroups.value[2] == "'=a"
 
 
+@pytest.mark.slow
 def test_a_study_that_an_earlier_version_audited_is_audited_again(lesions, capsys):
     table = with_columns(lesions, site=lambda lesion: "ab"[lesion // 3 % 2])
     assert main(["train", *tiny_flags(table, runs=1), "--lambda", "0", "--attributes", "site"]) == 0

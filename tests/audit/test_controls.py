@@ -59,6 +59,7 @@ def rim_control(images, labels, groups):
     return control
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", SIGNS)
 def test_the_rim_notices_each_kind_of_sign(photos, sign):
     labels = np.arange(len(photos)) % 2
@@ -115,6 +116,7 @@ def rim_rows(out="out"):
     return [row for row in read_rows(file) if row["attribute"] == "rim"] if file.exists() else []
 
 
+@pytest.mark.slow
 def test_a_plain_folder_gets_the_rims_warning_and_its_strip_until_they_are_turned_off(photos, monkeypatch, capsys):
     root = write_folder(Path("images"), photos, "frame", share=0.85)
     summary = train(root)
@@ -139,6 +141,7 @@ def test_a_plain_folder_gets_the_rims_warning_and_its_strip_until_they_are_turne
     assert rim_rows() == []
 
 
+@pytest.mark.slow
 def test_a_rim_that_separates_the_classes_gets_the_strongest_warning_and_no_within_figure(photos):
     summary = train(write_folder(Path("images"), photos, "frame"))
     (row,) = rim_rows()
@@ -146,6 +149,7 @@ def test_a_rim_that_separates_the_classes_gets_the_strongest_warning_and_no_with
     assert "separate the classes entirely" in summary["warnings"][0]
 
 
+@pytest.mark.slow
 def test_copies_are_counted_and_left_out_of_the_rim_until_they_are_grouped(photos, capsys):
     root = write_folder(Path("images"), photos[:80], copy="re-saved")
     summary = train(root)
@@ -169,6 +173,7 @@ def test_copies_are_counted_and_left_out_of_the_rim_until_they_are_grouped(photo
     assert read_rows("grouped/runs.csv")[0]["n_leaked"] == "0" and summary["data"]["groups"] == 80
 
 
+@pytest.mark.slow
 def test_copies_in_a_fixed_test_set_are_found_and_the_rim_can_be_added_later(photos, capsys):
     trained = write_folder(Path("trained"), photos[:60], "tint", share=0.9)
     tested = write_folder(Path("tested"), photos[60:], "tint", share=0.9)
@@ -184,6 +189,7 @@ def test_copies_in_a_fixed_test_set_are_found_and_the_rim_can_be_added_later(pho
     assert main(["report", "out"]) == 0 and rim_rows()
 
 
+@pytest.mark.slow
 def test_the_arms_of_a_seed_share_one_fit_and_shards_do_their_own_runs(photos, monkeypatch):
     seeds = []
 
@@ -198,6 +204,7 @@ def test_the_arms_of_a_seed_share_one_fit_and_shards_do_their_own_runs(photos, m
     assert seeds == [1, 0] and len(rim_rows()) == 4
 
 
+@pytest.mark.slow
 def test_too_few_images_get_a_line_and_no_figure(capsys):
     root = class_folders(Path("images"), {"benign": 9, "malignant": 9})
     summary = train(root)
@@ -205,6 +212,7 @@ def test_too_few_images_get_a_line_and_no_figure(capsys):
     assert main(["data", str(root)]) == 0 and "too few images" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_rim_is_no_nuisance_but_a_column_of_that_name_wins(photos, capsys):
     root = write_folder(Path("images"), photos[:60], "frame")
     assert main(["train", *tiny_flags(root), "--nuisance", "rim"]) == 2
@@ -217,6 +225,7 @@ def test_the_rim_is_no_nuisance_but_a_column_of_that_name_wins(photos, capsys):
     assert any("your own column" in note for note in summary["notes"])
 
 
+@pytest.mark.slow
 def test_data_lists_copies_and_says_what_else_predicts_the_label(photos, capsys):
     for number, image in enumerate(photos[:60]):
         save(image.resize((80, 64)), Path(f"images/malignant/{number}.jpg"))
@@ -231,6 +240,7 @@ def test_data_lists_copies_and_says_what_else_predicts_the_label(photos, capsys)
     assert overview["copies"] == [["benign/0.png", "malignant/0.jpg"]] and overview["auroc_alone"] == {}
 
 
+@pytest.mark.slow
 def test_folds_keep_copies_together_so_that_random_labels_raise_no_warning(photos, capsys):
     root = write_folder(Path("images"), photos, copy="re-saved")
     assert main(["data", str(root), "--json"]) == 0
@@ -239,6 +249,7 @@ def test_folds_keep_copies_together_so_that_random_labels_raise_no_warning(photo
     assert rim_control(doubled, np.arange(240) % 2, np.arange(240)).is_a_concern  # if they were parted
 
 
+@pytest.mark.slow
 def test_any_models_predictions_get_the_rim_from_their_images(photos, capsys):
     root = write_folder(Path("images"), photos, "frame", share=0.85)
     numbers = np.arange(len(photos))

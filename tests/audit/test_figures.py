@@ -46,6 +46,7 @@ def naive(y, score, site):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 7])
 def test_every_figure_is_the_naive_one(classes):
     p, site = predictions(classes)
@@ -81,6 +82,7 @@ def test_intervals_cover_the_truth_where_images_are_copies():
     assert np.mean(covered, axis=0) == pytest.approx([0.95, 0.95], abs=0.035)
 
 
+@pytest.mark.slow
 def test_a_site_that_only_predicts_the_label_is_seldom_flagged():
     samples = (predictions(2, 200, leak=0, seed=seed) for seed in range(30))
     assert sum(audit(p, Attribute(site, list("abcd")))["figures"]["pvalue"] <= 0.05 for p, site in samples) <= 4
@@ -117,6 +119,7 @@ def naive_alone(truth, site, groups, label, generator):
     return roc_auc_score(truth[~counted] == label, shares.reindex(site[~counted]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_attribute_alone_is_the_mean_over_random_halves(classes):
     p, site = predictions(classes)
@@ -143,6 +146,7 @@ def test_an_attribute_of_many_values_gets_no_credit_for_remembering_its_groups()
     assert auroc_alone(truth, site, groups) == pytest.approx(0.5, abs=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("classes", "decimals", "kind"), [(2, 8, "labels"), (2, 0, "labels"), (2, 1, "numbers"), (4, 1, "labels")]
 )

@@ -246,6 +246,7 @@ def saved_in_some_way(rng, truth, probabilities, site, patient):
     return keywords, frame.index.to_numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("class_count", [2, 3])
 def test_one_model_saved_in_many_ways_gives_the_same_figures_or_a_refusal(class_count):
     rng = np.random.default_rng(class_count)
@@ -311,6 +312,7 @@ def test_python_refuses_values_in_place_of_names():
         kacim.run_audit(frame.to_numpy(), truth="y", score="p", attributes="site")
 
 
+@pytest.mark.slow
 def test_tables_of_one_name_do_not_replace_each_others_audits():
     for seed, folder in enumerate(["m1", "m2"]):
         Path(folder).mkdir()

@@ -48,6 +48,7 @@ def test_folders_that_are_no_classes_give_no_truth(capsys):
     assert "truth" not in pd.read_csv("p.csv") and "Scores" not in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_the_rim_is_added_later_for_any_name_but_not_to_edited_images(capsys):
     root = class_folders(Path("her2"), {"HER2-": 24, "HER2+": 24})
     assert train(root, "--positive", "HER2+") == 0

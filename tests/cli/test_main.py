@@ -9,6 +9,7 @@ from samples import class_folders, read_rows, tiny_flags
 from kacim.cli.main import main
 
 
+@pytest.mark.slow
 def test_train_ends_with_its_report_and_report_needs_no_torch(lesions, capsys):
     assert main(["train", *tiny_flags(lesions), "--lambda", "0.1", "0.5"]) == 0
     assert "always benign" in capsys.readouterr().out

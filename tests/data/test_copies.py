@@ -39,6 +39,7 @@ def test_the_search_finds_what_comparing_all_pairs_finds():
     assert find_copies(thumbnails).sets.tolist() == [min(joined.subset(image)) for image in range(len(images))]
 
 
+@pytest.mark.slow
 def test_many_copies_make_one_set_after_few_comparisons(monkeypatch):
     compared = []
 

@@ -218,6 +218,7 @@ def test_settings_keep_a_copy_of_a_frame_that_another_process_can_read():
     assert inspect_data(pickle.loads(pickle.dumps(settings))).description.classes == {"a": 3, "b": 3}
 
 
+@pytest.mark.slow
 def test_a_frame_and_its_csv_share_a_results_folder(lesions):
     settings = TINY | {"runs": 1, "epochs": 1, "image_root": lesions.parent, "attributes": "none"}
     from_frame = kacim.run_study(data=pd.read_csv(lesions), **settings)

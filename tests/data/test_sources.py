@@ -112,6 +112,7 @@ def test_errors_name_the_cause(tmp_path, counts, settings, cause):
         inspect(class_folders(tmp_path / "set", counts), **settings)
 
 
+@pytest.mark.slow
 def test_the_demo_has_groups_and_unequal_classes():
     found = inspect("demo").description
     assert found.demo and found.groups < found.images

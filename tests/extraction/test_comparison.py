@@ -38,6 +38,7 @@ def test_validation_picks_the_dimension_and_wins_need_p_below_the_level(runs, wi
     assert ranking.wins.sum().to_dict() == {"NCA": wins, "PCA": 0, "LDA": wins}
 
 
+@pytest.mark.slow
 def test_the_command_writes_its_tables_and_fits_nothing_twice(monkeypatch, capsys):
     command = ["extract", str(write_table(Path("=$x^$.csv"), ROWS)), "--target", "KIND", *QUICK]
     assert main(command) == 0 and "Too few runs" in capsys.readouterr().out

@@ -23,12 +23,14 @@ def share_in(extractor, columns):
     return np.square(np.linalg.qr(extractor.components_.T)[0][columns]).sum() / len(columns)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", ["many", "single", "hsic", "mi"])
 def test_passes_scikit_learns_checks(objective):
     results = check_estimator(KacIMExtractor(objective=objective, max_iter=3), on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", ["many", "single", "hsic", "mi"])
 def test_every_objective_finds_the_column_that_sets_the_class(objective):
     extractor = KacIMExtractor(1, objective=objective, batch_size=96, random_state=0).fit(X, X[:, 3] > 0)

@@ -100,6 +100,7 @@ def test_a_score_exactly_at_the_threshold_is_positive():
     assert kacim.load_model(path).labels(torch.tensor(probabilities_in(rows), dtype=torch.float32)) == labels
 
 
+@pytest.mark.slow
 def test_the_manuals_lines_give_predicts_label_also_for_the_image_that_set_the_threshold(capsys):
     write_model("plain.safetensors", transformer=True, test_flips=True)
     class_folders(Path("labelled"), {"benign": 10, "malignant": 9})
@@ -119,6 +120,7 @@ def test_the_manuals_lines_give_predicts_label_also_for_the_image_that_set_the_t
     assert float(names["metadata"]["threshold"]) == kacim.load_model("m.safetensors").threshold
 
 
+@pytest.mark.slow
 def test_a_frozen_model_with_seven_classes_is_exported_for_any_batch_size():
     classes = ["é", *"bcdefg"]
     path = write_model(classes=classes, frozen=True)
@@ -133,6 +135,7 @@ def test_a_frozen_model_with_seven_classes_is_exported_for_any_batch_size():
     assert json.loads(metadata["classes"]) == classes and metadata["image_size"] == "16" and "threshold" not in metadata
 
 
+@pytest.mark.slow
 def test_an_encoder_that_cannot_be_exported_leaves_no_file(monkeypatch, capsys):
     path = write_model(transformer=True)
     monkeypatch.setattr(

@@ -13,6 +13,7 @@ RECIPE = ["--head", "linear", "--test-flips", "--flips", "dihedral", "--crop", "
 RUN = Path("out/runs/baseline-seed0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", [[], RECIPE], ids=["default", "tuned"])
 def test_gives_the_runs_saved_probabilities(lesions, recipe):
     assert main(["train", *tiny_flags(lesions, runs=1), "--lambda", "0", "--save-models", *recipe]) == 0
@@ -38,6 +39,7 @@ def test_a_final_model_trains_on_everything_and_bad_images_are_named(lesions, ca
     assert main(["predict", "broken.png", "=good.png", "--out", "p.csv"]) == 2 and read_rows("p.csv") == [row]
 
 
+@pytest.mark.slow
 def test_a_tables_ids_and_labels_join_back_and_are_scored(lesions, capsys):
     assert main(["train", *tiny_flags(lesions, runs=1), "--lambda", "0", "--save-models", "--no-gallery"]) == 0
     rows = [[row["path"][:-4], "MEL" if row["label"] == "malignant" else "nv"] for row in read_rows(lesions)]
@@ -52,6 +54,7 @@ def test_a_tables_ids_and_labels_join_back_and_are_scored(lesions, capsys):
     assert f" {100 * auroc:.1f} " in shown.out and "the 56 images with a label" in shown.out
 
 
+@pytest.mark.slow
 def test_an_ensemble_is_the_mean_of_models_of_one_task(lesions, tmp_path, capsys):
     pets = class_folders(tmp_path / "pets", {"cat": 4, "dog": 4})
     studies = {"a": (lesions, {}), "b": (lesions, {"image_size": 24}), "c": (pets, {"positive": "dog"})}

@@ -19,6 +19,7 @@ def gaussians(rows, width, rho, seed=0):
     return x @ ortho_group.rvs(width, random_state=rng), y @ ortho_group.rvs(width, random_state=rng)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("method", "width", "rho", "tolerance"),
     [
@@ -43,11 +44,13 @@ def test_algorithm_1_finds_the_unit_length_maximum_on_a_sample_and_on_a_stream()
         assert len(found.trace) == 250 and found.pvalue is None
 
 
+@pytest.mark.slow
 def test_the_default_does_not_overfit_where_the_direct_one_does():
     x, y = gaussians(512, 512, 0)
     assert dependence(x, y).value < 0.05 and dependence(x, y, method="direct").value > 0.5
 
 
+@pytest.mark.slow
 def test_false_alarms_stay_near_the_level():
     laws = [np.random.Generator.standard_normal, np.random.Generator.standard_cauchy, np.random.Generator.poisson]
     pvalues = []
@@ -147,6 +150,7 @@ def test_a_weak_correlation_gets_about_pearsons_p_value(rows):
     assert 0.5 < dependence(x, y, permutations=4999).pvalue / pearsonr(x, y).pvalue < 6
 
 
+@pytest.mark.slow
 def test_one_direction_among_too_many_columns_for_the_grid_is_found():
     found = dependence(*gaussians(6000, 300, 0.9), steps=5)
     assert found.value > 0.3 and found.pvalue < 0.001

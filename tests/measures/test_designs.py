@@ -39,6 +39,7 @@ def through_both_in_groups(rng):
     return x + z.age + z.left, y - z.age + z.left, options | {"given": z}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draw", [repeated, through_classes, through_a_number, through_both_in_groups])
 def test_the_design_removes_false_alarms_and_keeps_true_ones(draw):
     samples = [draw(np.random.default_rng(seed)) for seed in range(60)]

@@ -21,6 +21,7 @@ ROUGH_CURVES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("numbers", [1, 2])
 @pytest.mark.parametrize("curve", ROUGH_CURVES)
 def test_a_shared_rough_curve_warns_and_is_no_dependence_but_hides_none(curve, numbers):

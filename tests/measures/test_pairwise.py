@@ -26,6 +26,7 @@ def test_distance_correlation_is_dcors(seed):
         assert ours.item() == pytest.approx(theirs(x, y), abs=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_hsic_is_hyppos(seed):
     x, y = sample(seed)

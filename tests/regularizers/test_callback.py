@@ -85,6 +85,7 @@ def scaled():
     return {"plugins": pl.plugins.MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu", init_scale=2.0**19))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trainer_options", "model_options"),
     [
@@ -108,6 +109,7 @@ def test_equals_the_term_written_by_hand(trainer_options, model_options):
         assert miss < 1e-6 if factor == 1 else miss > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whole", [True, False])
 def test_under_compile_even_after_a_first_call(whole):
     model, by_hand = Model(), ByHand()

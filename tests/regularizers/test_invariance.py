@@ -81,6 +81,7 @@ def test_learned_frequencies_take_adamw_steps_up_the_value(kind):
     assert_close([term.alpha, term.beta], [each.detach() for each in frequencies])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "rows"), [*itertools.product(["sites", "ages"], [8, 128]), ("numbers given", 128)])
 def test_is_0_on_average_under_conditional_independence_and_above_it_otherwise(kind, rows):
     term = make(kind, fresh=8, learned=2)
@@ -110,6 +111,7 @@ def test_state_round_trips_and_the_global_generator_is_untouched(kind):
     assert trained.eval()(*batch(1, kind)) == trained(*batch(1, kind)) and torch.equal(before, torch.get_rng_state())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_compiles_as_one_graph_ignores_autocast_and_reads_no_value(kind):
     features, *rest = batch(0, kind)

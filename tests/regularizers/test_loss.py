@@ -221,6 +221,7 @@ def test_a_target_of_width_one_keeps_its_frequency():
     assert -value > 0.3
 
 
+@pytest.mark.slow
 def test_compiles_as_one_graph(make):
     eager, module = make(6, 3), make(6, 3)
     compiled = torch.compile(module, fullgraph=True)
@@ -232,6 +233,7 @@ def test_compiles_as_one_graph(make):
     assert_close(module.state_dict(), eager.state_dict())
 
 
+@pytest.mark.slow
 def test_imports_without_the_training_stack():
     code = (
         "import sys, kacim; assert 'torch' not in sys.modules; kacim.KacIMLoss(4, 2);"

@@ -107,6 +107,7 @@ def ranks(tmp_path_factory):
     return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_two_ranks_give_the_values_gradients_and_state_of_one(ranks, case):
     for found in ranks:

@@ -58,6 +58,7 @@ def test_a_class_that_does_not_exist_is_named():
         find_regularizer("users_terms.Absent")
 
 
+@pytest.mark.slow
 def test_a_subclass_of_the_invariance_loss_trains_like_the_built_in_arm(lesions, capsys):
     table = with_columns(lesions, site=lambda lesion: "ab"[lesion % 2])
     Path("arms.yaml").write_text(

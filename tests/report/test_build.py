@@ -16,6 +16,7 @@ from kacim.report.build import build_report
 from kacim.study.runner import run_study
 
 
+@pytest.mark.slow
 def test_the_numbers_follow_from_the_saved_predictions(lesions):
     results = run_study(tiny_settings(lesions, runs=3))
     summary = build_report(results)
@@ -43,6 +44,7 @@ def test_the_numbers_follow_from_the_saved_predictions(lesions):
     assert summary.missing == ["kacim-0.1, seed 1"] and summary.arms[0].seeds == [0, 2]
 
 
+@pytest.mark.slow
 def test_users_names_stay_text(tmp_path):
     names = ["<script>x", "=1+1", r"$\bad{_%&"]
     build_report(run_study(tiny_settings(class_folders(tmp_path / "set", dict.fromkeys(names, 6)), runs=1)))
@@ -55,6 +57,7 @@ def test_users_names_stay_text(tmp_path):
     assert not any(cell.startswith("=") for row in rows for cell in row.values())
 
 
+@pytest.mark.slow
 def test_the_gallery_has_the_worst_mistakes_and_can_be_left_out(lesions):
     results = run_study(tiny_settings(lesions, image_size=12))
     rows = [row for seed in (0, 1) for row in read_rows(f"out/runs/baseline-seed{seed}/predictions.csv")]
@@ -68,6 +71,7 @@ def test_the_gallery_has_the_worst_mistakes_and_can_be_left_out(lesions):
     assert "confident mistakes" not in Path("out/report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_bare_demo_does_not_warn_of_its_own_defaults():
     def warnings(**settings):
         results = run_study(load_settings(encoder="test_resnet", weights="none", runs=1, lambdas=0, **settings))

@@ -33,6 +33,7 @@ def files_in(folder):
     return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split_column", [None, "side"])
 def test_the_table_agrees_with_scipy_on_the_same_pairs(split_column, capsys):
     made_up_study("small", {BASELINE: 1, KACIM: 1.1}, range(9), encoder="resnet18", split_column=split_column)
@@ -60,6 +61,7 @@ def test_the_table_agrees_with_scipy_on_the_same_pairs(split_column, capsys):
     assert "data:image/png" in page and Path("both/figures/differences.pdf").exists()
 
 
+@pytest.mark.slow
 def test_with_sites_left_out_the_site_is_the_unit():
     for folder in ("a", "b"):
         made_up_study(folder, seeds=range(10), noise=ord(folder), leave_out="site")
@@ -91,6 +93,7 @@ def test_other_data_with_the_same_test_names_is_compared_with_a_warning():
     assert "agree in name and class" in compare("a", "b").warnings[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second", "words"),
     [
@@ -151,6 +154,7 @@ def test_no_file_of_a_study_or_the_user_is_replaced(out, capsys):
     assert "another --out" in capsys.readouterr().err and files_in(".") == before
 
 
+@pytest.mark.slow
 def test_it_loads_no_torch_and_users_names_stay_text():
     odd_name = "=<b>$x_$"
     made_up_study("a", seeds=[0])

@@ -38,6 +38,7 @@ def content_of(folder):
     return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
 
 
+@pytest.mark.slow
 def test_each_folder_takes_its_own_kind_again_and_no_other(inputs, capsys):
     made_up_study("first", seeds=[0])
     made_up_study("second", seeds=[0], noise=1)

@@ -218,6 +218,7 @@ def test_the_columns_of_the_positive_classes_are_added_up():
 # Refusals, and that their remedies work
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("scores", "y", "flags", "remedy", "mended", "expected"),
     [

@@ -35,6 +35,7 @@ arms:
 """
 
 
+@pytest.mark.slow
 def test_every_kind_of_arm_trains_differently_and_is_reported(lesions):
     Path("own_term.py").write_text(OWN)
     Path("arms.yaml").write_text(ARMS)
@@ -48,6 +49,7 @@ def test_every_kind_of_arm_trains_differently_and_is_reported(lesions):
     assert Path("out/figures/lambda.png").exists()
 
 
+@pytest.mark.slow
 def test_tuning_sees_no_test_image_and_ends_as_the_chosen_arm(lesions, monkeypatch):
     splits, fit = [], executor.fit
     monkeypatch.setattr(executor, "fit", lambda spec, *rest: splits.append(spec.split) or fit(spec, *rest))

@@ -92,6 +92,7 @@ def test_a_label_with_no_class_is_refused_before_any_image_is_decoded(lesions, s
     assert not list(Path().glob("data/.cache/pixels-*"))
 
 
+@pytest.mark.slow
 def test_a_study_of_dataframes_audits_a_column_that_only_the_test_set_has(lesions):
     training = pd.read_csv(with_columns(lesions))
     test = pd.read_csv(external_table(["mel", "nv"] * 6, scanner="AABB" * 3))

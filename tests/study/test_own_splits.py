@@ -28,6 +28,7 @@ def sides(data, **settings):
     return [{module.catalog.paths[row] for row in rows} for rows in (split.train, split.validation, split.test)]
 
 
+@pytest.mark.slow
 def test_a_split_column_is_followed_and_a_leak_is_dropped_and_counted(lesions):
     rows = read_rows(with_columns(lesions, Part=side))
     rows[0]["Part"] = "test"  # one of a training lesion's two images
@@ -53,6 +54,7 @@ def test_split_folders_are_a_column_and_an_unused_split_gets_a_note(lesions, cap
     assert "'part' looks like a split" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_folds_have_a_run_each_and_the_corrected_interval(lesions):
     results = kacim.run_study(**TINY, data=lesions, folds=3)
     baseline, arm = (results.runs[results.runs["arm"] == name] for name in ("baseline", "kacim-0.1"))
@@ -62,6 +64,7 @@ def test_folds_have_a_run_each_and_the_corrected_interval(lesions):
     assert results.summary["comparisons"][0]["metrics"]["brier"]["corrected_interval"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_sites_are_the_unit_and_one_with_a_single_class_has_no_auroc(lesions):
     table = with_columns(lesions, site=lambda n: "pure" if n in (1, 2, 4) else "abc"[n // 3 % 3])
     results = kacim.run_study(**TINY, data=table, leave_out="site", lambdas=0.9, lr=0.01)

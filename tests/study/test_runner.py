@@ -32,6 +32,7 @@ def test_arms_share_split_and_start_and_no_lesion_is_on_both_sides(lesions):
     assert first_steps[0] == first_steps[1] != first_steps[2]
 
 
+@pytest.mark.slow
 def test_a_run_repeats_bit_for_bit_whatever_ran_before_it(lesions):
     run_study(tiny_settings(lesions, lambdas=[0.5, 0.1]))
     run_study(tiny_settings(lesions, seed=1, runs=1, out="alone"))
@@ -39,6 +40,7 @@ def test_a_run_repeats_bit_for_bit_whatever_ran_before_it(lesions):
         assert len(files("alone", name)) == 2 and files("alone", name).items() <= files("out", name).items()
 
 
+@pytest.mark.slow
 def test_finished_runs_are_skipped_and_damaged_ones_done_again(lesions):
     run_study(tiny_settings(lesions))
     records, predictions = files("out", "run.json"), files("out")

@@ -23,6 +23,7 @@ def test_every_stage_is_pooled():
     torch.testing.assert_close(Stages(encoder)(images), torch.cat(means, dim=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoder", ["test_resnet", "test_vit"])
 def test_a_frozen_study_encodes_once_and_its_models_predict(lesions, monkeypatch, encoder):
     flags = ["train", "--config", "frozen", *tiny_flags(lesions, encoder=encoder, image_size=32), "--save-models"]
@@ -48,6 +49,7 @@ def test_a_frozen_encoder_takes_no_augmentation(lesions, own):
     assert not Path("out").exists()
 
 
+@pytest.mark.slow
 def test_one_compilation_serves_a_study(lesions, monkeypatch):
     def backend(graph, inputs):
         graphs.append(graph)

@@ -50,6 +50,7 @@ def test_shards_divide_the_runs(parts):
     assert sum(map(bool, shards)) == min(parts, 15)
 
 
+@pytest.mark.slow
 def test_two_shards_at_once_inside_a_slurm_job(lesions, undisturbed):
     Path("hpc_ckpt_1.ckpt").write_text("stale")
     job = {"SLURM_NTASKS": "2", "SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "study", "SLURM_PROCID": "1"}
@@ -61,11 +62,13 @@ def test_two_shards_at_once_inside_a_slurm_job(lesions, undisturbed):
     assert sorted(path.name.split("-")[0] for path in Path("data/.cache").iterdir()) == ["pixels", "traits"]
 
 
+@pytest.mark.slow
 def test_two_devices(lesions, undisturbed):
     run_study(tiny_settings(lesions, devices=2, **STUDY), callbacks=lambda run: Path(run.name).touch())
     assert outputs() == undisturbed and Path("kacim-0.1-seed2").exists()
 
 
+@pytest.mark.slow
 def test_with_a_frozen_encoder_only_the_workers_encode(lesions, monkeypatch):
     with monkeypatch.context() as patch:  # the workers are new processes, which lack this patch
         patch.setattr(Workspace, "features", property(lambda _: pytest.fail("the parent used a device")))
@@ -75,6 +78,7 @@ def test_with_a_frozen_encoder_only_the_workers_encode(lesions, monkeypatch):
     assert len(list(Path("data/.cache").glob("features-*"))) == 1
 
 
+@pytest.mark.slow
 def test_killed_and_started_again(lesions, undisturbed):
     for number, code in ((signal.SIGKILL, -9), (signal.SIGTERM, 143)):
         before = set(Path("out").glob("runs/*/checkpoint-*"))
@@ -89,6 +93,7 @@ def test_killed_and_started_again(lesions, undisturbed):
     assert left == {"run.json", "curves.csv", "predictions.csv", "controls.json"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "code", "share", "steps_again"),
     [(signal.SIGINT, 130, 0.1, 12), (signal.SIGUSR1, 143, 0.55, 6), (signal.SIGTERM, 143, 0.95, 0)],
@@ -112,6 +117,7 @@ def test_a_stopped_run_resumes_from_its_last_epoch(lesions, undisturbed, monkeyp
     assert len(outputs()) == 4 and outputs().items() <= undisturbed.items()
 
 
+@pytest.mark.slow
 def test_a_full_disk_and_a_damaged_checkpoint_lose_nothing_for_good(lesions, undisturbed, monkeypatch, capsys):
     def full_disk(path, text, write=atomic.write_text):
         if path.name == "run.json":
@@ -128,6 +134,7 @@ def test_a_full_disk_and_a_damaged_checkpoint_lose_nothing_for_good(lesions, und
     assert outputs() == undisturbed
 
 
+@pytest.mark.slow
 def test_two_ranks_give_one_ranks_probabilities_for_an_odd_number_of_images(tmp_path):
     table = samples.lesions(tmp_path / "images", 39)
     study = {"encoder": "test_vit", "image_size": 32, "head": "linear", "batch_size": 7, "lambdas": 0.5, "patience": 2}
@@ -157,6 +164,7 @@ class Term(torch.nn.Module):
 """
 
 
+@pytest.mark.slow
 def test_ddp_keeps_the_thread_count_that_was_asked_for(lesions, monkeypatch):
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)  # as under srun
     Path("thread_counter.py").write_text(THREAD_COUNTER)

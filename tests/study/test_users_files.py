@@ -37,6 +37,7 @@ def test_the_comparison_of_extractors_keeps_them_too(capsys):
     assert "accuracy.png" in capsys.readouterr().err and path.read_text() == "mine"
 
 
+@pytest.mark.slow
 def test_results_beside_the_users_files_and_inside_a_folder_with_a_name_that_is_not_utf8(capsys):
     root = Path(os.fsdecode(b"set\xe9"))
     class_folders(root, {"benign": 10, os.fsdecode(b"b\xf6se"): 10})
@@ -61,6 +62,7 @@ def test_without_study_json_the_runs_still_guard_the_folder(lesions):
     assert run_study(tiny_settings(lesions, runs=1, lambdas=0)).records() == [record]
 
 
+@pytest.mark.slow
 def test_two_identical_commands_end_well_under_cp1252_and_a_closed_pipe(lesions):
     command = [*KACIM, "train", *tiny_flags(lesions, runs=4, checkpoint_seconds=0), "--save-models"]
     legacy = os.environ | {"PYTHONIOENCODING": "cp1252"}

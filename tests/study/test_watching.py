@@ -36,6 +36,7 @@ def outputs(out):
     return {str(path.relative_to(out)): path.read_bytes() for path in Path(out).glob("runs/*/*.csv")}
 
 
+@pytest.mark.slow
 def test_loggers_and_callbacks_see_each_run_and_change_no_result(lesions, monkeypatch):
     class Meddler(pl.Callback):
         def on_train_batch_end(self, trainer, *_):
@@ -64,6 +65,7 @@ def test_loggers_and_callbacks_see_each_run_and_change_no_result(lesions, monkey
     assert kacim.KacIMClassifier.load_from_checkpoint("kept/Term-0.1-seed0.ckpt").hparams["lam"] == 0.1
 
 
+@pytest.mark.slow
 def test_patience_tests_the_best_epoch_and_survives_a_stop_with_its_log(lesions):
     class Stop(pl.Callback):
         def on_train_batch_end(self, trainer, *_):

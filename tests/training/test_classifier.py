@@ -158,6 +158,7 @@ def test_accumulation_and_clipping_under_bf16(lesions):
     assert norms[-1] == pytest.approx(0.01, rel=0.01) and trainer.optimizers[0].param_groups[0]["lr"] == 0
 
 
+@pytest.mark.slow
 def test_the_tuner_finds_a_rate_and_a_batch_size(data):
     model, trainer = KacIMClassifier(2, encoder=own_encoder(), seed=0), new_trainer(max_epochs=8)
     before = copy.deepcopy(model.encoder.state_dict())
@@ -185,6 +186,7 @@ def test_no_argument_is_quietly_ignored(data, options, cause):
         fit(KacIMClassifier(**{"num_classes": 2, "encoder": "test_resnet", "weights": "none"} | options), data)
 
 
+@pytest.mark.slow
 def test_two_ranks_in_a_plain_trainer_give_one_ranks_weights_and_scores(lesions):
     results = []
     for ranks in ({}, {"strategy": "ddp_spawn", "devices": 2}):

@@ -66,6 +66,7 @@ def test_batches_reach_the_gpu_without_a_wait(lesions, monkeypatch, free, worker
     assert moves and all(keywords.get("non_blocking") for keywords in moves)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("lam", "most"), [(0, 50), (0.1, 230)])
 def test_a_step_adds_few_operations_to_the_network_and_reads_no_value(lam, most):
     def count(loss):

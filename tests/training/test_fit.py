@@ -32,6 +32,7 @@ class CountsValidation(pl.Callback):
         self.epochs += 1
 
 
+@pytest.mark.slow
 def test_validation_predictions_are_the_best_epochs_with_the_labels_that_it_used(lesions):
     counter = CountsValidation()
     result = fitted(lesions, [counter], patience=1, epochs=8, lr=0.01, label_noise=0.3, validation_fraction=0.4)
@@ -42,6 +43,7 @@ def test_validation_predictions_are_the_best_epochs_with_the_labels_that_it_used
     assert not set(predictions.ids) & set(result.predictions.ids)
 
 
+@pytest.mark.slow
 def test_a_run_that_resumes_after_its_last_epoch_has_them_too(lesions):
     whole = fitted(lesions, validate=True)
     counter = CountsValidation()
@@ -54,6 +56,7 @@ def test_a_run_with_no_validation_part_has_none(lesions):
     assert fitted(lesions, epochs=1).validation_predictions is None
 
 
+@pytest.mark.slow
 def test_two_ranks_give_each_validation_image_once(lesions):
     shared = {"strategy": "ddp", "devices": 2, "accelerator": "cpu", "batch_size": 7, "gallery": False}
     results = run_study(tiny_settings(lesions, runs=1, lambdas=0, patience=1, validation_fraction=0.4, **shared))

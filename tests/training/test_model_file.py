@@ -89,6 +89,7 @@ def test_weights_from_a_file_come_before_the_hubs(hub):
     assert_close(encoder.cls_token, state["cls_token"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--freeze"]], ids=["fine-tuned", "frozen"])
 def test_its_saved_model_predicts_without_the_hub(hub, lesions, tmp_path, flags):
     hub("test_vit", VIT_ARGUMENTS, fixed_input_size=True)

@@ -55,6 +55,7 @@ def no_automatic_collection():
     gc.enable()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"freeze": True, "tune": True, "lambdas": [0.1, 0.5]}], ids=["plain", "tuned"])
 def test_no_finished_run_is_alive_when_the_next_one_starts(lesions, no_automatic_collection, options):
     watcher = WatchesRuns()
@@ -63,6 +64,7 @@ def test_no_finished_run_is_alive_when_the_next_one_starts(lesions, no_automatic
     assert all(part() is None for part in watcher.parts)
 
 
+@pytest.mark.slow
 def test_compiled_runs_keep_their_weights_at_one_address(lesions, compile_with, no_automatic_collection):
     """A CUDA graph is recorded for each set of addresses."""
     compile_with(lambda graph, inputs: graph)
@@ -72,6 +74,7 @@ def test_compiled_runs_keep_their_weights_at_one_address(lesions, compile_with, 
     assert watcher.alive == [0, 0, 0, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("error", "named", "not_named"),
     [(lambda: exc.TritonMissing(None), "triton", "C++"), (exc.InvalidCxxCompiler, "C++ compiler", "triton")],
