@@ -12,6 +12,10 @@ from saved_models import write_model
 
 import kacim
 from kacim.cli.main import main
+from kacim.config.settings import DataSettings
+from kacim.data.catalog import inspect_data
+from kacim.score_tables.reading import read_score_table
+from kacim.score_tables.request import AuditRequest
 from kacim.tables.attributes import Attribute
 
 
@@ -102,3 +106,18 @@ def test_predictions_that_lie_among_the_images_are_never_taken_for_their_labels(
     assert main(["predict", write_model(), "new", "--out", "new/p.csv"]) == 0
     assert main(["data", "new"]) == 2
     assert "no class folders" in capsys.readouterr().err
+
+
+def test_an_attribute_with_points_for_thousands_takes_its_tables_decimal_comma():
+    incomes = [200 * row + 150 for row in range(24)]
+    rows = [["path", "label", "p", "income"]]
+    for row, income in enumerate(incomes):
+        rows.append([write_image(Path(f"{row}.png"), row), row % 2, f"0,{row}", f"{income:,}".replace(",", ".")])
+    write_table(Path("whole.csv"), rows, ";")
+    write_table(Path("short.csv"), [row[:3] for row in rows], ";")
+
+    for table, metadata in (("whole.csv", None), ("short.csv", "whole.csv")):
+        request = AuditRequest("label", ["p"], ["income"], metadata=metadata and Path(metadata))
+        assert read_score_table(Path(table), request).attributes["income"].values.tolist() == incomes
+        catalog = inspect_data(DataSettings(data=table, metadata=metadata, attributes=("income",)))
+        assert sorted(catalog.attributes["income"].values) == incomes

@@ -168,7 +168,7 @@ def test_a_column_that_training_needs_or_neither_table_has_is_refused():
         inspect(training, test_data=test_table, attributes=["site"], nuisance="site")
     with pytest.raises(UserError, match=r"no column 'sit' in test/t\.csv.*mean 'site'"):
         inspect(training, test_data=test_table, attributes=["sit"])
-    with pytest.raises(UserError, match=r"test/t\.csv has no column 'sex'"):
+    with pytest.raises(UserError, match=r"no column 'sex' in test/t\.csv"):
         inspect(training, test_data=test_table, attributes=["sex"])
 
 

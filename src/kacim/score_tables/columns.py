@@ -64,7 +64,8 @@ def read_columns(source: Path | pd.DataFrame, request: AuditRequest, notes: Note
         raise UserError("The truth and the scores can't be --groups too. Give the ids of patients, or --groups none.")
 
     image = request.path_column or next(iter(image_columns(table)), None)
-    columns = Columns(table, table, truth, scores, attributes, select_columns(both, request.labels), ids, image)
+    labels = select_columns(both, request.labels)
+    columns = Columns(table, table.with_clear_numbers, truth, scores, attributes, labels, ids, image)
     return columns if second is None else _with_second_table(columns, second, request, notes)
 
 
@@ -102,14 +103,14 @@ def _with_second_table(columns: Columns, second: Table, request: AuditRequest, n
     if joined.unmatched:
         notes.warnings.append(f"{joined.lack}, so its columns are missing there.")
     for name in table.present(names):
-        cells = zip(table.column(name), joined.table.column(name), strict=True)
+        cells = zip(columns.about.column(name), joined.table.column(name), strict=True)
         differing = sum(label_key(cell) != label_key(joined_cell) for cell, joined_cell in cells)
         if differing and name not in (key, *columns.scores):
             notes.warnings.append(
                 f"Both tables have {name}, and they differ in {differing} rows. That of {second.path.name} is used."
             )
 
-    own_frame = table.frame.drop(columns=map(table.spelling_of, table.present(names)))
+    own_frame = columns.about.frame.drop(columns=map(table.spelling_of, table.present(names)))
     about = pd.concat([own_frame, joined.table.frame.set_axis(table.frame.index)], axis=1)
     return replace(columns, about=Table(table.path, about), image=key)
 

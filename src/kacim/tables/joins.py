@@ -57,7 +57,7 @@ def join(images: Sequence[str], second: Table, columns: Collection[str], keys: S
                 f"{second.path}, rows {numbers} all fit {image}, and differ. Keep one, or give whole paths."
             )
 
-    frame = pd.DataFrame({name: second.values(name) for name in columns}, index=second.frame.index)
+    frame = pd.DataFrame({name: second.with_clear_numbers.values(name) for name in columns}, index=second.frame.index)
     first_rows = [rows[0] if rows else -1 for rows in rows_by_key[key]]  # no row has the position −1
     frame = frame.reset_index(drop=True).reindex(first_rows)
     return Joined(Table(second.path, frame), [image for image in images if not rows_by_image[image]], key)

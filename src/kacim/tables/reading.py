@@ -15,7 +15,7 @@ import pandas as pd
 from kacim.plumbing.errors import UserError, require_extra, suggestion
 from kacim.tables.cells import ROWS_SAMPLED, read_cells, value_text
 from kacim.tables.numbers import decimal_mark, numbers_in, whole_if_possible
-from kacim.tables.spelling import column_key, words
+from kacim.tables.spelling import column_key, is_missing, words
 from kacim.tables.writing import original_text
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".xlsx", ".jsonl", ".parquet"}
@@ -97,6 +97,22 @@ class Table:
             remedy = "Give --decimal , for a decimal comma, or --decimal . for thousands."
             self.refuse_cells(name, numbers.notna() & column.str.contains(","), "an ambiguous comma", remedy)
         return numbers
+
+    @cached_property
+    def with_clear_numbers(self) -> "Table":
+        """The table for taking attributes from, whose columns are later read on their own.
+
+        A column such as 21.432 does not show its decimal mark, and would then be read with a point. So where the
+        rest of the table has decimal commas, it is turned into numbers here.
+        """
+
+        def cleared(column: pd.Series) -> pd.Series:
+            if column.dtype != object or decimal_mark(column) or not column.str.contains(r"\d[.,]\d").any():
+                return column
+            numbers = numbers_in(column, ",")
+            return whole_if_possible(numbers) if column[numbers.isna()].map(is_missing).all() else column
+
+        return Table(self.path, self.frame.apply(cleared)) if self._decimal_mark == "," else self
 
     @cached_property
     def _decimal_mark(self) -> str | None:

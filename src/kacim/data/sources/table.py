@@ -61,7 +61,8 @@ def list_table(
     images = _find_images(table, references, finder)
     if any(len(row_images) > 1 for row_images in images):  # the images of a row's folder stay together
         groups[path_column] = references
-    cells = {name: table.column(name) for name in table.present(columns)}
+    about = table if to_predict else table.with_clear_numbers  # ids are written out again as they are
+    cells = {name: about.column(name) for name in table.present(columns)}
     cells |= {name: table.column(name) for name in manifest.default_attributes if table.header.count(name) == 1}
     sides = [_side_in_names(posixpath.dirname(next(iter(row_images), "")), table.path.stem) for row_images in images]
     has_several_sides = len(set(sides) - {""}) > 1
