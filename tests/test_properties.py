@@ -59,6 +59,7 @@ def test_any_table_is_read_or_refused(content, score, skip_bad):
 
 # A user's table is trimmed and normalised as it is read, so these names are as such a table gives them.
 names = st.text("'=+-@\",;|\t .01aé", min_size=1, max_size=6).filter(lambda name: name == name.strip())
+names |= st.sampled_from(["None", "NA", "nan", "null", "True", "007", "1e3"])
 probabilities = st.floats(0, 1, width=32)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from samples import class_folders, read_rows, tiny_flags, write_image, write_table
+from samples import class_folders, read_rows, tiny_flags, with_columns, write_image, write_table
 from saved_models import write_model
 
 import kacim
@@ -121,3 +121,41 @@ def test_an_attribute_with_points_for_thousands_takes_its_tables_decimal_comma()
         assert read_score_table(Path(table), request).attributes["income"].values.tolist() == incomes
         catalog = inspect_data(DataSettings(data=table, metadata=metadata, attributes=("income",)))
         assert sorted(catalog.attributes["income"].values) == incomes
+
+
+def test_a_study_takes_the_truth_of_predictions_and_never_their_predicted_label(capsys):
+    class_folders(Path("new"), {"benign": 5, "malignant": 7})
+    assert main(["predict", write_model(), "new", "--out", "p.csv"]) == 0
+    assert inspect_data(DataSettings(data="p.csv")).description.classes == {"benign": 5, "malignant": 7}
+    pd.read_csv("p.csv").drop(columns="truth").to_csv("p.csv", index=False)
+    assert main(["data", "p.csv"]) == 2 and "--label-column" in capsys.readouterr().err
+
+
+def test_a_class_may_be_called_none():
+    assert train(class_folders(Path("photos"), {"None": 10, "Mild": 10}), "--positive", "Mild") == 0
+    assert kacim.StudyResults("out").runs.status.tolist() == ["finished"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("knows_its_source", [True, False])
+def test_a_report_reads_the_studys_own_table_among_others(lesions, knows_its_source, capsys):
+    with_columns(lesions, "study.csv", site=lambda lesion: "ab"[lesion % 2])
+    with_columns(lesions, "backup.csv", site=lambda lesion: "xy"[lesion % 2], ward=lambda lesion: lesion % 2)
+    with_columns(lesions, "copy.csv", ward=lambda lesion: lesion % 4)
+    assert train("study.csv", "--no-rim") == 0
+    if not knows_its_source:
+        Path("out/source.json").unlink()
+    assert main(["report", "out", "--rim"]) == 0
+    assert main(["report", "out", "--attributes", "site"]) == 0
+    assert {row["value"] for row in read_rows("out/subgroups.csv") if row["attribute"] == "site"} == {"a", "b"}
+    assert main(["report", "out", "--attributes", "ward"]) == 2 and "--metadata" in capsys.readouterr().err
+
+
+def test_a_frame_of_arrow_types_is_read_as_any_other():
+    rows = [[row % 2, row / 40, "ab"[row // 2 % 2], row * 3 or ""] for row in range(40)]
+    path = write_table(Path("t.csv"), [["y", "p", "site", "age"], *rows])
+    request = AuditRequest("y", ["p"], ["site", "age"])
+    expected = read_score_table(path, request)
+    table = read_score_table(pd.read_csv(path, dtype_backend="pyarrow"), request)
+    assert table.notes == expected.notes
+    np.testing.assert_array_equal(table.models["p"].scores, expected.models["p"].scores)

@@ -62,7 +62,7 @@ def test_names_stay_text_and_inside_the_folder():
     model = write_model(classes=["<b>no", "<b>yes"], transformer=True)
     before = set(Path().rglob("*"))
     assert explain(model, "data/list.csv") == 1
-    assert {path.parts[0] for path in set(Path().rglob("*")) - before} == {"maps", "p.csv"}
+    assert {path.parts[0] for path in set(Path().rglob("*")) - before} == {"maps", "p.csv", ".p.csv.kacim"}
 
     page = Path("maps/index.html").read_text("utf-8")
     assert re.findall(r'<img src="([^"]*)"', page) == pictures() and len(pictures()) == len(names)

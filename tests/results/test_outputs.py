@@ -53,15 +53,33 @@ def test_each_folder_takes_its_own_kind_again_and_no_other(inputs, capsys):
         assert content_of(owner) == before
 
 
-def test_predictions_replace_only_predictions_that_the_user_has_not_added_to(inputs, capsys):
+def test_predictions_replace_only_predictions_that_the_user_has_not_edited(inputs, capsys):
     predict = ["predict", "model.safetensors", "photos", "--out"]
     assert main([*predict, "p.csv"]) == 0
     assert main([*predict, "p.csv"]) == 0
-    pd.read_csv("p.csv").assign(reviewed="yes").to_csv("p.csv", index=False)
+    pd.read_csv("p.csv").assign(truth="benign").to_csv("p.csv", index=False)
     for name in ("scores.csv", "p.csv"):
         before = Path(name).read_bytes()
         assert main([*predict, name]) == 2
         assert "would be lost" in capsys.readouterr().err and Path(name).read_bytes() == before
+
+
+def test_predictions_with_no_checksum_are_replaced_only_if_no_column_is_lost(inputs):
+    labelled, unlabelled = (["predict", "model.safetensors", images, "--out"] for images in ("photos", "photos/benign"))
+    assert main([*labelled, "p.csv"]) == 0
+    shutil.copy("p.csv", "moved.csv")
+    assert main([*unlabelled, "p.csv"]) == 0
+    assert main([*unlabelled, "moved.csv"]) == 2
+    assert main([*labelled, "moved.csv"]) == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "file"), [("audit", "audit.csv"), ("pairs", "pairs.csv"), ("extract", "fits.csv")])
+def test_a_folders_file_is_not_replaced_while_it_is_the_input(inputs, name, file, capsys):
+    assert main([*COMMANDS[name], "out"]) == 0
+    source = shutil.copy("scores.csv", f"out/{file}")
+    assert main([source if word == "scores.csv" else word for word in (*COMMANDS[name], "out")]) == 2
+    assert "inputs" in capsys.readouterr().err and Path(source).read_bytes() == Path("scores.csv").read_bytes()
 
 
 def test_a_calibrated_model_replaces_only_a_calibrated_model(inputs):

@@ -8,17 +8,18 @@ from pathlib import Path
 import pandas as pd
 
 from kacim.analysis.audits import StoredAttributes
+from kacim.analysis.source import possible_sources
 from kacim.data.sources import ham10000
 from kacim.data.sources.folder import is_table_of_a_folder
-from kacim.plumbing.errors import UserError, suggestion
+from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.plumbing.progress import say
 from kacim.results.folder import ResultsFolder
 from kacim.tables import NO_COLUMN
 from kacim.tables.attributes import Attribute
 from kacim.tables.groups import id_keys, linked_rows
-from kacim.tables.joins import join
+from kacim.tables.joins import Joined, join
 from kacim.tables.reading import Table, read_table
-from kacim.tables.roles import PATH_COLUMNS, group_columns, image_columns, listed_names
+from kacim.tables.roles import PATH_COLUMNS, group_columns, listed_names
 from kacim.tables.spelling import column_key
 
 
@@ -27,9 +28,9 @@ def choose_attributes(
 ) -> None:
     """Store the columns `names` in a results folder, in place of those it had, so that its report audits them.
 
-    Each is looked for in the file `metadata`, then among those that the folder has, and then in the tables beside
-    the images. The numbers in the columns `labels` are the names of classes. With `labels` alone, the folder keeps
-    its columns.
+    Each is looked for in the file `metadata`, then among those that the folder has, then in the study's own tables,
+    and last in the others beside the images. The numbers in the columns `labels` are the names of classes. With
+    `labels` alone, the folder keeps its columns.
     """
     if list(names) == [NO_COLUMN]:
         StoredAttributes().save(results)
@@ -46,10 +47,13 @@ def choose_attributes(
     label_names = _label_names(names, labels, stored)
 
     stored_table = Table(results.path, pd.DataFrame({"path": stored.paths, **stored.columns}, dtype=object))
-    tables = [*second_tables, stored_table, *_tables_beside(Path(results.study.data.root), expected)]
+    source = possible_sources(results)[0]
+    own_files = [Path(source[key]).expanduser() for key in ("metadata", "data") if source.get(key)]
+    tables = [*second_tables, stored_table, *_tables_about(paths, own_files, expected)]
+    other_tables = _tables_about(paths, sorted(Path(results.study.data.root).glob("*")), expected)
     columns = {}
     for name in names:
-        joined = join(paths, _first_with_column(tables, name), [name])
+        joined = _joined_column(name, paths, tables, other_tables)
         columns[name] = joined.table.column(name)
         Attribute.checked(name, columns[name], images["truth"].to_numpy(), as_labels=name in label_names)
         if joined.unmatched:
@@ -80,25 +84,31 @@ def _label_names(names: Sequence[str], labels: Sequence[str], stored: StoredAttr
     return [name for name in names if column_key(name) in map(column_key, listed_names(labels) or stored.labels)]
 
 
-def _tables_beside(root: Path, expected: Sequence[str]) -> list[Table]:
-    """Return the tables about images in the top folder of a study's source."""
+def _tables_about(paths: Sequence[str], files: Sequence[Path], expected: Sequence[str]) -> list[Table]:
+    """Return the tables among `files` that name any of the images."""
     tables = []
-    for file in sorted(root.glob("*")):
+    for file in files:
         if is_table_of_a_folder(file) or ham10000.is_metadata(file.name):
             with suppress(UserError):  # it is about something else
-                tables.append(read_table(file, expected))
-    return list(filter(image_columns, tables))
+                table = read_table(file, expected)
+                join(paths, table, [])
+                tables.append(table)
+    return tables
 
 
-def _first_with_column(tables: list[Table], name: str) -> Table:
-    """Return the first of `tables` that has the column `name`."""
-    for table in tables:
-        if table.find(name):
-            return table
-    all_columns = dict.fromkeys(column for table in tables for column in table.header)
-    raise UserError(
-        f"No table at hand has a column {name!r}. Give one with --metadata. {suggestion(name, all_columns)}"
-    )
+def _joined_column(name: str, paths: Sequence[str], tables: list[Table], other_tables: list[Table]) -> Joined:
+    """Return the column `name` from the first of `tables` that has it, or else from `other_tables`, if those agree."""
+    candidates = [table for table in tables if table.find(name)][:1]
+    candidates = candidates or [table for table in other_tables if table.find(name)]
+    if not candidates:
+        all_columns = dict.fromkeys(column for table in tables + other_tables for column in table.header)
+        advice = suggestion(name, all_columns)
+        raise UserError(f"No table at hand has a column {name!r}. Give one with --metadata. {advice}")
+    first, *others = [join(paths, table, [name]) for table in candidates]
+    if any(other.table.column(name) != first.table.column(name) for other in others):
+        files = short_list(table.path for table in candidates)
+        raise UserError(f"{files} each have a column {name!r}, and they differ. Give the right one as --metadata.")
+    return first
 
 
 def _wider_groups(images: pd.DataFrame, second_table: Table) -> list[int] | None:

@@ -31,7 +31,7 @@ def add_rim_to_study(results: ResultsFolder, cache_dir: Path) -> Catalog:
         raise UserError(f"{results.path} has no predictions to audit yet.")
     shared = results.study.settings
     cause = "They, their labels or their groups have changed."
-    for keywords in _possible_sources(results):
+    for keywords in possible_sources(results):
         try:
             settings = Settings(**checked(keywords | {"cache_dir": cache_dir}))
             catalog = inspect_data(settings)
@@ -50,7 +50,7 @@ def add_rim_to_study(results: ResultsFolder, cache_dir: Path) -> Catalog:
     )
 
 
-def _possible_sources(results: ResultsFolder) -> list[dict[str, Any]]:
+def possible_sources(results: ResultsFolder) -> list[dict[str, Any]]:
     """Return the stored settings of the source, or else those that it may have had."""
     with suppress(FileNotFoundError, checksums.Damaged):
         return [checksums.read_checked_json(results.path / _FILE)["keywords"]]

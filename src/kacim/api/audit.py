@@ -148,7 +148,8 @@ def run_audit(
     )
     folder = None if out is None else _path(out)
     if folder:
-        require_writable(folder, AUDIT)  # before the long part
+        inputs = [path for path in (source, request.metadata) if isinstance(path, Path)]
+        require_writable(folder, AUDIT, inputs)  # before the long part
 
     with TemporaryDirectory() as passing_cache:
         name, models, attributes_read, notes = read_score_table(source, request, str(_path(cache_dir or passing_cache)))

@@ -27,8 +27,7 @@ class StudyResults:
     @property
     def runs(self) -> pd.DataFrame:
         """The content of runs.csv: a row for each run, with `arm`, `seed`, `status` and the metrics."""
-        runs = read_back(self.path / "runs.csv", text_columns=["arm", "left_out"])  # a site may be called 1, or NA
-        return runs.mask(runs == "")
+        return read_back(self.path / "runs.csv", text_columns=["arm", "left_out"])  # a site may be called 1
 
     @property
     def summary(self) -> dict[str, Any]:

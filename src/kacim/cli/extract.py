@@ -66,7 +66,7 @@ def run(args: Namespace) -> int:
     protocol = Protocol.checked(args.methods, args.dimensions, args.seed, args.runs, args.pairwise_batch)
     datasets = load_datasets(args.tables, args.target, args.ignore, args.labels, args.decimal)
 
-    folder = OutputFolder(Path(args.out), EXTRACTION)
+    folder = OutputFolder(Path(args.out), EXTRACTION, inputs=args.tables)
     ranking = write_report(compare(datasets, protocol, folder.path), protocol, folder)
     print_ranking(ranking)
     print(printable(f"Tables and figure: {args.out}"))

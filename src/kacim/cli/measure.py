@@ -198,7 +198,7 @@ def _measure_pairs(frame: "pd.DataFrame", roles: _Roles, options: dict[str, Any]
     from kacim.report.figures.pairs import pairs_png
     from kacim.tables.writing import csv_text
 
-    folder = OutputFolder(Path(args.out or f"results/{Path(args.table).stem}-pairs"), PAIRS)
+    folder = OutputFolder(Path(args.out or f"results/{Path(args.table).stem}-pairs"), PAIRS, inputs=[args.table])
     names = list(dict.fromkeys(roles.x + roles.y))
     target = roles.y[0] if roles.y else None
     pairs = dependence_table(frame[names], target, **options)

@@ -73,7 +73,7 @@ def run(args: Namespace) -> int:
     out = Path(args.file)
     models = Ensemble([args.model, *args.ensemble], settings.accelerator)
     images = given_images(args.images, settings, models.task)
-    require_writable(out, predictions_file(images), inputs=args.images)
+    require_writable(out, predictions_file(images, models.classes), inputs=args.images)
     if args.explain:
         from kacim.inference.heat_map_folder import HeatMapFolder
 

@@ -13,15 +13,14 @@ from kacim.data.pixels import BadImage, open_image, resized
 from kacim.data.sources.columns import holds_predictions
 from kacim.inference.labelled import GivenImage
 from kacim.inference.model import SavedModel, as_images, load_model
-from kacim.plumbing import atomic
+from kacim.plumbing import atomic, checksums
 from kacim.plumbing.errors import UserError, short_list
 from kacim.plumbing.process import in_parallel
 from kacim.plumbing.progress import bar, say
 from kacim.results.outputs import FileKind
 from kacim.scoring.predictions import POSITIVE, Predictions, decide
-from kacim.tables.roles import PATH_COLUMNS
-from kacim.tables.spelling import column_key, label_key
-from kacim.tables.writing import csv_header, csv_text, shortest_floats
+from kacim.tables.spelling import label_key
+from kacim.tables.writing import csv_header, csv_text, shortest_floats, spreadsheet_text
 from kacim.training.devices import choose_accelerator
 from kacim.training.network import autocast
 
@@ -143,32 +142,44 @@ def labelled_predictions(models: Ensemble, predicted: Sequence[Predicted]) -> Pr
     return Predictions(truth, np.array([row.probabilities for row in labelled]), models.threshold, models.classes)
 
 
-def predictions_file(images: Sequence[GivenImage]) -> FileKind:
-    """Return the kind of file that predictions of these images may replace: one with no column that a user added."""
-    possible_keys = set(map(column_key, [*PATH_COLUMNS, "label", "truth", *_table_columns(images)]))
+def predictions_file(images: Sequence[GivenImage], classes: Sequence[str]) -> FileKind:
+    """Return the kind of file that predictions of these images may replace: predictions that nobody has edited."""
 
     def recognises(path: Path) -> bool:
+        if _checksum_file(path).exists():
+            return _checksum_file(path).read_text() == checksums.of_file(path)
+        # The file was moved, or is of an earlier release. It may go if no column goes with it.
         header = csv_header(path)
-        is_as_written = all(name.startswith("p_") or column_key(name) in possible_keys for name in header)
-        return holds_predictions(header) and is_as_written
+        new_header = map(spreadsheet_text, _fixed_columns(classes) + _further_columns(images, classes))
+        return holds_predictions(header) and set(header) <= set(new_header)
 
-    return FileKind("a table that `kacim predict` wrote", ".csv", recognises)
+    return FileKind("a table as `kacim predict` wrote it", ".csv", recognises)
 
 
-def _table_columns(images: Iterable[GivenImage]) -> list[str]:
-    """Return the ids that the images' tables add to their predictions, so that those join back."""
-    return list(dict.fromkeys(name for image in images for name in image.entry.cells))
+def _checksum_file(predictions: Path) -> Path:
+    """Return the hidden file that has the checksum of some predictions. A CSV file has no place for its own."""
+    return predictions.with_name(f".{predictions.name}.kacim")
+
+
+def _fixed_columns(classes: Sequence[str]) -> list[str]:
+    return ["path", "label", *(f"p_{name}" for name in classes)]
+
+
+def _further_columns(images: Sequence[GivenImage], classes: Sequence[str]) -> list[str]:
+    """Return the ids of the images' tables, by which the predictions join back, and `truth` if there are labels."""
+    ids = dict.fromkeys(name for image in images for name in image.entry.cells)
+    columns = [name for name in ids if name not in _fixed_columns(classes)]
+    if any(image.entry.label for image in images):
+        columns.append("truth")
+    return columns
 
 
 def write_predictions(out: Path, predicted: Sequence[Predicted], classes: Sequence[str]) -> None:
     """Write a row for each image. A label that belongs to no class stays as its table has it."""
-    header = ["path", "label", *(f"p_{name}" for name in classes)]
-    columns = [name for name in _table_columns(row.image for row in predicted) if name not in header]
-    if any(row.image.entry.label for row in predicted):
-        columns.append("truth")
-
+    columns = _further_columns([row.image for row in predicted], classes)
     rows = []
     for (entry, truth), probabilities, label in predicted:
         cells = entry.cells | {"truth": entry.label if truth is None else classes[truth]}
         rows.append([entry.name, classes[label], *shortest_floats(probabilities), *map(cells.get, columns)])
-    atomic.write_text(out, csv_text(header + columns, rows))
+    atomic.write_text(out, csv_text(_fixed_columns(classes) + columns, rows))
+    atomic.write_text(_checksum_file(out), checksums.of_file(out))

@@ -53,13 +53,16 @@ def trials_of_format_1(file: Path) -> list[Any]:
 def possible_sources(study: Study) -> list[dict[str, Any]]:
     """Return the settings that may read a study's images again, for a folder that did not store its own.
 
-    Of the source it has only the root, and the positive class's name. A name such as `a+b` may be one label or two.
+    Of the source it has only the root and a short name, so the source may be that folder or a table in it. The positive
+    class's name may be one label or several, as `a+b` may.
     """
-    keywords = study.identity | {"data": study.data.root, "test_data": None, "skip_bad": bool(study.data.skipped)}
-    positive = study.data.positive
-    if positive is None:
-        return [keywords | {"task": "multiclass"}]
-    return [keywords | {"positive": labels} for labels in dict.fromkeys([(positive,), tuple(positive.split("+"))])]
+    data = study.data
+    sources = [*map(str, Path(data.root).glob(f"{data.name}.*")), data.root]
+    tasks: list[dict[str, Any]] = [{"task": "multiclass"}]
+    if data.positive is not None:
+        tasks = [{"positive": [data.positive]}, {"positive": data.positive.split("+")}]
+    keywords = study.identity | {"test_data": None, "skip_bad": bool(data.skipped)}
+    return [keywords | task | {"data": source} for source in sources for task in tasks]
 
 
 def classes_from_names(names: Sequence[str]) -> dict[str, Any]:

@@ -92,13 +92,18 @@ def require_writable(
 ) -> None:
     """Refuse to write a result of this kind at `path`, if that would cost an input, a user's file or another result."""
     objection = kind.objection(path)
-    if any(source.exists() and path.exists() and source.samefile(path) for source in map(Path, inputs)):
-        objection = "is also an input, and would be lost"
     # The path may be a link, and either of its two ends may lie in another result.
-    if owner := _owner_of(path.resolve()) or _owner_of(path.parent.resolve() / path.name):
+    if owner := _owner_of(_real(path)) or _owner_of(_real(path.parent) / path.name):
         objection = f"belongs to the files of {owner.title}"
+    replaced_files = [file for file in (path, *own_files(path)) if file.exists()]
+    if any(source.exists() and source.samefile(file) for source in map(Path, inputs) for file in replaced_files):
+        objection = "would replace one of the command's inputs"
     if objection:
         raise UserError(f"{flag} {path} {objection}. Give another {flag}.")
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # `Path.resolve` raises for a loop of links
 
 
 def kind_of(folder: Path) -> FolderKind | None:
@@ -146,8 +151,8 @@ def _is_marked(folder: Path, name: str) -> bool:
 class OutputFolder:
     """A folder that has been taken for one kind of result. It replaces and deletes only the files that kacim wrote."""
 
-    def __init__(self, path: Path, kind: FolderKind, flag: str = "--out") -> None:
-        require_writable(path, kind, flag=flag)
+    def __init__(self, path: Path, kind: FolderKind, inputs: Iterable[str | Path] = (), flag: str = "--out") -> None:
+        require_writable(path, kind, inputs, flag)
         self.path = path
         self._flag = flag
         if not (path / MARKS).is_dir() and kind_of(path):

@@ -98,14 +98,18 @@ def _filled(table: Table, name: str, is_lacking: np.ndarray, request: AuditReque
     """Return the mask of the rows that have a usable cell in a column. The others are refused, without --skip-bad."""
     if is_lacking.any():
         first = is_lacking.argmax()
+        cell = table.column(name)[first]
         problem = (
             f"no usable {name} in {is_lacking.sum()} of {len(table)} rows. "
-            f"The first is row {table.frame.index[first]}, which has {table.column(name)[first]!r}."
+            f"The first is row {table.frame.index[first]}, which has {cell!r}."
         )
         if is_lacking.all():
             raise UserError(f"{table.path} has {problem} --truth must hold classes, and --score numbers.")
         if not request.skip_bad:
-            raise UserError(f"{table.path} has {problem} Fill them in, or leave them out with --skip-bad.")
+            remedy = "Fill them in, or leave them out with --skip-bad."
+            if cell and name == table.find(request.truth):
+                remedy += " If that is a class, name it in --keep-labels."
+            raise UserError(f"{table.path} has {problem} {remedy}")
         notes.warnings.append(f"Rows were left out, as there is {problem}")
     return ~is_lacking
 

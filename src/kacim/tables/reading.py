@@ -42,7 +42,7 @@ class Table:
         frame = frame.reset_index(levels).reset_index(drop=True)
         typed = pd.DataFrame({position: _typed(column) for position, (_, column) in enumerate(frame.items())})
         typed.columns = [_tidied(str(title)) for title in frame.columns]
-        is_blank = (typed.isna() | typed.isin([""])).all(axis=1)
+        is_blank = (typed.isna() | typed.astype(object).isin([""])).all(axis=1)
         if is_blank.all():
             raise UserError(f"{name} has no rows. It needs a row for each item.")
         return cls(Path(name), typed[~is_blank])

@@ -39,7 +39,9 @@ def csv_text(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
 
 def read_back(file: Path | io.BytesIO, text_columns: Iterable[str]) -> pd.DataFrame:
     """Return a file that `csv_text` made. The `text_columns` are as they were given, and the others hold numbers."""
-    return pd.read_csv(file, converters=dict.fromkeys(text_columns, original_text))
+    converters = dict.fromkeys(text_columns, original_text)
+    # Only an empty cell is missing, since a class may be called None or NA.
+    return pd.read_csv(file, converters=converters, keep_default_na=False, na_values=[""])
 
 
 def csv_header(file: Path) -> list[str]:

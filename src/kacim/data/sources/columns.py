@@ -57,6 +57,13 @@ def read_labels(table: Table, label_column: str | None, taken: Collection[str]) 
 
     The columns in `taken` have another use, so they are never read as 0/1 columns.
     """
+    if label_column is None and holds_predictions(table.header):
+        label_column = table.find("truth")
+        if label_column is None:
+            raise UserError(
+                f"{table.path} holds predictions, in which `label` is the predicted class, and has no column `truth`. "
+                "Name the column of true labels with --label-column."
+            )
     candidates = [label_column] if label_column else table.present(LABEL_COLUMNS)
     if len(candidates) > 1:
         raise UserError(f"{table.path} has several columns that may be labels. {_offer('--label-column', table)}")

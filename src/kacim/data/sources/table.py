@@ -16,7 +16,6 @@ from kacim.data.sources.columns import (
     OR_PATTERN,
     Labels,
     choose_path_column,
-    holds_predictions,
     read_labels,
 )
 from kacim.data.sources.files import Finder, Tree
@@ -108,10 +107,6 @@ def _named_once(table: Table, names: Sequence[str]) -> list[str]:
 
 def _labels_if_any(manifest: Manifest, table: Table, settings: SourceSettings, taken: Sequence[str]) -> Labels:
     """Return the labels of images to predict. Unless --label-column asks for them, a table may have none."""
-    # In a file of kacim's own predictions, `label` is the predicted class.
-    if holds_predictions(table.header) and not (settings.label_column or table.find("truth")):
-        manifest.why_unlabelled = f"{table.path} holds predictions, and no column `truth`."
-        return Labels("nowhere", [""] * len(table))
     try:
         return read_labels(table, settings.label_column or table.find("truth"), taken)
     except UserError as error:
