@@ -91,6 +91,7 @@ def test_metadata_gives_class_folders_their_groups_and_attributes(capsys):
     assert "one name for both" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_any_frameworks_predictions_in_any_form_give_one_audit(capsys):
     rng = np.random.default_rng(0)
     y, scanner = rng.integers(2, size=(2, 300))

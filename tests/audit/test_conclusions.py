@@ -105,6 +105,7 @@ def test_the_finding_over_a_studys_runs(pvalues, finding, words):
     assert words in verdicts(audit)[0]
 
 
+@pytest.mark.slow
 def test_the_page_ranks_names_the_largest_finding_and_gives_its_files_as_frames():
     generator = np.random.default_rng(0)
     truth, sex = generator.integers(2, size=(2, 600))

@@ -68,6 +68,7 @@ def test_the_rim_is_added_later_for_any_name_but_not_to_edited_images(capsys):
     assert "have changed" in capsys.readouterr().err and not Path("out/audit.csv").exists()
 
 
+@pytest.mark.slow
 def test_test_images_that_the_metadata_lacks_get_the_same_warning():
     rows = []
     for first_seed, side in ((0, "trained"), (100, "tested")):
@@ -96,6 +97,7 @@ def test_the_audit_and_the_measure_tell_classes_from_numbers_alike(values, are_c
     assert (Attribute.parse("dose", list(map(str, column))).names is not None) == are_classes
 
 
+@pytest.mark.slow
 def test_the_results_of_a_study_open_from_a_text(lesions):
     assert train(lesions) == 0
     assert kacim.StudyResults("out").runs.arm.tolist() == ["baseline"]

@@ -16,6 +16,7 @@ def photos():
     return str(class_folders(Path("photos"), {"benign": 8, "malignant": 8}))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="The limit on a file's size is a POSIX one.")
 def test_a_disk_that_fills_up_gets_a_remedy_and_keeps_no_part_of_a_file(photos):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))"

@@ -1,10 +1,8 @@
 import functools
 
-import dcor
 import numpy as np
 import pytest
 import torch
-from hyppo.independence import Hsic
 from scipy.spatial.distance import pdist
 
 from kacim import dependence
@@ -18,8 +16,11 @@ def sample(seed, rows=40):
     return x, x[:, :1] ** 2 + rng.normal(size=(rows, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_distance_correlation_is_dcors(seed):
+    import dcor  # only here, as it compiles for a long time
+
     x, y = sample(seed)
     for corrected, theirs in ((False, dcor.distance_correlation), (True, dcor.u_distance_correlation_sqr)):
         ours = pairwise.distance_correlation(torch.tensor(x), torch.tensor(y), bias_corrected=corrected)
@@ -29,6 +30,8 @@ def test_distance_correlation_is_dcors(seed):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_hsic_is_hyppos(seed):
+    from hyppo.independence import Hsic  # which imports dcor
+
     x, y = sample(seed)
     width = np.median(pdist(x))  # hyppo gives both kernels the width of x's
     ours = functools.partial(pairwise.hsic, torch.tensor(x), torch.tensor(y), widths=(width, width))

@@ -115,6 +115,7 @@ def test_two_ranks_give_the_values_gradients_and_state_of_one(ranks, case):
     assert_close(ranks[0][case][1], ranks[1][case][1], atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_the_callback_under_ddp_gives_the_weights_of_one_process(ranks):
     for found in ranks:
         assert_close(found["callback"], fit())

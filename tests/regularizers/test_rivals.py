@@ -1,6 +1,5 @@
 """Each rival against its formula, written out with loops and NumPy."""
 
-import dcor
 import numpy as np
 import pytest
 import torch
@@ -33,6 +32,8 @@ def hsic(x, labels):
 
 
 def distance_correlation(x, labels):
+    import dcor  # only here, as it compiles for a long time
+
     return -dcor.distance_correlation(standardized(x), np.eye(3)[labels])
 
 
@@ -53,6 +54,7 @@ def supcon(x, labels):
     return np.mean(terms)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     ("kind", "naive"), list(zip(RIVALS, [hsic, distance_correlation, mutual_information, supcon], strict=True))

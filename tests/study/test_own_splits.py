@@ -92,6 +92,7 @@ def test_explore_scores_training_images_only(lesions):
     assert explored and not explored & whole
 
 
+@pytest.mark.slow
 def test_test_data_is_read_beside_its_table_and_may_number_its_groups_apart(lesions, tmp_path):
     other = samples.lesions(tmp_path / "other", 9)
     for number, file in enumerate(sorted(other.parent.glob("*.png"))):

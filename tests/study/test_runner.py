@@ -26,7 +26,7 @@ def test_arms_share_split_and_start_and_no_lesion_is_on_both_sides(lesions):
     for predictions in tested.values():
         assert {row["path"] for row in table if row["group"] in predictions.groups} == set(predictions.ids)
     baseline, arm, next_seed = (tested[f"runs/{n}"] for n in ("baseline-seed0", "kacim-0.1-seed0", "baseline-seed1"))
-    assert baseline.ids == arm.ids != next_seed.paths
+    assert baseline.ids == arm.ids != next_seed.ids
     assert (baseline.scores != arm.scores).any()
     first_steps = [results.curves(record.run)["cross_entropy"][0] for record in results.records()]
     assert first_steps[0] == first_steps[1] != first_steps[2]
