@@ -90,3 +90,9 @@ check "DDP on two nodes gives an undisturbed job's runs.csv" "cmp calm/runs.csv 
 job=$(sbatch --parsable --ntasks=1 --wrap "kacim train ${study[*]} --strategy ddp --devices 2")
 await "$idle"
 check "too few tasks are refused with the right command" "grep -q 'srun --nodes 1 --ntasks-per-node 2' slurm-$job.out"
+
+spread=(kacim train "${study[@]}" --runs 1 --strategy ddp --devices 1 --num-nodes 2 --out allocated)
+salloc --job-name=interactive --nodes=2 srun --nodes 2 --ntasks-per-node 1 "${spread[@]}" &> salloc.log
+check "srun inside salloc gives the runs.csv of the batch job" "cmp calm/runs.csv allocated/runs.csv"
+srun --ntasks 2 kacim train "${study[@]}" --out twice &> twice.log || true
+check "tasks that would each do the whole study are refused" "grep -q 'srun started 2' twice.log && [[ ! -e twice ]]"

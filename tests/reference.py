@@ -17,8 +17,20 @@ def label_gap(u, labels):
     return sum(own.double().mean() * (waves[own].mean() - waves.mean()).abs() for own in members)
 
 
-def kappa(x, y, alpha, beta):
-    return gap(standardized(x) @ (alpha / alpha.norm()), standardized(y) @ (beta / beta.norm()))
+def either_gap(u, v):
+    return torch.maximum(gap(u, v), gap(u, -v))
+
+
+def in_own_units(numbers):
+    centred = numbers - numbers.nanmean(0)
+    spreads = centred.detach().nan_to_num().abs().mean(0)
+    return centred.nan_to_num() / (spreads.maximum(spreads.mean()) if numbers.requires_grad else spreads)
+
+
+def kappa(x, y, alpha, beta, numbers=False):
+    """`y` is one-hot rows that stand for class indices, unless it is `numbers`."""
+    gap_of, y = (either_gap, in_own_units(y)) if numbers else (gap, y)
+    return gap_of(standardized(x) @ (alpha / alpha.norm()), standardized(y) @ (beta / beta.norm()))
 
 
 class Algorithm1:
@@ -28,8 +40,8 @@ class Algorithm1:
         self.alpha, self.beta = alpha.clone().requires_grad_(), beta.clone().requires_grad_()
         self.optimizer = torch.optim.AdamW([self.alpha, self.beta], lr=lr, weight_decay=weight_decay)
 
-    def __call__(self, x, y):
+    def __call__(self, x, y, numbers=False):
         self.optimizer.zero_grad()
-        (-kappa(x.detach(), y.detach(), self.alpha, self.beta)).backward()
+        (-kappa(x.detach(), y.detach().requires_grad_(y.requires_grad), self.alpha, self.beta, numbers)).backward()
         self.optimizer.step()
-        return kappa(x, y, self.alpha.detach(), self.beta.detach())
+        return kappa(x, y, self.alpha.detach(), self.beta.detach(), numbers)

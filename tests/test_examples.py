@@ -32,6 +32,21 @@ def test_an_example_learns_its_task_and_finds_dependence(name, score, low, high)
 
 
 @pytest.mark.slow
+def test_the_regression_finds_the_same_dependence_in_its_negated_target():
+    source = (ROOT / "examples/regression.py").read_text("utf-8")
+    Path("negated.py").write_text(source.replace("(images, contrast)", "(images, -contrast)"), "utf-8")
+    plain, negated = (script["main"]()["kappa"] for script in (example("regression"), runpy.run_path("negated.py")))
+    assert plain == pytest.approx(negated, abs=0.05) and plain > 0.6
+
+
+@pytest.mark.slow
+def test_a_student_learns_most_from_the_squared_error_and_more_from_many_frequencies_than_from_one():
+    script = example("distillation")
+    shares = [script["distil"](objective, seed=0) for objective in script["OBJECTIVES"]]
+    assert shares == sorted(shares) and shares[-1] > 0.95
+
+
+@pytest.mark.slow
 def test_both_remedies_beat_a_model_that_reads_the_site():
     script = example("nuisance")
     plain, *remedied = (script["train"](remedy, seed=0) for remedy in ("none", "InvarianceLoss", "NuisanceOffset"))

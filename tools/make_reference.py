@@ -34,8 +34,9 @@ FLAGS_INTRODUCTION = """\
 `kacim COMMAND --help` shows the same text. The [glossary](glossary.md) explains its words, such as arm, run and side.
 
 A flag with a YAML key can also be set in the file that `--config` names, and the flag overrides the file. The same keys
-are keywords of `kacim.run_study`, except that `lambda` is `lambdas` there. A flag whose value ends in `...` takes
-several values, and its key takes a list. A switch such as `--rim` is turned off by `--no-rim`, or by `rim: false`."""
+are keywords of `kacim.run_study`, except that `lambda` is `lam` or `lambdas` there. A flag whose value ends in
+`...` takes several values, and its key takes a list. A switch such as `--rim` is turned off by `--no-rim`, or by
+`rim: false`."""
 
 # A heading such as "Args:" in a docstring, with the indented lines under it.
 DOCSTRING_SECTION = re.compile(r"^(?P<title>\w+):\n(?P<body>(?:    .*\n)+)", re.MULTILINE)
@@ -88,9 +89,12 @@ def docstring_as_markdown(docstring: str) -> str:
 
 
 def member_lines(value: object) -> list[str]:
-    """Return a line for each public method or property that a class itself defines and describes."""
+    """Return a line for each public method or property that kacim defines and describes for a class."""
+    owners = [value]
+    if isinstance(value, type):  # a class for one Lightning package has its members in a base that both share
+        owners += [base for base in value.__bases__ if base.__doc__ == value.__doc__]
     lines = []
-    for name, member in vars(value).items():
+    for name, member in (item for owner in owners for item in vars(owner).items()):
         is_method_or_property = hasattr(member, "__get__")
         if not name.startswith("_") and is_method_or_property and member.__doc__:
             lines.append(f"- `.{name}`: {' '.join(member.__doc__.split())}")

@@ -48,6 +48,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "lightning":
+        return import_module("kacim.lightning")
     if name not in _HOMES:
         raise AttributeError(f"module 'kacim' has no attribute {name!r}")
     return getattr(import_module(_HOMES[name]), name)

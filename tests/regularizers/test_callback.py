@@ -6,6 +6,7 @@ from pathlib import Path
 import lightning.pytorch
 import pytest
 import pytorch_lightning as pl
+import timm
 import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, one_hot
@@ -185,6 +186,7 @@ class Packed(nn.Module):
         (lambda z: z[:, None].expand(-1, 8, -1), {}),
         (lambda z: z[:, :, None, None].expand(-1, -1, 2, 2), {}),
         (lambda z: z[:, None, None].expand(-1, 2, 2, -1), {"layout": "channels_last"}),
+        (lambda z: z, {"targets": "y"}),
         (lambda z: z, {"num_classes": None, "targets": lambda batch: one_hot(batch["y"], 3)}),
     ],
 )
@@ -229,6 +231,9 @@ def changed(change):
         (Model, {"output": 0}, "picks no tensor"),
         (Model, {"output": "data"}, "picks no tensor"),
         (Model, {"targets": lambda batch: {"y": 1}}, "a dict with 'y': int where the targets should be"),
+        (Model, {"targets": "label"}, "nothing where the targets should be, in a batch that is a list"),
+        (Model, {"nuisance": 2}, "where the nuisance should be"),
+        (Model, {"targets": "none"}, "where the targets should be"),
         (Model, {"weight": -1}, "minimize=True"),
         (Model, {"balance": True}, "balance"),
         (lambda: Model(reentrant=True), {}, "use_reentrant=False"),
@@ -260,7 +265,7 @@ def test_a_nuisance_with_a_warm_up_and_a_mask_equals_the_term_by_hand_through_a_
         return cross_entropy(self.head(z.clone()), batch[1]) + self.global_step / 4 * term
 
     def callback():
-        targets = None if given else lambda batch: None
+        targets = None if given else "none"
         options = {"targets": targets, "nuisance": sites, "nuisance_classes": 2, "mask": mask, "learned": 2}
         return KacIMCallback("encoder", lambda step: step / 4, 3, **options)
 
@@ -301,3 +306,57 @@ def test_a_callback_that_format_1_saved_whole_still_trains():
     by_hand = ByHand()
     fit(by_hand, max_epochs=1)
     assert_close(weights(model), weights(by_hand))
+
+
+class Encodes(pl.LightningModule):
+    def __init__(self, encoder):
+        super().__init__()
+        self.encoder = encoder
+
+    def training_step(self, batch):
+        return self.encoder(batch[0]).square().mean()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.01)
+
+
+def widths_found(encoder, *batch, **options):
+    callback = KacIMCallback("encoder", **options)
+    fit(Encodes(encoder), callback, data=DataLoader([batch], None), max_epochs=1)
+    return callback.state_dict()["widths"]
+
+
+@pytest.mark.parametrize("size", [(32, 32), (32, 64)])
+def test_swins_maps_need_a_layout(size):
+    sizes = {"img_size": size, "embed_dim": 12, "depths": (1, 1), "num_heads": (1, 1), "window_size": 4}
+    swin = timm.create_model("swin_tiny_patch4_window7_224", num_classes=0, global_pool="", **sizes)
+    batch = torch.randn(8, 3, *size), LABELS[:8]
+    with pytest.raises(ValueError, match=r"\(8, 4, ., 24\).*layout='channels_last'"):
+        widths_found(swin, *batch, num_classes=3)
+    assert widths_found(swin, *batch, num_classes=3, layout="channels_last") == [24, 3]
+
+
+@pytest.mark.parametrize("size", [(4, 4), (4, 8), (6, 8)])
+def test_a_convolutions_maps_need_none(size):
+    assert widths_found(nn.Conv2d(3, 4, 1), torch.randn(8, 3, *size), LABELS[:8], num_classes=3) == [4, 3]
+
+
+@pytest.mark.parametrize(("channels", "second_size"), [(3, 8), (3, 4), (1, 8)])
+def test_a_second_view_is_not_taken_for_a_mask(channels, second_size):
+    views = torch.randn(8, channels, 8, 8), torch.randn(8, channels, second_size, second_size)
+    encoder = nn.Conv2d(channels, 5, 1)
+    for options in ({}, {"num_classes": 3}):
+        with pytest.raises(ValueError, match=r"second image.*targets="):
+            widths_found(encoder, *views, LABELS[:8], **options)
+    assert widths_found(encoder, *views, LABELS[:8], targets=2, num_classes=3) == [5, 3]
+    assert widths_found(encoder, *views, targets=1) == [5, channels]
+    assert widths_found(encoder, views[0], (views[1] > 0).float()) == [5, channels]
+
+
+def test_a_teachers_tokens_are_pooled_or_their_width_is_asked_for():
+    teacher, images = torch.randn(8, 17, 24), torch.randn(8, 3, 8, 8)
+    assert widths_found(nn.Linear(6, 5), torch.randn(8, 9, 6), teacher) == [5, 24]
+    with pytest.raises(ValueError, match="num_classes=24"):
+        widths_found(nn.Conv2d(3, 5, 1), images, teacher)
+    assert widths_found(nn.Conv2d(3, 5, 1), images, teacher, num_classes=24) == [5, 24]
+    assert widths_found(nn.Conv2d(3, 5, 1), images, torch.rand(8, 16, 16)) == [5, 1]

@@ -44,7 +44,7 @@ def naive(frequencies, features, nuisance, given):
                 size = 2 / (1 / len(a) + 1 / len(b))
                 total, weight = total + size * (means[0] + means[1] - 2 * means[2]), weight + size
         return total / weight
-    v = frequencies[:, 6:] @ reference.standardized(nuisance.view(len(features), -1)).T
+    v = frequencies[:, 6:] @ reference.standardized(reference.in_own_units(nuisance.view(len(features), -1))).T
     other = torch.cos(v[:, :, None] - v[:, None])
     for label in given.unique():
         rows, n = given == label, int((given == label).sum())
@@ -60,7 +60,7 @@ def test_value_and_gradient_are_those_of_a_double_sum_over_pairs(kind):
     term = make(kind, fresh=5, learned=2)
     for step in range(3):
         inputs = batch(step, kind)
-        theirs = naive(term._frequencies(False), *inputs)  # before the call: they must not have seen its batch
+        theirs = naive(term._frequencies(None), *inputs)  # before the call: they must not have seen its batch
         ours, theirs = term(*inputs), (theirs[:5].mean() + theirs[5:].mean()) / 2
         assert_close(ours, theirs)
         assert_close(*(torch.autograd.grad(each, inputs[0]) for each in (ours, theirs)))
@@ -94,7 +94,7 @@ def test_is_0_on_average_under_conditional_independence_and_above_it_otherwise(k
 def test_fresh_frequencies_are_new_at_each_step_and_normal():
     term, drawn = InvarianceLoss(6, 3, 2, learned=0), []
     for step in range(200):
-        drawn.append(term._frequencies(False)[:, :6] * 6**0.5)
+        drawn.append(term._frequencies(None)[:, :6] * 6**0.5)
         term(*batch(step, "sites"))
     drawn = torch.stack(drawn)
     assert abs((drawn[1:] * drawn[:-1]).mean()) < 0.1 and abs(drawn.mean()) < 0.02
@@ -186,3 +186,48 @@ def test_with_the_offset_a_linear_model_gives_the_site_no_weight():
 def test_docstring_example(module):
     result = doctest.testmod(module)
     assert result.attempted > 0 and result.failed == 0
+
+
+def unlabelled_domain(kind):
+    """Return a term, and a batch in which only the rows of domain 0 have something given."""
+    rows = torch.arange(32)
+    domains = rows % 2
+    features = torch.randn(32, 6, generator=torch.Generator().manual_seed(0)) + domains[:, None]
+    labels = (rows // 16).where(domains == 0, -100)
+    if kind == "numbers given":
+        return InvarianceLoss(6, 2, 1), features, domains, rows.float().where(domains == 0, torch.nan)
+    if kind == "a number as the nuisance":
+        return InvarianceLoss(6, 1, 2), features, domains + 0.3, labels
+    return InvarianceLoss(6, 2, 2), features, domains, labels
+
+
+@pytest.mark.parametrize("kind", ["sites", "numbers given", "a number as the nuisance"])
+def test_twenty_calls_with_nothing_to_compare_are_an_error(kind):
+    term, features, domains, given = unlabelled_domain(kind)
+    for _ in range(19):
+        term(features, domains, given)
+    with pytest.raises(ValueError, match=r"no labels.*given_width=0"):
+        term(features, domains, given)
+
+    term, *_ = unlabelled_domain(kind)
+    term(features, domains, given[::2].repeat_interleave(2))
+    assert max(abs(term(features, domains, given)) for _ in range(30)) < 1e-5
+
+
+def test_after_a_call_that_compared_no_value_is_read():
+    term = InvarianceLoss(6, 1, 1)
+    inputs = torch.randn(32, 8, generator=torch.Generator().manual_seed(0)).split((6, 1, 1), dim=1)
+    term(*inputs)
+    with torch.profiler.profile() as profile:
+        term(*inputs)
+    assert "aten::item" not in {event.name for event in profile.events() if event.cpu_parent is None}
+
+
+@pytest.mark.slow
+def test_that_error_is_raised_under_compile_too():
+    term, *inputs = unlabelled_domain("sites")
+    compiled = torch.compile(term, fullgraph=True, backend="aot_eager")
+    for _ in range(19):
+        compiled(*inputs)
+    with pytest.raises(RuntimeError, match="no labels"):
+        compiled(*inputs)

@@ -3,6 +3,8 @@ import doctest
 import functools
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pytest
 import reference
@@ -54,7 +56,9 @@ def test_many_frequencies_follow_their_formula(indices):
         u = alpha @ reference.standardized(x).T
         if indices:
             return torch.stack([reference.label_gap(row, y) for row in u])
-        return torch.stack(list(map(reference.gap, u, beta @ reference.standardized(y).T)))
+        return torch.stack(
+            list(map(reference.either_gap, u, beta @ reference.standardized(reference.in_own_units(y)).T))
+        )
 
     for step in range(10):
         x, labels = batch(step)
@@ -233,13 +237,30 @@ def test_compiles_as_one_graph(make):
     assert_close(module.state_dict(), eager.state_dict())
 
 
+ONLY_TORCH_AND_NUMPY = """
+import sys
+import kacim
+assert "torch" not in sys.modules
+import numpy, torch
+before = set(sys.modules)
+x, labels = torch.randn(16, 4, requires_grad=True), torch.arange(16) % 2
+loss = kacim.KacIMLoss(4, 2)(x, labels) + kacim.InvarianceLoss(4, 1, 2)(x, x[:, 0].detach(), labels)
+(loss + kacim.NuisanceOffset(labels, labels)(x[:, :2], labels).sum()).backward()
+print(*sorted({name.split(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names))
+"""
+
+
 @pytest.mark.slow
-def test_imports_without_the_training_stack():
-    code = (
-        "import sys, kacim; assert 'torch' not in sys.modules; kacim.KacIMLoss(4, 2);"
-        "print([m for m in ('pytorch_lightning', 'lightning', 'timm', 'albumentations') if m in sys.modules])"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+def test_the_losses_need_only_torch_and_numpy():
+    """So `pip install --no-deps .` is enough for them."""
+    imported = subprocess.check_output([sys.executable, "-c", ONLY_TORCH_AND_NUMPY], text=True).split()
+    assert set(imported) - {"torch", "numpy"} == {"kacim"}
+
+
+def test_nothing_limits_torch_from_above():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text("utf-8"))["project"]
+    requirements = [line for line in project["dependencies"] if line.startswith(("torch>", "torchvision>"))]
+    assert len(requirements) == 2 and not any("<" in line for line in requirements)
 
 
 def test_docstring_example():

@@ -1,6 +1,8 @@
 """Two processes, each with a part of a batch, against one process with all of it."""
 
+import copy
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +12,7 @@ import pytorch_lightning as pl
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.fsdp import FullyShardedDataParallel, MixedPrecision
 from torch.testing import assert_close
 
 from kacim import InvarianceLoss, KacIMCallback, KacIMLoss
@@ -23,6 +26,7 @@ CASES = {
     "mask": (7, {"max_pixels": 4}),
     "many": (5, {"frequencies": 4, "balanced": True}),
     "many, empty": (0, {"frequencies": 4}),
+    "numbers": (5, {}),
     "sites": (5, (3, 2)),
     "sites, empty": (0, (3, 2)),
     "ages": (7, (1, 2)),
@@ -32,6 +36,7 @@ CASES = {
     "mi": (12, rivals.MutualInformationLoss),
     "supcon": (5, rivals.SupConLoss),
 }
+COMPILED = ["unequal", "numbers", "sites"]
 
 
 def batch(step, masks=False):
@@ -45,7 +50,7 @@ def network():
     return nn.Sequential(nn.Conv2d(5, 6, 1), nn.Tanh()).double()
 
 
-def train(case, rank=None):
+def train(case, rank=None, compiled=False):
     cut, options = CASES[case]
     rows = {None: slice(None), 0: slice(cut), 1: slice(cut, None)}[rank]
     if isinstance(options, tuple):  # ranks agree even if their seeds do not
@@ -54,17 +59,42 @@ def train(case, rank=None):
         term = options(6, 3) if callable(options) else KacIMLoss(6, 3, **options)
     model = nn.ModuleList([network(), term])
     forward = model[0] if rank is None else nn.parallel.DistributedDataParallel(model[0])
+    call = torch.compile(term, fullgraph=True, backend="aot_eager") if compiled else term
     seen = []
     for step in range(3):
         x, labels = batch(step, case == "mask")
         inputs, numbers = [labels], x[:, 0, 0, 0]
+        if case == "numbers":
+            inputs = [x[:, :3, 0, 0].where(x[:, :3, 0, 1] < 1, torch.nan) / 1e4]
         if isinstance(options, tuple):
             inputs = [numbers if options[0] == 1 else labels, numbers if options[1] == 1 else torch.arange(24) % 2]
         model.zero_grad()
-        value = term(forward(x[rows]), *(each[rows] for each in inputs))
+        value = call(forward(x[rows]), *(each[rows] for each in inputs))
         value.backward()
         seen.append([value.detach(), *(values.grad.clone() for values in model.parameters())])
     return seen, {name: each for name, each in term.state_dict().items() if name not in ("draws", "keys")}
+
+
+def in_groups_of_one(rank):
+    """Each rank has a group and a batch of its own."""
+    group = None if rank is None else [dist.new_group([each]) for each in range(2)][rank]
+    values = []
+    for term in (KacIMLoss(5, 3, process_group=group), InvarianceLoss(5, 3, process_group=group)):
+        pickle.dumps(term)
+        values.append([copy.deepcopy(term)(*batch(each)) for each in range(2) if rank in (None, each)])
+    return torch.tensor(values)
+
+
+def under_fsdp(rank):
+    model = nn.ModuleList([nn.Linear(5, 6), KacIMLoss(6, 3)])
+    model.forward = lambda x, labels: model[1](model[0](x), labels)
+    narrow = MixedPrecision(torch.bfloat16, torch.bfloat16, torch.bfloat16)
+    sharded = FullyShardedDataParallel(model, device_id=torch.device("cpu"), mixed_precision=narrow)
+    for step in range(3):
+        x, labels = batch(step)
+        value = sharded(x[rank::2, :, 0, 0].float(), labels[rank::2])
+        value.backward()
+    return value.detach(), model[1].state_dict()
 
 
 class Module(pl.LightningModule):
@@ -121,8 +151,31 @@ def test_the_callback_under_ddp_gives_the_weights_of_one_process(ranks):
         assert_close(found["callback"], fit())
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("case", COMPILED)
+def test_two_ranks_compile_as_one_graph(ranks, case):
+    for found in ranks:
+        assert_close(found["compiled"][case], train(case))
+
+
+@pytest.mark.slow
+def test_a_process_group_holds_the_only_ranks_that_count(ranks):
+    assert_close(torch.cat([found["groups"] for found in ranks], dim=1), in_groups_of_one(None))
+
+
+@pytest.mark.slow
+def test_under_fsdp_the_frequencies_stay_in_float32(ranks):
+    value, state = ranks[0]["fsdp"]
+    assert value.dtype == state["alpha"].dtype == state["moments"].dtype == torch.float32 and state["steps"] == 3
+    assert (state["alpha"] != state["alpha"].bfloat16()).all()
+    assert_close(ranks[0]["fsdp"], ranks[1]["fsdp"], atol=0, rtol=0)
+
+
 if __name__ == "__main__":
     rank = int(os.environ["LOCAL_RANK"])
     dist.init_process_group("gloo", Path("store").absolute().as_uri(), rank=rank, world_size=2)
-    torch.save({case: train(case, rank) for case in CASES} | {"callback": fit(rank)}, f"{rank}.pt")
+    found = {case: train(case, rank) for case in CASES}
+    found["compiled"] = {case: train(case, rank, compiled=True) for case in COMPILED}
+    found.update(groups=in_groups_of_one(rank), fsdp=under_fsdp(rank), callback=fit(rank))
+    torch.save(found, f"{rank}.pt")
     dist.destroy_process_group()

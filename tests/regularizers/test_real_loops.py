@@ -32,11 +32,26 @@ def outcome(term, features, *inputs, **options):
 def test_a_row_with_nan_or_ignore_index_is_left_out(make, inputs):
     value, gradient, state = outcome(make(), X[3:], *(each[3:] for each in inputs))
     for place, values in enumerate(inputs):
-        for mark in [torch.nan] * values.is_floating_point() + [-100] * (values.ndim == 1):
+        for mark in [torch.nan] * values.is_floating_point() + [-100]:
             marked = [each.clone() for each in inputs]
-            marked[place].view(40, -1)[:3, 0] = mark
+            marked[place].view(40, -1)[:3] = mark
             expected = value, torch.cat([torch.zeros(3, 6), gradient]), state
             assert_close(outcome(make(), X, *marked), expected, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("unit", [1e-20, 1e-4, 1e20])
+def test_the_unit_of_a_number_makes_no_difference(make, inputs, unit):
+    scaled = [values * unit if values.is_floating_point() else values for values in inputs]
+    assert_close(outcome(make(), X, *scaled), outcome(make(), X, *inputs), atol=1e-4, rtol=1e-3)
+
+
+def test_buffers_that_were_cast_behind_its_back_are_widened(make, inputs):
+    """FSDP's mixed precision replaces each buffer's data."""
+    term = make()
+    for buffer in term.buffers():
+        buffer.data = buffer.bfloat16() if buffer.is_floating_point() else buffer
+    assert term(X.bfloat16(), *inputs).dtype == torch.float32
+    assert {buffer.dtype for buffer in term.buffers()} == {torch.float32, torch.int64}
 
 
 def test_nan_features_give_nan_and_leave_the_state_alone(make, inputs):

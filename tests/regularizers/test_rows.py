@@ -14,9 +14,9 @@ def seeded():
     torch.manual_seed(0)
 
 
-def check(features, targets, x, y, **options):
+def check(features, targets, x, y, numbers=False, **options):
     loss_fn = KacIMLoss(x.shape[1], y.shape[1], **options).eval()
-    assert_close(-loss_fn(features, targets), reference.kappa(x, y.float(), loss_fn.alpha, loss_fn.beta))
+    assert_close(-loss_fn(features, targets), reference.kappa(x, y.float(), loss_fn.alpha, loss_fn.beta, numbers))
 
 
 def pixels(maps):
@@ -26,8 +26,8 @@ def pixels(maps):
 def test_soft_multi_label_and_continuous_targets():
     x = torch.randn(40, 6)
     for y in (x[:, :3].softmax(1), x[:, :3] > 0, (x[:, :3] > 0).long(), x[:, :1] ** 2):
-        check(x, y, x, y)
-    check(x, x[:, 0] ** 2, x, x[:, :1] ** 2)
+        check(x, y, x, y, numbers=y.is_floating_point())
+    check(x, x[:, 0] ** 2, x, x[:, :1] ** 2, numbers=True)
 
 
 def test_maps_and_tokens_are_pooled():
@@ -51,6 +51,21 @@ def test_masks_in_every_form(spatial, mask_size):
     check(maps, mask.where(mask != 3, 255), pixels(maps)[kept], one_hot(small[kept]), ignore_index=255)
 
 
+def test_a_teachers_tokens_and_maps_are_pooled_as_the_features_are():
+    tokens, maps, teacher = torch.randn(20, 9, 6), torch.randn(20, 6, 3, 3), torch.randn(20, 9, 5)
+    check(tokens[:, 0], teacher, tokens[:, 0], teacher.mean(1), numbers=True)
+    check(tokens, teacher[:, :7], tokens.mean(1), teacher[:, :7].mean(1), numbers=True)
+    check(maps, teacher, maps.mean((2, 3)), teacher.mean(1), numbers=True)
+    check(tokens, teacher.mT.unflatten(2, (3, 3)), tokens.mean(1), teacher.mean(1), numbers=True)
+    check(maps, teacher.unflatten(1, (3, 3)), pixels(maps), teacher.flatten(0, 1), numbers=True)
+    loss_fn = KacIMLoss(6, 5).eval()
+    is_real = (torch.arange(9) < 4).expand(20, 9)
+    assert_close(loss_fn(tokens, teacher, is_real), loss_fn(tokens[:, :4], teacher[:, :4]))
+    assert_close(loss_fn(tokens, teacher.masked_fill(~is_real[..., None], -100)), loss_fn(tokens, teacher[:, :4]))
+    with pytest.raises(ValueError, match="layout"):
+        loss_fn(tokens, teacher[:, :5])
+
+
 def test_the_grid_is_bounded_and_gives_every_pixel_its_turn():
     maps, mask = torch.randn(2, 6, 11, 12, requires_grad=True), torch.randint(3, (2, 11, 12))
     loss_fn, turns = KacIMLoss(6, 3, max_pixels=16), 0
@@ -71,7 +86,7 @@ def test_gradients_reach_both_networks():
     x, y = torch.randn(30, 6, requires_grad=True), torch.randn(30, 4, requires_grad=True)
     loss_fn = KacIMLoss(6, 4)
     naive = reference.Algorithm1(loss_fn.alpha, loss_fn.beta)
-    assert_close(torch.autograd.grad(loss_fn(x, y), (x, y)), torch.autograd.grad(-naive(x, y), (x, y)))
+    assert_close(torch.autograd.grad(loss_fn(x, y), (x, y)), torch.autograd.grad(-naive(x, y, numbers=True), (x, y)))
 
 
 @pytest.mark.parametrize(

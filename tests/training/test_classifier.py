@@ -137,11 +137,10 @@ def test_any_module_is_an_encoder_and_takes_the_callback_too(lesions):
         KacIMClassifier.load_from_checkpoint("last.ckpt")
 
 
-def test_a_vit_takes_the_data_modules_size_and_other_statistics_are_named(lesions):
+def test_a_vit_takes_the_data_modules_size(lesions):
     torch.save(classifier(0, encoder="test_vit").encoder.state_dict(), "vit.pt")
     model = classifier(0.1, encoder="test_vit", weights="vit.pt")
-    with pytest.warns(UserWarning, match=r"expect the data module to have mean=\(0.5"):
-        assert fit(model, ImageDataModule(lesions, image_size=32)).callback_metrics["val/loss"] > 0
+    assert fit(model, ImageDataModule(lesions, image_size=32)).callback_metrics["val/loss"] > 0
 
 
 def test_accumulation_and_clipping_under_bf16(lesions):

@@ -1,6 +1,7 @@
 """The CUDA branches with no GPU. Fake and meta tensors have no values, so a wait for the device is an error."""
 
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -13,6 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kacim import ImageDataModule, KacIMClassifier
 from kacim.config import Settings
 from kacim.data import transforms
+from kacim.inference import predict
 from kacim.plumbing.errors import UserError
 from kacim.training import devices, hardware
 from kacim.training.hardware import Hardware
@@ -138,3 +140,18 @@ def test_compiling_is_skipped_beside_synchronised_batchnorm(gpus, monkeypatch):
     synchronised = Hardware.choose(Settings(**shared))
     assert synchronised.compile_mode is None and "compiled" not in synchronised.modes()
     assert "--no-sync-batchnorm" in warned[0]
+
+
+@pytest.mark.parametrize(("capability", "is_emulated"), [((7, 5), True), ((8, 0), False)])
+def test_a_gpu_with_no_bfloat16_predicts_in_float32_and_is_told_of_float16(gpus, monkeypatch, capability, is_emulated):
+    gpus.capability = capability
+    assert Hardware.choose(Settings()).could_use_float16() == is_emulated
+    assert not Hardware.choose(Settings(precision="16-mixed")).could_use_float16()
+
+    used = Mock(return_value=nullcontext())
+    monkeypatch.setattr(predict, "autocast", used)
+    monkeypatch.setattr(predict, "as_images", Mock())
+    card = SimpleNamespace(precision="bf16-mixed", accelerator="cuda")
+    model = SimpleNamespace(mean=SimpleNamespace(device=torch.device("cuda", 0)), card=card, image_size=8)
+    predict.in_run_precision(model, Mock(), predict.Batch([], {8: None}))
+    assert used.call_args.args[1] == ("32-true" if is_emulated else "bf16-mixed")

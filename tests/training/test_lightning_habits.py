@@ -1,15 +1,14 @@
 """What users of Lightning commonly do with a module: several loaders, dicts, a lone image, other encoders."""
 
 import math
-from pathlib import Path
 
-import lightning
 import pytest
 import pytorch_lightning as pl
 import timm
 import torch
 from sklearn.metrics import log_loss, roc_auc_score
 from torch import nn
+from torch.nn.functional import one_hot
 from torch.testing import assert_close
 from torch.utils.data import DataLoader, TensorDataset
 
@@ -126,9 +125,51 @@ def test_maps_whose_channels_seem_to_be_last_are_refused_until_the_encoder_says_
     assert KacIMClassifier(2, encoder=encoder, image_size=32).head[0].in_features == 24
 
 
-def test_the_manual_quotes_what_the_other_lightnings_trainer_says():
-    with pytest.raises(TypeError) as refusal:
-        lightning.Trainer(accelerator="cpu", **QUIET).fit(classifier(), loader())
-    phrase = "must be a `LightningModule`"
-    assert phrase in str(refusal.value)
-    assert phrase in (Path(__file__).parents[2] / "docs/guides/own-trainer.md").read_text(encoding="utf-8")
+def scores_of(labels, classes=2, **options):
+    model = KacIMClassifier(classes, 0, nn.AdaptiveAvgPool2d(2), head="linear", seed=0, lr=0.05, **options)
+    batches = DataLoader(TensorDataset(IMAGES, labels, SITES), 12)
+    trainer = new_trainer(max_epochs=3)
+    trainer.fit(model, batches, batches)
+    return {name: value for name, value in trainer.callback_metrics.items() if "kappa" not in name}
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize(
+    "options", [{}, {"class_weights": True, "label_smoothing": 0.1, "gce_q": 0.5}, {"remedy": "dro"}], ids=str
+)
+def test_every_form_of_a_label_trains_and_scores_as_its_index_does(classes, options):
+    indices = torch.arange(24) % classes
+    options = options | {"class_counts": [3, 9, 5][:classes], "nuisance_counts": [[4] * classes] * 2}
+    expected = scores_of(indices, classes, **options)
+    rows = one_hot(indices)
+    for labels in (indices[:, None], indices[:, None].float(), indices.double(), rows, rows.bool(), rows.float()):
+        assert_close(scores_of(labels, classes, **options), expected)
+
+
+@pytest.mark.parametrize("regularizer", NAMES)
+def test_soft_labels_have_their_cross_entropy_and_count_as_their_largest_class(regularizer):
+    soft = 0.7 * one_hot(LABELS) + 0.3 * one_hot(LABELS.roll(1))
+    model = classifier(regularizer=regularizer, nuisance_counts=[[6, 6], [6, 6]])
+    batches = DataLoader(TensorDataset(IMAGES, soft, SITES), 24)
+    trainer = new_trainer()
+    trainer.fit(model, batches, batches)
+    probabilities = model.eval().predict_step(IMAGES).detach()
+    assert_close(trainer.callback_metrics["val/loss"], -(soft * probabilities.log()).sum(1).mean())
+    assert trainer.callback_metrics["val/auroc"] == pytest.approx(roc_auc_score(LABELS, probabilities[:, 1]))
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        (torch.tensor([[1, 0, 1], [0, 1, 0]]), "multi-label"),
+        (torch.tensor([[0.0, 0, 0], [0, 1, 0]]), "multi-label"),
+        (torch.tensor([[2.0, -1, 0], [0, 1, 0]]), "from 0 to 1"),
+        (torch.tensor([0.5, 1]), "whole numbers"),
+        (torch.eye(2), r"\(n, 3\)"),
+    ],
+)
+def test_labels_that_are_not_of_one_class_are_refused(labels, cause):
+    model = KacIMClassifier(3, 0.1, nn.AdaptiveAvgPool2d(2))
+    for step in (model.training_step, model.validation_step):
+        with pytest.raises(ValueError, match=cause):
+            step((IMAGES[:2], labels))

@@ -79,7 +79,7 @@ def test_an_encoder_from_the_hub_is_the_one_that_timm_makes(hub):
     source = EncoderSource("hf-hub:lab/skin.v1", None, 32)
     timms = timm.create_model(f"hf-hub:lab/skin.v1@{COMMIT}", pretrained=True, img_size=32)
     assert_close(source.load().eval()(IMAGES), timms.eval()(IMAGES))
-    assert (source.name, list(source.mean)) == ("hf-hub:lab/skin.v1", [0.7, 0.6, 0.5])
+    assert (source.name, list(source.normalization[0])) == ("hf-hub:lab/skin.v1", [0.7, 0.6, 0.5])
 
 
 def test_weights_from_a_file_come_before_the_hubs(hub):

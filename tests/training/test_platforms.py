@@ -11,6 +11,7 @@ from samples import tiny_settings
 from torch._inductor import exc
 
 from kacim import KacIMClassifier
+from kacim.measures import pairwise
 from kacim.plumbing.errors import UserError
 from kacim.study.runner import run_study
 from kacim.training import cluster, network
@@ -145,3 +146,35 @@ def test_adamw_is_not_fused_where_it_would_ignore_an_overflow(monkeypatch, devic
     model.trainer = SimpleNamespace(precision=precision, gradient_clip_val=None)
     monkeypatch.setattr(torch, "__version__", version)
     assert bool(model.configure_optimizers()["optimizer"].defaults["fused"]) == is_fused
+
+
+class OnMps(torch.Tensor):
+    """A tensor on the CPU that says that it is on one of Apple's GPUs."""
+
+    device = torch.device("mps", 0)
+
+
+def test_weights_and_images_give_up_channels_last_on_an_apple_gpu():
+    model = KacIMClassifier(2, encoder="test_resnet", weights="none", image_size=16)
+    assert not model.encoder.conv1[0].weight.is_contiguous()
+    model._apply(lambda values: values.as_subclass(OnMps))
+    assert all(values.is_contiguous() for values in model.parameters())
+
+    seen = []
+    images = torch.zeros(2, 3, 4, 4).to(memory_format=torch.channels_last)
+    for batch in (images, images.as_subclass(OnMps)):
+        network.bottleneck_of(lambda given: seen.append(given.is_contiguous()) or given, batch)
+    assert seen == [False, True]
+
+
+def test_the_eigenvalues_of_the_mi_term_are_not_left_to_an_apple_gpu(monkeypatch):
+    class WithNoSolver(OnMps):
+        def cpu(self):
+            return self.as_subclass(torch.Tensor)
+
+    def eigvalsh(matrix, real=torch.linalg.eigvalsh):
+        assert matrix.device.type == "cpu"
+        return SimpleNamespace(to=lambda device: real(matrix))
+
+    monkeypatch.setattr(torch.linalg, "eigvalsh", eigvalsh)
+    assert pairwise.entropy(torch.eye(4).as_subclass(WithNoSolver)).item() == pytest.approx(2, abs=1e-3)

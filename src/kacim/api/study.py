@@ -1,6 +1,7 @@
 """A study and its report from Python."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,7 +53,7 @@ def run_study(
         callbacks: A function from a run, which has `seed`, `arm.name` and `name`, to its Lightning callbacks.
             Callbacks with no `state_dict` may be given as a list, which all runs then share.
         logger: "csv", "tensorboard" or "wandb", a function from a run to its Lightning logger, or one logger.
-        **settings: The flags of `kacim train`, such as `data`, `runs` and `out`. For λ, `lambdas`.
+        **settings: The flags of `kacim train`, such as `data`, `runs` and `out`. For λ, `lam` or `lambdas`.
             A DataFrame serves wherever a table does.
 
     Raises:
@@ -71,6 +72,4 @@ def run_study(
 
 def _is_by_name(logger: str | Loggers) -> bool:
     """Return whether `logger` is a name such as "csv", or a list of names."""
-    if isinstance(logger, list | tuple):
-        return all(isinstance(name, str) for name in logger)
-    return isinstance(logger, str)
+    return isinstance(logger, Sequence) and all(isinstance(name, str) for name in logger)

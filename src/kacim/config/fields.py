@@ -4,7 +4,7 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -68,6 +68,7 @@ class Spec:
 
     def parsed(self, value: Any) -> Any:
         """Return a value from a flag, from YAML or from Python in the setting's own type, or refuse it."""
+        value = plain(value)
         if self.parse is None:
             return value
         if self.takes_frame and isinstance(value, FrameSource):
@@ -90,6 +91,15 @@ class Spec:
             return parse(str(item))
         except ValueError as wanted:
             raise UserError(f"{self.flag} must be {wanted}, not {item!r}.") from None
+
+
+def plain(value: Any) -> Any:
+    """Return the value with Python's own dicts and lists in place of any other kinds, such as Hydra's."""
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, Sequence) and not isinstance(value, str | bytes | tuple):
+        return [plain(item) for item in value]
+    return value
 
 
 def _is_frame(value: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from kacim.config.fields import with_home
 from kacim.config.named_sources import source_defaults
-from kacim.config.settings import NEED_IMAGES, TUNING_LAMBDAS, Settings, checked, find_spec
+from kacim.config.settings import NEED_IMAGES, TUNING_LAMBDAS, Settings, checked
 from kacim.config.yaml_file import read_yaml
 from kacim.plumbing.errors import UserError, short_list, suggestion
 
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
     """Return the defaults, overridden by the YAML file or preset `config`, and then by `overrides`.
 
-    The keywords are the flags of `kacim train`. For λ the keyword is `lambdas`.
+    The keywords are the flags of `kacim train`. For λ the keyword is `lam` or `lambdas`.
     """
     from_keywords = checked(overrides)
     from_config = _read_config(_find_config(config)) if config else {}
@@ -85,9 +85,6 @@ def _read_config(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
         if parent := values.pop("extends", None):
             parent_path = _find_config(str(parent), path.parent)
             inherited = _read_config(parent_path, (*children, path.resolve()))
-        names = {find_spec(str(key)).name for key in values}
-        if len(names) < len(values):
-            raise UserError("it gives one setting twice, in two spellings. Keep one.")
         return inherited | checked(values)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None

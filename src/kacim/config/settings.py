@@ -588,6 +588,8 @@ UNSET = {name: spec.default for name, spec in SPECS.items() if spec.identity == 
 def find_spec(spelling: str) -> Spec:
     """Return the setting of this name or YAML key, in any letter case, and with hyphens or underscores."""
     key = spelling.lower().replace("-", "_")
+    if key == "lam":  # as the classifier calls it, since Python reserves the word lambda
+        key = "lambda"
     specs_by_key = {spec.key: spec for spec in SPECS.values()}
     spec = specs_by_key.get(key) or SPECS.get(key)
     if spec is None:
@@ -598,4 +600,6 @@ def find_spec(spelling: str) -> Spec:
 def checked(values: Mapping[str, Any]) -> dict[str, Any]:
     """Return `values` parsed, under their fields' names. A value of None means the default, and is left out."""
     values_by_name = {find_spec(str(key)).name: value for key, value in values.items()}
+    if len(values_by_name) < len(values):
+        raise UserError("One setting is given twice, in two spellings. Keep one.")
     return {name: SPECS[name].parsed(value) for name, value in values_by_name.items() if value is not None}

@@ -23,7 +23,7 @@ from kacim.config.settings import BatchSettings, DataSettings
 from kacim.data.catalog import load_data
 from kacim.data.classes import ambiguous_positive
 from kacim.data.splits import draws, shuffled
-from kacim.data.transforms import Normalize, augmented
+from kacim.data.transforms import Normalization, Normalize, augmented
 
 log = logging.getLogger(__name__)
 
@@ -86,14 +86,18 @@ class ImageStore:
 
 @dataclass
 class Batch:
-    """The images of one step on one rank. It unpacks and indexes as (images, labels)."""
+    """The images of one step on one rank. It unpacks and indexes as (images, labels), and its columns are its keys."""
 
     images: Tensor  # (n, 3, size, size), normalised
     labels: Tensor  # (n,) class indices
     columns: dict[str, Tensor] = field(default_factory=dict)  # further values, (n,) each
     weight: float = 1.0  # n over the ranks' mean n: DDP averages the ranks' losses as if they were equal
+    normalization: Normalization | None = None  # of the images
+    has_default_normalization: bool = False  # nobody has chosen it
 
     def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str):
+            return ({"image": self.images, "label": self.labels} | self.columns)[index]
         return (self.images, self.labels)[index]
 
     def __len__(self) -> int:
@@ -251,7 +255,9 @@ class Batches(Dataset[_Unfinished]):
     def finish(self, read: _Unfinished) -> Batch:
         """Return the batch on the device, augmented and normalised."""
         columns = {name: self._on_device(values) for name, values in read.columns.items()}
-        return Batch(self._images(read), self._on_device(read.labels), columns, read.weight)
+        labels = self._on_device(read.labels)
+        normalization = self.normalize.mean, self.normalize.std
+        return Batch(self._images(read), labels, columns, read.weight, normalization, self.normalize.is_default)
 
     def _images(self, read: _Unfinished) -> Tensor:
         """Return the network's input: images (n, 3, size, size), or a frozen encoder's features (n, width)."""

@@ -19,7 +19,8 @@ from kacim.data.batches import Batches, ImageStore, Loader, Steps, loader_worker
 from kacim.data.catalog import Catalog
 from kacim.data.pixels import PixelCache
 from kacim.data.splits import Split, counts_by_nuisance, make_split
-from kacim.data.transforms import IMAGENET_MEAN, IMAGENET_STD, Normalize
+from kacim.data.transforms import IMAGENET_MEAN, IMAGENET_STD, Normalization, Normalize
+from kacim.plumbing.either_lightning import EitherDataModule
 from kacim.plumbing.errors import UserError
 from kacim.plumbing.process import cores
 
@@ -38,18 +39,20 @@ def _spelling_out_keywords(init: Function) -> Function:
     return init
 
 
-class ImageDataModule(pl.LightningDataModule):
+class ImageData(EitherDataModule):
     """Labelled images, decoded once into a cache and split by group.
 
     Its loaders yield batches that unpack as normalised images (n, 3, size, size) and class indices (n,), with
     or without a Trainer. `predict_dataloader` has the test images, in the order of `catalog.paths[split.test]`.
     Under DDP, `batch_size` counts the images of all ranks, and no image is repeated to fill a batch.
+    For the Trainer of `import lightning`, take the class from `kacim.lightning`.
 
     Args:
         data: As `--data`: demo, or a folder, archive or table. A DataFrame serves as a table, and a `Settings`
             stands for all the flags.
-        mean: The mean of each channel, from 0 to 1, as the encoder expects it.
-        std: The standard deviation of each channel, on the same scale.
+        mean: The mean of each channel, from 0 to 1, as the encoder expects it. Default: that of the
+            `KacIMClassifier` that it is used with, and else ImageNet's.
+        std: The standard deviation of each channel, on the same scale and with the same default.
         seed: Fixes the split, the order and the augmentation.
         validate: Hold out a part of the training side for `val_dataloader`.
         attributes: Further columns of the table. `batch.columns[name]` (n,) has numbers as floats, with NaN
@@ -65,8 +68,8 @@ class ImageDataModule(pl.LightningDataModule):
     def __init__(
         self,
         data: str | Path | pd.DataFrame | DataSettings | None = None,
-        mean: Sequence[float] = IMAGENET_MEAN,
-        std: Sequence[float] = IMAGENET_STD,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
         *,
         seed: int | None = None,
         validate: bool = True,
@@ -76,7 +79,7 @@ class ImageDataModule(pl.LightningDataModule):
         **keywords: Any,
     ) -> None:
         super().__init__()
-        inspect.signature(ImageDataModule).bind(**keywords)  # raises a TypeError for an unknown keyword
+        inspect.signature(ImageData).bind(**keywords)  # raises a TypeError for an unknown keyword
         if isinstance(data, DataSettings):
             self.settings = replace(data, **checked(keywords))
         else:
@@ -85,7 +88,9 @@ class ImageDataModule(pl.LightningDataModule):
 
         default_seed = getattr(self.settings, "seed", 0)  # a whole `Settings` has one
         self.seed = checked({"seed": seed}).get("seed", default_seed)
-        self.normalize = Normalize(tuple(map(float, mean)), tuple(map(float, std)), channels_last)
+        self._chosen_mean = None if mean is None else tuple(map(float, mean))
+        self._chosen_std = None if std is None else tuple(map(float, std))
+        self.normalize = self._normalize_for(None, channels_last)
         self.attributes = [attributes] if isinstance(attributes, str) else list(attributes)
         self.num_workers = num_workers
         self.augment = _augmentation(self.settings)
@@ -100,6 +105,16 @@ class ImageDataModule(pl.LightningDataModule):
         if isinstance(data, Settings):
             self.setup("fit")
 
+    def suit(self, normalization: Normalization | None) -> None:
+        """Normalise the images by a model's mean and deviation, unless the data module was given its own."""
+        self.normalize = self._normalize_for(normalization, self.normalize.channels_last)
+        self.hparams.update(mean=list(self.normalize.mean), std=list(self.normalize.std))
+
+    def _normalize_for(self, normalization: Normalization | None, channels_last: bool) -> Normalize:
+        mean, std = normalization or (IMAGENET_MEAN, IMAGENET_STD)
+        is_default = self._chosen_mean is None and self._chosen_std is None
+        return Normalize(self._chosen_mean or mean, self._chosen_std or std, channels_last, is_default)
+
     def _source(self, data: str | Path | pd.DataFrame | None) -> str | Path | pd.DataFrame | None:
         """Return where the images are. A subclass for one data set looks for them here."""
         return data
@@ -108,7 +123,7 @@ class ImageDataModule(pl.LightningDataModule):
         """Return the arguments as JSON's types, since a `Path` in a checkpoint breaks the default `torch.load`."""
         arguments = self.settings.keywords(DataSettings)
         arguments |= {"seed": self.seed, "attributes": self.attributes, "num_workers": self.num_workers}
-        arguments |= vars(self.normalize)
+        arguments |= {name: getattr(self.normalize, name) for name in ("mean", "std", "channels_last")}
         return dict(json.loads(json.dumps(arguments, default=str)))
 
     @property
@@ -256,6 +271,10 @@ class ImageDataModule(pl.LightningDataModule):
         return loader_workers(cores() // devices)
 
 
+class ImageDataModule(ImageData, pl.LightningDataModule):
+    __doc__ = ImageData.__doc__
+
+
 class PreparedDataModule(ImageDataModule):
     """The data module of one run in a study, which is handed what the study has read and split already.
 
@@ -285,7 +304,7 @@ class PreparedDataModule(ImageDataModule):
         self.features = features
 
 
-class HAM10000DataModule(ImageDataModule):
+class HAM10000Data(ImageData):
     """HAM10000 as benign and malignant, or with `task="multiclass"` its seven diagnoses, split by lesion.
 
     `data` is its folder or archive, or a folder that holds that. The default is `data/`, where
@@ -300,6 +319,10 @@ class HAM10000DataModule(ImageDataModule):
         if source is None:
             raise UserError(f"HAM10000 is not in {path}. Run `kacim fetch ham10000 --to {path}`.")
         return source
+
+
+class HAM10000DataModule(HAM10000Data, ImageDataModule):
+    __doc__ = HAM10000Data.__doc__
 
 
 def _refuse_what_augment_replaces(settings: DataSettings) -> None:

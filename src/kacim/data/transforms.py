@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+Normalization = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean, and its standard deviation
+
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 
@@ -23,6 +25,7 @@ class Normalize:
     mean: tuple[float, ...]  # of each channel, on the scale from 0 to 1
     std: tuple[float, ...]
     channels_last: bool = True  # the layout that convolutions are fastest in, but that `view` refuses
+    is_default: bool = False  # nobody has chosen the mean and the deviation, so a model may put its own in their place
 
     def __call__(self, pixels: Tensor) -> Tensor:
         mean, std = _constants(self, pixels.device)
@@ -35,6 +38,13 @@ def _constants(normalize: Normalize, device: torch.device) -> tuple[Tensor, ...]
     """Return the mean and the deviation on the scale of the pixels, (3, 1, 1) each. They go to a device once."""
     constants = 255 * torch.tensor([normalize.mean, normalize.std]).view(2, 3, 1, 1)
     return constants.to(device, non_blocking=device.type == "cuda").unbind()
+
+
+def renormalized(images: Tensor, present: Normalization, wanted: Normalization) -> Tensor:
+    """Return images (n, 3, size, size) that have the `present` normalisation, with the `wanted` one."""
+    present_mean, present_std = _constants(Normalize(*present), images.device)
+    wanted_mean, wanted_std = _constants(Normalize(*wanted), images.device)
+    return ((images * present_std + present_mean - wanted_mean) / wanted_std).to(images.dtype)
 
 
 def augmented(pixels: Tensor, random_bytes: Tensor, flips: str, crop: float) -> Tensor:

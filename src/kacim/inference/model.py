@@ -13,12 +13,12 @@ from kacim.inference.calibration import LEAST_LOG_PROBABILITY
 from kacim.plumbing.errors import UserError
 from kacim.scoring.predictions import decide
 from kacim.training.model_file import ModelCard, model_file_at, read_network
-from kacim.training.network import probabilities, view_logits
+from kacim.training.network import ContiguousOnMps, contiguous_on_mps, probabilities, view_logits
 
 _WHITE = 255
 
 
-class SavedModel(nn.Module):
+class SavedModel(ContiguousOnMps):
     """Maps images (n, 3, size, size) from 0 to 1 to probabilities (n, classes). `load_model` makes one."""
 
     mean: Tensor
@@ -66,7 +66,7 @@ class SavedModel(nn.Module):
                 f"shape {tuple(images.shape)}. Stack what `model.preprocess(image)` returns."
             )
         normalised = (images * _WHITE - self.mean) / self.std
-        return view_logits(self.network, normalised, self.card.test_flips)
+        return view_logits(self.network, contiguous_on_mps(normalised), self.card.test_flips)
 
     def preprocess(self, image: Image.Image) -> Tensor:
         """Return a PIL image as training saw it: upright, in RGB and resized, as (3, size, size) from 0 to 1."""

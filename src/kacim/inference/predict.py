@@ -21,7 +21,7 @@ from kacim.results.outputs import FileKind
 from kacim.scoring.predictions import POSITIVE, Predictions, decide
 from kacim.tables.spelling import label_key
 from kacim.tables.writing import csv_header, csv_text, shortest_floats, spreadsheet_text
-from kacim.training.devices import choose_accelerator
+from kacim.training.devices import choose_accelerator, is_gpu_without_bfloat16
 from kacim.training.network import autocast
 
 _BATCH_SIZE = 64
@@ -64,6 +64,8 @@ def in_run_precision(model: SavedModel, function: Callable[[Tensor], Tensor], ba
     """
     device = model.mean.device
     precision = model.card.precision if device.type == model.card.accelerator else "32-true"
+    if precision == "bf16-mixed" and is_gpu_without_bfloat16(device.type):
+        precision = "32-true"
     # They are scaled on the CPU, because a GPU's division rounds otherwise.
     images = as_images(batch.pixels[model.image_size]).to(device)
     with torch.inference_mode(), autocast(device, precision):

@@ -6,13 +6,13 @@ From Daniušis, Juneja, Kuzma and Marcinkevičius, arXiv 2208.07934. Complex ten
 and `torch.compile`, so real and imaginary parts are kept apart. On a GPU the count of operations is the cost,
 hence `addcmul` and `split`.
 
-Means are weighted. `weights` sum to 1 over all rows; with `across_ranks`, over the rows of all ranks.
+Means are weighted. `weights` sum to 1 over all rows; with a `group`, over the rows of all its ranks.
 """
 
 import torch
 from torch import Tensor
 
-from kacim.measures.distributed import total
+from kacim.measures.distributed import Group, total
 
 VARIANCE_FLOOR = 1e-5
 # Under the root, this keeps the gradient of |Δ| finite at Δ = 0.
@@ -43,11 +43,11 @@ def cos_and_sin(angles: Tensor, dim: int) -> Tensor:
     return torch.stack([angles.cos(), angles.sin()], dim)
 
 
-def standardize(columns: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
+def standardize(columns: Tensor, weights: Tensor, group: Group = None) -> Tensor:
     """Return (columns − mean) / √(population variance + 1e-5), for columns (n, d) and weights (n,)."""
     weights = weights[None]
-    centred = columns - total(weights @ columns, across_ranks)
-    variance = total(weights @ (centred * centred), across_ranks)
+    centred = columns - total(weights @ columns, group)
+    variance = total(weights @ (centred * centred), group)
     return centred * torch.rsqrt(variance + VARIANCE_FLOOR)
 
 
@@ -56,19 +56,19 @@ def standardize_evenly(columns: Tensor) -> Tensor:
     return standardize(columns, even_weights(columns))
 
 
-def gap(u: Tensor, v: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
+def gap(u: Tensor, v: Tensor, weights: Tensor, group: Group = None) -> Tensor:
     """Return |Δ|, as (…), for projections u and v, (…, n), and weights (n,)."""
-    means = total(_waves(u, v) @ weights, across_ranks)
+    means = total(_waves(u, v) @ weights, group)
     return torch.linalg.vector_norm(torch.stack(_delta(means)), dim=0)
 
 
-def gap_slopes(u: Tensor, v: Tensor, weights: Tensor, across_ranks: bool = False) -> Tensor:
+def gap_slopes(u: Tensor, v: Tensor, weights: Tensor, group: Group = None) -> Tensor:
     """Return the derivatives of `gap` by u and by v, as (2, …, n).
 
     They are in closed form, because a backward pass inside a forward pass can't be compiled.
     """
     waves = _waves(u, v)
-    means = total(waves @ weights, across_ranks)[..., None]
+    means = total(waves @ weights, group)[..., None]
     real, imaginary = _delta(means)
     cos_joint, cos, sin_joint, sin = waves.split((1, 2, 1, 2))
     _, mean_cos, _, mean_sin = means.split((1, 2, 1, 2))
@@ -80,28 +80,48 @@ def gap_slopes(u: Tensor, v: Tensor, weights: Tensor, across_ranks: bool = False
     return along_delta * (weights / _modulus(real, imaginary))
 
 
-def label_gap(u: Tensor, shares: Tensor, across_ranks: bool = False) -> Tensor:
+def either_gap(u: Tensor, v: Tensor, weights: Tensor, group: Group = None) -> Tensor:
+    """Return the larger of |Δ(α, β)| and |Δ(α, −β)|, in the shapes of `gap`. It does not depend on the sign of y."""
+    return gap(u, _better_sign(u, v, weights, group) * v, weights, group)
+
+
+def either_gap_slopes(u: Tensor, v: Tensor, weights: Tensor, group: Group = None) -> Tensor:
+    """Return the derivatives of `either_gap` by u and by v, as (2, …, n)."""
+    sign = _better_sign(u, v, weights, group)
+    by_u, by_signed_v = gap_slopes(u, sign * v, weights, group)
+    return torch.stack([by_u, sign * by_signed_v])
+
+
+def _better_sign(u: Tensor, v: Tensor, weights: Tensor, group: Group) -> Tensor:
+    """Return −1 where −β gives a larger |Δ| than β does, and else 1, as (…, 1)."""
+    u = u.detach()
+    v = v.detach()
+    as_given, negated = gap(torch.stack([u, u]), torch.stack([v, -v]), weights, group)
+    return torch.where(negated > as_given, -1, 1)[..., None]
+
+
+def label_gap(u: Tensor, shares: Tensor, group: Group = None) -> Tensor:
     """Return the largest |Δ| over β where y is one-hot: Σ p_c · |φ_c − φ|, with φ_c the mean of exp(iu) in class c.
 
     u is (k, n), and `shares` (n, classes) are the one-hot rows times their weights. The result is (k,).
     """
-    gaps, _ = _class_gaps(cos_and_sin(u, dim=0), shares, across_ranks)
+    gaps, _ = _class_gaps(cos_and_sin(u, dim=0), shares, group)
     return _modulus(*gaps).sum(1)
 
 
-def label_gap_slopes(u: Tensor, shares: Tensor, across_ranks: bool = False) -> Tensor:
+def label_gap_slopes(u: Tensor, shares: Tensor, group: Group = None) -> Tensor:
     """Return the derivatives of `label_gap` by u, as (k, n)."""
     waves = cos_and_sin(u, dim=0)
-    gaps, sizes = _class_gaps(waves, shares, across_ranks)
+    gaps, sizes = _class_gaps(waves, shares, group)
     units = gaps / _modulus(*gaps)
     by_waves = (units - (units @ sizes)[..., None]) @ shares.T
     return waves[0] * by_waves[1] - waves[1] * by_waves[0]
 
 
-def _class_gaps(waves: Tensor, shares: Tensor, across_ranks: bool) -> tuple[Tensor, Tensor]:
+def _class_gaps(waves: Tensor, shares: Tensor, group: Group) -> tuple[Tensor, Tensor]:
     """Return p_c · (φ_c − φ) as (2, k, classes), and the classes' shares p_c as (classes,)."""
-    sums = total(waves @ shares, across_ranks)
-    sizes = total(shares.sum(0), across_ranks)
+    sums = total(waves @ shares, group)
+    sizes = total(shares.sum(0), group)
     return sums - sums.sum(2, keepdim=True) * sizes, sizes
 
 

@@ -96,7 +96,9 @@ def entropy(matrix: Tensor) -> Tensor:
     """Return Rényi's entropy, in bits, of the eigenvalues of a Gram matrix scaled to trace 1."""
     # The solver raises on NaN. So it gets zeros instead, and the last line carries any NaN into the result.
     finite = matrix.nan_to_num(nan=0, posinf=0, neginf=0)
-    eigenvalues = torch.linalg.eigvalsh(finite / len(matrix)).clamp(min=0)
+    if matrix.device.type == "mps":  # Apple's GPUs have no solver
+        finite = finite.cpu()
+    eigenvalues = torch.linalg.eigvalsh(finite / len(matrix)).to(matrix.device).clamp(min=0)
     bits = eigenvalues.pow(RENYI_ORDER).sum().log2() / (1 - RENYI_ORDER)
     return bits + 0 * matrix.sum()
 

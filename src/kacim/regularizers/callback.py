@@ -5,18 +5,20 @@ import inspect
 import math
 from collections.abc import Callable, Mapping
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 import pytorch_lightning as pl
-import torch
 from torch import Tensor, nn
+from torch.distributed import ProcessGroup
 
-from kacim.regularizers.containers import describe
+from kacim.measures.distributed import ChosenRanks
+from kacim.regularizers.containers import describe, item_of
 from kacim.regularizers.invariance import InvarianceLoss
 from kacim.regularizers.loss import KacIMLoss
-from kacim.regularizers.rows import is_mask
+from kacim.regularizers.rows import Layout
 from kacim.regularizers.tap import Output, Tap, find_layer
 from kacim.regularizers.traces import forget, hide
+from kacim.regularizers.widths import feature_width, input_width, is_second_view
 
 if TYPE_CHECKING or find_spec("lightning") is None or find_spec("lightning.pytorch") is None:
     _Callback = pl.Callback
@@ -25,6 +27,11 @@ else:
 
     class _Callback(pl.Callback, lightning.pytorch.Callback):
         """A callback of both packages, since each package's Trainer takes only instances of its own class."""
+
+
+# How to take a tensor from a batch: by a function, or by its index or key.
+Item = Callable[[Any], Tensor | None] | int | str
+_NOTHING = "none"  # as `targets`
 
 
 class KacIMCallback(_Callback):
@@ -38,23 +45,38 @@ class KacIMCallback(_Callback):
         layer: The submodule whose output is regularised, as `named_modules()` calls it.
         weight: λ / (1 − λ) gives the gradients of the paper's (1 − λ) · loss − λ · κ, up to a factor. For a
             warm-up, give a function of the Trainer's `global_step`.
-        num_classes: Needed where the targets are class indices.
-        targets: Takes the batch, after the step has run, and returns the targets. Default: `batch[1]`.
-            With `nuisance` it may return None, to give nothing.
-        nuisance: Takes the batch and returns the nuisance.
+        num_classes: Needed where the targets are class indices. For other targets it is their width, which is
+            otherwise read from their shape.
+        targets: The targets' key or index in a batch, or a function of the batch, which is called after the step
+            has run. Default: `batch[1]`. With `nuisance`, "none" or a function that returns None gives nothing.
+        nuisance: The nuisance's key or index, or a function of the batch.
         nuisance_classes: Needed where the nuisance is class indices.
-        mask: Takes the batch and returns a mask that is 0 at padding.
+        mask: The key or index of a mask that is 0 at padding, or a function of the batch.
         output: Picks the features from the layer's output: an index, a key or a function.
         call: Where a step runs the layer several times, which call to use, from 0.
         name: Keys the logged value, `kacim_kappa/<name>` or `kacim_invariance/<name>`, and the state in checkpoints.
             Default: `layer`.
-        **options: Keywords of the loss, such as `balanced`, `minimize`, `layout` or `ignore_index`.
+        layout: "channels_first" or "channels_last", where the features' shape is ambiguous.
+        balanced: As for `KacIMLoss`.
+        minimize: As for `KacIMLoss`.
+        frequencies: As for `KacIMLoss`.
+        max_pixels: As for `KacIMLoss`.
+        fresh: As for `InvarianceLoss`.
+        learned: As for `InvarianceLoss`.
+        length: As for either loss. Here and in the other options, None stands for the loss's own default.
+        lr: As for either loss.
+        weight_decay: As for either loss.
+        seed: As for either loss.
+        ignore_index: As for either loss. Here None means that no value is ignored.
+        synchronize: As for either loss.
+        process_group: As for either loss.
     """
 
     # A callback that was saved whole before it had these attributes gets them from the class.
-    nuisance: Callable[[Any], Tensor] | None = None
+    nuisance: Item | None = None
     nuisance_classes: int | None = None
-    mask: Callable[[Any], Tensor] | None = None
+    mask: Item | None = None
+    _ranks = ChosenRanks()
 
     def __init__(
         self,
@@ -62,22 +84,35 @@ class KacIMCallback(_Callback):
         weight: float | Callable[[int], float] = 0.1,
         num_classes: int | None = None,
         *,
-        targets: Callable[[Any], Tensor | None] | None = None,
-        nuisance: Callable[[Any], Tensor] | None = None,
+        targets: Item | None = None,
+        nuisance: Item | None = None,
         nuisance_classes: int | None = None,
-        mask: Callable[[Any], Tensor] | None = None,
+        mask: Item | None = None,
         output: Output = None,
         call: int | None = None,
         name: str | None = None,
-        **options: Any,
+        layout: Layout = "auto",
+        balanced: bool | None = None,
+        minimize: bool | None = None,
+        frequencies: int | None = None,
+        max_pixels: int | None = None,
+        fresh: int | None = None,
+        learned: int | None = None,
+        length: float | None = None,
+        lr: float | None = None,
+        weight_decay: float | None = None,
+        seed: int = 0,
+        ignore_index: int | None = -100,
+        synchronize: bool = True,
+        process_group: ProcessGroup | None = None,
     ) -> None:
         if not isinstance(layer, str):
             raise TypeError(f"layer must be a submodule's name, such as 'encoder', not a {type(layer).__name__}.")
         for option, value in {"targets": targets, "nuisance": nuisance, "mask": mask}.items():
-            if not (value is None or callable(value)):
-                raise TypeError(f"{option} must be a function of the batch, such as lambda batch: batch[2].")
+            if not (callable(value) or isinstance(value, int | str | None)):
+                raise TypeError(f"{option} must be a key, an index or a function of the batch, not {describe(value)}.")
         if nuisance is None and nuisance_classes is not None:
-            raise ValueError("nuisance_classes needs nuisance=, a function of the batch.")
+            raise ValueError("nuisance_classes needs nuisance=, a key, an index or a function of the batch.")
         self.layer = layer
         self.weight = weight
         self.num_classes = num_classes
@@ -87,9 +122,16 @@ class KacIMCallback(_Callback):
         self.mask = mask
         self.output = output
         self.call = call
-        default_name = f"{layer}-minimized" if options.get("minimize") else layer
+        default_name = f"{layer}-minimized" if minimize else layer
         self.name = name or default_name
-        self.options = options
+        self._ranks = ChosenRanks(process_group)
+
+        of_kacim = {"balanced": balanced, "minimize": minimize, "frequencies": frequencies, "max_pixels": max_pixels}
+        of_invariance = {"fresh": fresh, "learned": learned}
+        of_both = {"length": length, "lr": lr, "weight_decay": weight_decay}
+        optional = of_kacim | of_invariance | of_both
+        self.options: dict[str, Any] = {option: value for option, value in optional.items() if value is not None}
+        self.options.update(layout=layout, seed=seed, ignore_index=ignore_index, synchronize=synchronize)
 
         # Trying the weight and the options refuses wrong ones now, and not at the first batch.
         self._weight_at(0)
@@ -118,7 +160,7 @@ class KacIMCallback(_Callback):
     def _make_loss(self, *widths: int) -> KacIMLoss | InvarianceLoss:
         """Return a new loss for the widths of the features, of any nuisance, and of any targets."""
         loss_class: Any = KacIMLoss if self.nuisance is None else InvarianceLoss
-        return loss_class(*widths, **self.options)
+        return loss_class(*widths, **self.options, process_group=self._ranks.chosen)
 
     def state_dict(self) -> dict[str, Any]:
         if self.loss_fn is None:
@@ -163,9 +205,10 @@ class KacIMCallback(_Callback):
 
     def _term(self, module: pl.LightningModule, calls: list[Tensor], batch: Any) -> Tensor:
         """Log this step's term, and return it times its weight. `calls` are the layer's outputs in the step."""
+        inputs = self._inputs(batch)
         features = self._features(calls)
+        inputs = {name: values.to(features.device) for name, values in inputs.items()}
         weight = self._weight_at(module.global_step)
-        inputs = self._inputs(batch, features.device)
         has_gradient = any(tensor.requires_grad for tensor in (features, *inputs.values()))
         if weight and not has_gradient:
             raise RuntimeError(
@@ -175,12 +218,12 @@ class KacIMCallback(_Callback):
 
         loss_fn = self._loss_for(module, features, inputs)
         mask = None
-        if self.mask:
-            mask = _tensor(self.mask(batch), "mask").to(features.device)
+        if self.mask is not None:
+            mask = _take(batch, self.mask, "mask").to(features.device)
         term = loss_fn(features, *inputs.values(), mask=mask)
 
         batch_size = max(1, len(features))
-        if self.nuisance:
+        if self.nuisance is not None:
             module.log(f"kacim_invariance/{self.name}", term.detach(), batch_size=batch_size)
         else:
             module.log(f"kacim_kappa/{self.name}", term.detach().abs(), batch_size=batch_size)
@@ -202,81 +245,70 @@ class KacIMCallback(_Callback):
             f"Choose one with call=0 to call={len(calls) - 1}."
         )
 
-    def _inputs(self, batch: Any, device: torch.device) -> dict[str, Tensor]:
+    def _inputs(self, batch: Any) -> dict[str, Tensor]:
         """Return what the loss takes after the features, in its order: any nuisance, and then any targets."""
         targets = self._targets(batch)
         inputs = {}
-        if self.nuisance:
-            inputs["nuisance"] = _tensor(self.nuisance(batch), "nuisance").to(device)
+        if self.nuisance is not None:
+            inputs["nuisance"] = _take(batch, self.nuisance, "nuisance")
         if targets is not None:
-            inputs["targets"] = targets.to(device)
+            inputs["targets"] = targets
         return inputs
 
     def _targets(self, batch: Any) -> Tensor | None:
         """Return the batch's targets, or None where a nuisance is to be removed with nothing given."""
-        if self.targets:
-            targets = self.targets(batch)
-            if targets is None and self.nuisance:
-                return None
-        elif isinstance(batch, list | tuple) and len(batch) > 1:
-            targets = batch[1]
-        elif hasattr(batch, "labels"):
-            targets = batch.labels
-        else:
-            _refuse(batch, "targets")
-        return _tensor(targets, "targets")
+        if self.targets is None:
+            return self._usual_targets(batch)
+        targets = _item(batch, self.targets)
+        is_nothing = targets is None and (callable(self.targets) or self.targets == _NOTHING)
+        if is_nothing and self.nuisance is not None:
+            return None
+        return _tensor(targets, batch, "targets")
+
+    def _usual_targets(self, batch: Any) -> Tensor:
+        """Return the second item of a batch, or its `labels`."""
+        if not isinstance(batch, list | tuple):
+            return _tensor(getattr(batch, "labels", None), batch, "targets")
+        targets = _take(batch, 1, "targets")
+        if self.loss_fn is None and is_second_view(batch[0], targets, self.num_classes):
+            raise ValueError(
+                f"batch[1], of the shape {tuple(targets.shape)}, looks like a second image and not like targets. Pass "
+                "targets=, the key, index or function that gives them. If that image is the target, pass targets=1."
+            )
+        return targets
 
     def _loss_for(self, module: nn.Module, features: Tensor, inputs: dict[str, Tensor]) -> KacIMLoss | InvarianceLoss:
         """Return the loss, on the features' device. On the first batch it is made, with the widths seen there."""
         if self.loss_fn is None:
-            input_widths = [self._input_width(features, values, name) for name, values in inputs.items()]
-            self.loss_fn = self._make_loss(self._feature_width(module, features), *input_widths)
-            self.loss_fn.to(features.dtype)
+            layout = self.options.get("layout", "auto")
+            widths = [feature_width(module, self.layer, features, layout)]
+            for name, values in inputs.items():
+                option = "num_classes" if name == "targets" else "nuisance_classes"
+                widths.append(int(getattr(self, option) or input_width(features, values, layout, name, option)))
+            self.loss_fn = self._make_loss(*widths).to(features.dtype)
         if features.ndim == 3 and self.loss_fn.layout == "auto":
-            self.loss_fn.layout = "channels_last"  # `_feature_width` took them for tokens
+            self.loss_fn.layout = "channels_last"  # `feature_width` took them for tokens
         return self.loss_fn.to(features.device)
 
-    def _feature_width(self, module: nn.Module, features: Tensor) -> int:
-        """Return the features' width. Three axes are taken for tokens, unless the model has a 1-D convolution."""
-        if features.ndim < 2:
-            raise ValueError(f"Layer {self.layer!r} must give features (n, d, …), not {tuple(features.shape)}.")
-        layout = self.options.get("layout", "auto")
-        if layout == "auto" and features.ndim == 3:
-            if any(isinstance(part, nn.Conv1d) for part in module.modules()):
-                raise ValueError(
-                    f"The shape {tuple(features.shape)} from layer {self.layer!r} is ambiguous. Pass "
-                    "layout='channels_last' for tokens (n, t, d), or layout='channels_first' for (n, d, length)."
-                )
-            layout = "channels_last"
-        return features.shape[-1] if layout == "channels_last" else features.shape[1]
 
-    def _input_width(self, features: Tensor, values: Tensor, name: str) -> int:
-        """Return the number of classes or columns of `values`, which `name` calls "targets" or "nuisance"."""
-        option = "num_classes" if name == "targets" else "nuisance_classes"
-        class_count = getattr(self, option)
-        if class_count is not None:
-            return int(class_count)
-
-        axes_with_channels = features.ndim if is_mask(features, values) else 2
-        width = values.shape[1] if values.ndim >= axes_with_channels else 1
-        holds_integers = not values.is_floating_point() and values.dtype != torch.bool
-        if width == 1 and holds_integers:
-            raise ValueError(f"Found class indices as the {name}: pass {option}. For numbers, give floats.")
-        return width
+def _item(batch: Any, item: Item) -> Any:
+    """Return what a function, an index or a key takes from the batch, or None if there is no such item."""
+    return item(batch) if callable(item) else item_of(batch, item)
 
 
-def _tensor(value: Any, option: str) -> Tensor:
+def _take(batch: Any, item: Item, option: str) -> Tensor:
+    """Return the tensor that the callback's `option` takes from the batch."""
+    return _tensor(_item(batch, item), batch, option)
+
+
+def _tensor(value: Any, batch: Any, option: str) -> Tensor:
     """Return what the callback's `option` took from the batch, which must be a tensor."""
-    if not isinstance(value, Tensor):
-        _refuse(value, option)
-    return value
-
-
-def _refuse(value: Any, option: str) -> NoReturn:
-    """Raise the error for a value that can't serve as what `option` stands for."""
+    if isinstance(value, Tensor):
+        return value
+    found = "nothing" if value is None else describe(value)
     raise TypeError(
-        f"Found {describe(value)} where the {option} should be. Pass {option}=, a function from the "
-        "batch to one tensor, such as lambda batch: batch['label']."
+        f"Found {found} where the {option} should be, in a batch that is {describe(batch)}. Pass {option}=, the key "
+        "or index of one tensor, or a function of the batch."
     )
 
 

@@ -10,8 +10,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kacim.measures.characteristic import gap, gap_slopes, label_gap, label_gap_slopes, project
-from kacim.measures.distributed import total
+from kacim.measures.characteristic import (
+    either_gap,
+    either_gap_slopes,
+    gap,
+    gap_slopes,
+    label_gap,
+    label_gap_slopes,
+    project,
+)
+from kacim.measures.distributed import Group, total
 
 _SHORTEST_LENGTH = 1e-12  # keeps the division by a frequency's length finite
 
@@ -22,31 +30,54 @@ class WeightedSample(NamedTuple):
     columns: Tensor  # (rows, both widths): the features and then the targets, standardised
     weights: Tensor  # (rows,), which sum to 1 over all ranks
     shares: Tensor | None  # (rows, classes): for class indices, the one-hot rows times their weights
-    across_ranks: bool
+    either_sign: bool  # the better of β and −β counts
+    group: Group
+
+    def gap(self, u: Tensor, v: Tensor) -> Tensor:
+        """Return |Δ| for projections u and v, (…, rows)."""
+        gap_of = either_gap if self.either_sign else gap
+        return gap_of(u, v, self.weights, self.group)
+
+    def gap_slopes(self, u: Tensor, v: Tensor) -> Tensor:
+        """Return the derivatives of `gap` by u and by v, as (2, …, rows)."""
+        slopes_of = either_gap_slopes if self.either_sign else gap_slopes
+        return slopes_of(u, v, self.weights, self.group)
 
 
 class UnitPair:
-    """The paper's form: one α and one β, each divided by its length."""
+    """The paper's form: one α and one β, each divided by its length.
+
+    They start in the positive orthant, and a β of one column can't turn round. That is why numbers get the better
+    of β and −β.
+    """
 
     def __init__(self, feature_width: int, target_width: int) -> None:
         self.widths = feature_width, target_width
 
     def start(self, generator: torch.Generator) -> Tensor:
-        """Return the starting α and β, drawn uniformly from 0 to 1, as (both widths,)."""
-        return torch.rand(sum(self.widths), generator=generator, dtype=torch.float32, device="cpu")
+        """Return the starting α and β, drawn uniformly from 0 to 1, as (both widths,).
+
+        For a target of one column, α is drawn from −1 to 1. A positive α adds correlated features up, and its waves
+        are then so short that the ascent often ends on a lesser peak.
+        """
+        feature_width, target_width = self.widths
+        draws = torch.rand(feature_width + target_width, generator=generator, dtype=torch.float32, device="cpu")
+        if target_width == 1:
+            draws[:feature_width] = 2 * draws[:feature_width] - 1
+        return draws
 
     def kappa(self, frequencies: Tensor, sample: WeightedSample) -> Tensor:
         """Return |Δ| at the directions of α and β, as a scalar."""
         directions, _ = self._directions(frequencies)
         u, v = directions @ sample.columns.T
-        return gap(u, v, sample.weights, sample.across_ranks)
+        return sample.gap(u, v)
 
     def gradient(self, frequencies: Tensor, sample: WeightedSample) -> Tensor:
         """Return the gradient of `kappa` by the frequencies, as (both widths,)."""
         directions, lengths = self._directions(frequencies)
         u, v = directions @ sample.columns.T
-        by_projections = gap_slopes(u, v, sample.weights, sample.across_ranks)  # (2, rows)
-        by_directions = total(by_projections @ sample.columns, sample.across_ranks)  # (2, both widths)
+        by_projections = sample.gap_slopes(u, v)  # (2, rows)
+        by_directions = total(by_projections @ sample.columns, sample.group)  # (2, both widths)
 
         # Through the division by the length, only the part across each direction is left.
         along = (by_directions * directions).sum(1, keepdim=True)
@@ -99,19 +130,19 @@ class FreePairs:
         """Return the mean of |Δ| over the pairs, as a scalar."""
         u, v = project(frequencies, *self._sides(sample.columns))
         if sample.shares is not None:
-            return label_gap(u, sample.shares, sample.across_ranks).mean()
-        return gap(u, v, sample.weights, sample.across_ranks).mean()
+            return label_gap(u, sample.shares, sample.group).mean()
+        return sample.gap(u, v).mean()
 
     def gradient(self, frequencies: Tensor, sample: WeightedSample) -> Tensor:
         """Return the gradient of each pair's |Δ| by that pair, as (count, both widths)."""
         x, y = self._sides(sample.columns)
         u, v = project(frequencies, x, y)
         if sample.shares is not None:
-            by_u = label_gap_slopes(u, sample.shares, sample.across_ranks)
+            by_u = label_gap_slopes(u, sample.shares, sample.group)
             by_v = torch.zeros_like(v)  # the closed form uses no β
         else:
-            by_u, by_v = gap_slopes(u, v, sample.weights, sample.across_ranks)
-        return total(torch.cat([by_u @ x, by_v @ y], dim=1), sample.across_ranks)
+            by_u, by_v = sample.gap_slopes(u, v)
+        return total(torch.cat([by_u @ x, by_v @ y], dim=1), sample.group)
 
     def restore_fixed(self, stepped: Tensor, before: Tensor) -> None:
         """Do nothing, since every frequency of this form is free."""

@@ -1,13 +1,14 @@
 """A term that makes features independent of a nuisance, given the label."""
 
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from kacim.measures.characteristic import cos_and_sin, normal_rows, standardize
-from kacim.measures.distributed import several_ranks, total
-from kacim.regularizers.rows import Layout, Rows, as_columns, channels_first, image_rows, require_rows
-from kacim.regularizers.term import FrequencyTerm, magnitudes, without_autocast
+from kacim.measures.distributed import Group, of_first_rank, total
+from kacim.plumbing.errors import UserError
+from kacim.regularizers.rows import Columns, Layout, Rows, as_columns, channels_first, image_rows, require_rows
+from kacim.regularizers.scales import in_own_units, magnitudes
+from kacim.regularizers.term import FrequencyTerm, without_autocast
 from kacim.regularizers.unbiased import Estimates, covariances_beyond, covariances_within, site_gaps
 
 # A fresh frequency is a fixed normal draw whose signs change at each step. A sign is one bit of key · step, where
@@ -19,6 +20,14 @@ _SIGN_BIT = 2**29
 # Given numbers are regressed out together with their waves at these frequencies, if they have few columns.
 _REGRESSOR_FREQUENCIES = (0.7, 1.4)
 _MOST_GIVEN_WITH_WAVES = 4
+
+_MOST_IDLE_CALLS = 20
+_HAS_COMPARED = -1  # in place of a count of idle calls
+_NOTHING_TO_COMPARE = (  # an assertion on a GPU takes no more than 255 characters
+    f"InvarianceLoss was 0 in its first {_MOST_IDLE_CALLS} calls: no given value had two nuisance values in a batch. "
+    "If a domain has no labels, give predicted ones, or nothing (given_width=0, or a callback's targets='none'). "
+    "Else use larger, shuffled batches."
+)
 
 
 class InvarianceLoss(FrequencyTerm):
@@ -40,8 +49,10 @@ class InvarianceLoss(FrequencyTerm):
         weight_decay: The weight decay of the learned frequencies.
         seed: Fixes all frequencies. The global random state is left alone.
         layout: The axis of the features' width. "auto" tells tokens from maps by `feature_width`.
-        ignore_index: A row with this nuisance or given value is left out, as is one with NaN there.
+        ignore_index: A nuisance or given value like this is missing, as NaN is. A row with no nuisance, or with no
+            given value, is left out. It is an error if the first 20 calls are left with nothing to compare.
         synchronize: In a distributed job, use the global batch. Every rank must then make the same calls.
+        process_group: The ranks that share a batch. Default: all ranks of the job.
 
     Example:
         >>> term = InvarianceLoss(512, 4, 2)
@@ -54,6 +65,9 @@ class InvarianceLoss(FrequencyTerm):
 
     draws: Tensor  # (fresh, both widths), normal
     keys: Tensor  # (fresh, both widths), integers: with the step, they give each draw its sign
+    idle_calls: Tensor  # a scalar: the calls so far, until one of them has nuisance values to compare
+
+    _may_be_idle = False  # for a module that was saved whole before it had `idle_calls`
 
     def __init__(
         self,
@@ -68,8 +82,9 @@ class InvarianceLoss(FrequencyTerm):
         weight_decay: float = 1.0,
         seed: int = 0,
         layout: Layout = "auto",
-        ignore_index: int = -100,
+        ignore_index: int | None = -100,
         synchronize: bool = True,
+        process_group: Group = None,
     ) -> None:
         given_width = given_width or 0
         if min(feature_width, nuisance_width) < 1 or given_width < 0:
@@ -90,6 +105,7 @@ class InvarianceLoss(FrequencyTerm):
             layout=layout,
             ignore_index=ignore_index,
             synchronize=synchronize,
+            process_group=process_group,
         )
         self.nuisance_width = nuisance_width
         self.given_width = given_width
@@ -98,7 +114,17 @@ class InvarianceLoss(FrequencyTerm):
         self.length = length
         self.register_buffer("draws", torch.empty(fresh, feature_width + nuisance_width, dtype=torch.float32))
         self.register_buffer("keys", torch.empty(self.draws.shape, dtype=torch.int64))
+        self._watch_for_idle_calls(torch.device("cpu") if self.steps.is_meta else self.steps.device)
         self.reset_parameters()
+
+    def _watch_for_idle_calls(self, device: torch.device) -> None:
+        self.register_buffer("idle_calls", torch.zeros((), dtype=torch.int64, device=device), persistent=False)
+        self._may_be_idle = True
+
+    def _start_if_empty(self) -> None:
+        if self._made_on_meta and not self.steps.is_meta:
+            self._watch_for_idle_calls(self.steps.device)  # no file holds the count, so a loader leaves raw memory
+        super()._start_if_empty()
 
     def _start(self, generator: torch.Generator) -> Tensor:
         """Fill the buffers of the fresh frequencies, and return the start of the learned, (learned, both widths)."""
@@ -121,66 +147,76 @@ class InvarianceLoss(FrequencyTerm):
         self, features: Tensor, nuisance: Tensor, given: Tensor | None = None, mask: Tensor | None = None
     ) -> Tensor:
         will_step = self._begin_call()
-        across_ranks = self.synchronize and several_ranks()
+        group = self._group()
         with without_autocast(features):
             rows = self._rows(features, nuisance, mask)
-            given_columns, given_is_known, given_is_classes = self._given(given, rows.x)
-            kept = rows.kept * given_is_known
-            weights = kept / total(kept.sum(), across_ranks).clamp(min=1)
+            given_columns = self._given(given, rows.x)
+            kept = rows.kept * given_columns.has_any()
+            weights = kept / total(kept.sum(), group).clamp(min=1)
 
             # Sites within classes are compared cell by cell, so there the nuisance needs no waves.
-            compares_sites = rows.one_hot and given_is_classes
-            sides = [_standardized(rows.x, kept, weights, across_ranks)]
+            compares_sites = rows.y.one_hot and given_columns.one_hot
+            sides = [standardize(_shrunk(rows.x, kept, group), weights, group)]
             if not compares_sites:
-                sides.append(_standardized(rows.y, kept, weights, across_ranks))
-            frequencies = self._frequencies(across_ranks)
+                sides.append(_standardized(rows.y, kept, weights, group))
+            frequencies = self._frequencies(group)
             waves = self._waves(sides, frequencies)
 
-            class_count = given_columns.shape[1]
+            class_count = given_columns.values.shape[1]
             if compares_sites:
-                cells = given_columns.argmax(1) * self.nuisance_width + rows.y.argmax(1)
-                estimates = site_gaps(waves[:, 0], cells, (class_count, self.nuisance_width), kept, across_ranks)
-            elif given_is_classes:
-                estimates = covariances_within(waves, given_columns.argmax(1), class_count, kept, across_ranks)
+                cells = given_columns.values.argmax(1) * self.nuisance_width + rows.y.values.argmax(1)
+                estimates = site_gaps(waves[:, 0], cells, (class_count, self.nuisance_width), kept, group)
+            elif given_columns.one_hot:
+                estimates = covariances_within(waves, given_columns.values.argmax(1), class_count, kept, group)
             else:
-                regressors = _regressors(_standardized(given_columns, kept, weights, across_ranks))
-                estimates = covariances_beyond(waves, regressors, kept, across_ranks)
+                regressors = _regressors(_standardized(given_columns, kept, weights, group))
+                estimates = covariances_beyond(waves, regressors, kept, group)
 
+            if self._may_be_idle:
+                self._count_if_idle(estimates.has_compared())
             if will_step:
-                self._step(frequencies, sides, waves, estimates, across_ranks)
+                self._step(frequencies, sides, waves, estimates, group)
             return self._mean(estimates.values)
+
+    def _count_if_idle(self, has_compared: Tensor) -> None:
+        """Raise if the first calls have all had nothing to compare. After one that had, this is no longer called."""
+        has_ever_compared = has_compared | (self.idle_calls == _HAS_COMPARED)
+        self.idle_calls.copy_(torch.where(has_ever_compared, _HAS_COMPARED, self.idle_calls + 1))
+        if torch.compiler.is_compiling() or has_compared.is_meta:  # the host can read no value there
+            torch._assert_async(self.idle_calls < _MOST_IDLE_CALLS, _NOTHING_TO_COMPARE)
+            return
+        idle_calls = int(self.idle_calls)
+        self._may_be_idle = idle_calls != _HAS_COMPARED
+        if idle_calls >= _MOST_IDLE_CALLS:
+            raise UserError(_NOTHING_TO_COMPARE)
 
     def _rows(self, features: Tensor, nuisance: Tensor, mask: Tensor | None) -> Rows:
         """Return a row for each image, with the features as x and the nuisance as y."""
         features = channels_first(features, self.feature_width, self.layout)
         require_rows(features, nuisance, "nuisance")
         dtype = torch.promote_types(features.dtype, self.alpha.dtype)
-        return image_rows(features, nuisance, self.nuisance_width, self.ignore_index, dtype, mask, "nuisance")
+        return image_rows(
+            features, nuisance, self.nuisance_width, self.ignore_index, dtype, mask, "nuisance", self.layout
+        )
 
-    def _given(self, given: Tensor | None, features: Tensor) -> tuple[Tensor, Tensor, bool]:
-        """Return what is given as (n, columns), which rows have it, and whether it is classes.
-
-        Where nothing is given, all rows are of one class.
-        """
+    def _given(self, given: Tensor | None, features: Tensor) -> Columns:
+        """Return what is given as columns. Where nothing is given, all rows are of one class."""
         if given is None:
             if self.given_width:
                 raise ValueError("given is missing. Pass given=labels, or make the term with given_width=0.")
             ones = features.new_ones(features.shape[0], 1)
-            return ones, ones[:, 0], True
+            return Columns(ones, ones.bool(), one_hot=True)
         if not self.given_width:
             raise ValueError("The term was made with given_width=0. Make it with the classes or columns of given.")
         require_rows(features, given, "given values")
         return as_columns(given.detach(), self.given_width, self.ignore_index, features.dtype, "given values")
 
-    def _frequencies(self, across_ranks: bool) -> Tensor:
+    def _frequencies(self, group: Group) -> Tensor:
         """Return this step's fresh frequencies and then the learned ones, as (fresh + learned, both widths)."""
         bits = (self.keys * (self.steps + 1)).bitwise_and_(_SIGN_BIT)
         frequencies = self.draws.copysign(bits.float() - 1)  # negative where the bit is 0
         learned = torch.cat([self.alpha, self.beta], dim=1)
-        frequencies = torch.cat([frequencies, learned])
-        if across_ranks:
-            dist.broadcast(frequencies, 0)  # ranks may have started from different seeds
-        return frequencies
+        return of_first_rank(torch.cat([frequencies, learned]), group)  # ranks may have started from different seeds
 
     def _waves(self, sides: list[Tensor], frequencies: Tensor) -> Tensor:
         """Return the cosines and sines of each side's projections, as (n, sides, 2, frequencies).
@@ -193,7 +229,7 @@ class InvarianceLoss(FrequencyTerm):
 
     @torch.no_grad()
     def _step(
-        self, frequencies: Tensor, sides: list[Tensor], waves: Tensor, estimates: Estimates, across_ranks: bool
+        self, frequencies: Tensor, sides: list[Tensor], waves: Tensor, estimates: Estimates, group: Group
     ) -> None:
         """Move the learned frequencies towards a larger gap, and count the step, which renews the fresh ones."""
         if not self.learned:
@@ -210,7 +246,7 @@ class InvarianceLoss(FrequencyTerm):
         # Where the nuisance has no waves, β has a gradient of 0.
         missing_columns = frequencies.shape[1] - gradient.shape[1]
         gradient = torch.nn.functional.pad(gradient, (0, missing_columns))
-        self._ascend(frequencies[learned], total(gradient, across_ranks), across_ranks)
+        self._ascend(frequencies[learned], total(gradient, group), group)
 
     def _mean(self, values: Tensor) -> Tensor:
         """Return the mean of the frequencies' values. With both kinds of frequency, each kind gives half of it."""
@@ -222,10 +258,17 @@ class InvarianceLoss(FrequencyTerm):
         return f"{widths}, fresh={self.fresh}, learned={self.learned}"
 
 
-def _standardized(columns: Tensor, kept: Tensor, weights: Tensor, across_ranks: bool) -> Tensor:
-    """Return the standardised columns, after shrinking any whose squares would overflow."""
-    scales = total(magnitudes(columns, kept), across_ranks).clamp(min=1)
-    return standardize(columns / scales, weights, across_ranks)
+def _shrunk(columns: Tensor, kept: Tensor, group: Group) -> Tensor:
+    """Return the columns, after shrinking any whose squares would overflow."""
+    return columns / total(magnitudes(columns, kept), group).clamp(min=1)
+
+
+def _standardized(columns: Columns, kept: Tensor, weights: Tensor, group: Group) -> Tensor:
+    """Return the nuisance, or what is given, as standardised columns."""
+    values = _shrunk(columns.values, kept, group)
+    if not columns.one_hot:
+        values = in_own_units(columns._replace(values=values), weights, group)
+    return standardize(values, weights, group)
 
 
 def _regressors(numbers: Tensor) -> Tensor:

@@ -4,10 +4,11 @@ import torch
 from torch import Tensor
 
 from kacim.measures.characteristic import standardize
-from kacim.measures.distributed import several_ranks, total
+from kacim.measures.distributed import Group, total
 from kacim.regularizers.forms import FreePairs, UnitPair, WeightedSample
 from kacim.regularizers.rows import Layout, Rows, channels_first, image_rows, is_mask, pixel_rows, require, require_rows
-from kacim.regularizers.term import FrequencyTerm, magnitudes, without_autocast
+from kacim.regularizers.scales import in_own_units, magnitudes
+from kacim.regularizers.term import FrequencyTerm, without_autocast
 
 _LEAST_UNLABELLED_SHARE = 0.01  # class shares that fall short of 1 by less than this are only rounded
 _LEAST_DIVISOR = 1e-30  # makes the weight of an absent class 0, and not 0 / 0
@@ -23,7 +24,8 @@ class KacIMLoss(FrequencyTerm):
 
     Args:
         feature_width: d, in features of shape (n, d), (n, d, *spatial) or (n, tokens, d).
-        target_width: The number of classes, or of columns in soft, multi-label or continuous targets.
+        target_width: The number of classes, or of columns in soft, multi-label or continuous targets. The sign and
+            the unit of floats make no difference. Another network's tokens or maps are averaged, as the features are.
         frequencies: None is the paper's form: one α and one β of length 1. A number gives that many pairs of
             free length, and κ is their mean; for class indices, each α has the best β in closed form.
         length: With `frequencies`, the length that each α starts with.
@@ -35,10 +37,12 @@ class KacIMLoss(FrequencyTerm):
         minimize: Return +κ, so that training removes the dependence. For a nuisance that is related to the label,
             use `InvarianceLoss`.
         layout: The axis of the features' width. "auto" tells tokens from maps by `feature_width`.
-        ignore_index: Rows or pixels with this label are left out, as are those with NaN in the target.
+        ignore_index: A target with this value is missing, as NaN is. A row or pixel with no target is left out.
+            Give None where −100 is a real value.
         max_pixels: With a mask as target, the most pixels of one image that a call uses.
         synchronize: In a distributed job, estimate κ of the global batch. Every rank must then make the
             same calls, with no rows if it has none.
+        process_group: The ranks that share a batch. Default: all ranks of the job.
 
     Example:
         >>> loss_fn = KacIMLoss(512, 2)
@@ -60,9 +64,10 @@ class KacIMLoss(FrequencyTerm):
         balanced: bool = False,
         minimize: bool = False,
         layout: Layout = "auto",
-        ignore_index: int = -100,
+        ignore_index: int | None = -100,
         max_pixels: int = 1024,
         synchronize: bool = True,
+        process_group: Group = None,
     ) -> None:
         if min(feature_width, target_width, max_pixels) < 1:
             raise ValueError(
@@ -89,6 +94,7 @@ class KacIMLoss(FrequencyTerm):
             layout=layout,
             ignore_index=ignore_index,
             synchronize=synchronize,
+            process_group=process_group,
         )
         self.form = form
         self.target_width = target_width
@@ -103,16 +109,16 @@ class KacIMLoss(FrequencyTerm):
 
     def forward(self, features: Tensor, targets: Tensor, mask: Tensor | None = None) -> Tensor:
         will_step = self._begin_call()
-        across_ranks = self.synchronize and several_ranks()
+        group = self._group()
         with without_autocast(features):
             rows = self._rows(features, targets, mask)
-            sample = self._weighted_sample(rows, across_ranks)
+            sample = self._weighted_sample(rows, group)
             dtype = sample.columns.dtype
             frequencies = torch.cat([self.alpha, self.beta], dim=-1)
             if will_step:
                 with torch.no_grad():
                     gradient = self.form.gradient(frequencies.to(dtype), sample)
-                frequencies = self._ascend(frequencies, gradient, across_ranks, self.form.restore_fixed)
+                frequencies = self._ascend(frequencies, gradient, group, self.form.restore_fixed)
             kappa = self.form.kappa(frequencies.to(dtype), sample)
         return kappa if self.minimize else -kappa
 
@@ -121,43 +127,48 @@ class KacIMLoss(FrequencyTerm):
         features = channels_first(features, self.feature_width, self.layout)
         require_rows(features, targets, "targets")
         dtype = torch.promote_types(features.dtype, self.alpha.dtype)
-        if is_mask(features, targets):
+        if is_mask(features, targets, self.target_width):
             return pixel_rows(
                 features, targets, self.target_width, self.ignore_index, dtype, self.max_pixels, self.steps, mask
             )
-        return image_rows(features, targets, self.target_width, self.ignore_index, dtype, mask)
+        return image_rows(features, targets, self.target_width, self.ignore_index, dtype, mask, layout=self.layout)
 
-    def _weighted_sample(self, rows: Rows, across_ranks: bool) -> WeightedSample:
+    def _weighted_sample(self, rows: Rows, group: Group) -> WeightedSample:
         """Return the standardised features beside the targets, with row weights that sum to 1 over all ranks."""
-        columns = torch.cat([rows.x, rows.y], dim=1)
+        targets = rows.y
+        columns = torch.cat([rows.x, targets.values], dim=1)
         with torch.no_grad():
             memberships = self._memberships(rows)
-            # Side by side, the groups' sizes and the columns' magnitudes take one sum over the ranks.
-            sums = total(torch.cat([memberships.sum(0), magnitudes(columns, rows.kept)]), across_ranks)
-            group_sizes, scales = sums.split((memberships.shape[1], columns.shape[1]))
-            is_present = group_sizes > 0
-            weight_of_member = is_present / (group_sizes * is_present.sum()).clamp(min=_LEAST_DIVISOR)
+            # Side by side, the classes' sizes and the columns' magnitudes take one sum over the ranks.
+            sums = total(torch.cat([memberships.sum(0), magnitudes(columns, rows.kept)]), group)
+            class_sizes, scales = sums.split((memberships.shape[1], columns.shape[1]))
+            is_present = class_sizes > 0
+            weight_of_member = is_present / (class_sizes * is_present.sum()).clamp(min=_LEAST_DIVISOR)
             weights = memberships @ weight_of_member
         columns = columns / scales.clamp(min=1)
+        if not targets.one_hot:
+            x, y = columns.split((self.feature_width, self.target_width), dim=1)
+            columns = torch.cat([x, in_own_units(targets._replace(values=y), weights, group)], dim=1)
 
         shares = None
-        if rows.one_hot and self.frequencies:
-            shares = rows.y * weights[:, None]
-        return WeightedSample(standardize(columns, weights, across_ranks), weights, shares, across_ranks)
+        if targets.one_hot and self.frequencies:
+            shares = targets.values * weights[:, None]
+        return WeightedSample(standardize(columns, weights, group), weights, shares, targets.are_numbers, group)
 
     def _memberships(self, rows: Rows) -> Tensor:
-        """Return each row's share in the groups that get equal total weight, as (rows, groups).
+        """Return each row's share in the classes that get equal total weight, as (rows, classes).
 
-        With `balanced` the groups are the classes. Otherwise all the kept rows make one group.
+        Without `balanced`, all the kept rows count as one class.
         """
         kept = rows.kept[:, None]
         if not self.balanced:
             return kept
-        require(~(rows.y < 0), rows.y, "balanced=True needs class labels or class shares of 0 or more")
+        shares = rows.y.values
+        require(~(shares < 0), shares, "balanced=True needs class labels or class shares of 0 or more")
         # A row with no label, such as the background of a one-channel mask, is a class of its own.
-        unlabelled = 1 - rows.y.sum(1, keepdim=True)
+        unlabelled = 1 - shares.sum(1, keepdim=True)
         unlabelled = unlabelled * (unlabelled > _LEAST_UNLABELLED_SHARE)
-        return kept * torch.cat([rows.y, unlabelled], dim=1)
+        return kept * torch.cat([shares, unlabelled], dim=1)
 
     def extra_repr(self) -> str:
         options = f"frequencies={self.frequencies}, balanced={self.balanced}, minimize={self.minimize}"

@@ -28,8 +28,8 @@ class _PairwiseLoss(nn.Module):
         with without_autocast(features):
             dtype = torch.promote_types(features.dtype, torch.float32)
             features = channels_first(features, self.feature_width, "auto")
-            x, y, known, _ = image_rows(features, targets, self.target_width, None, dtype)
-            y = y / known[:, None]  # these can't leave a row out, so a missing target stays NaN
+            x, columns, _ = image_rows(features, targets, self.target_width, None, dtype)
+            y = columns.values / columns.is_known  # these can't leave a row out, so a missing target stays NaN
             if self.synchronize and several_ranks():
                 x = gathered(x)
                 y = gathered(y)

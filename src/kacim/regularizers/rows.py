@@ -11,13 +11,25 @@ Layout = Literal["auto", "channels_first", "channels_last"]
 _MOST_VALUES_SHOWN = 5
 
 
+class Columns(NamedTuple):
+    """Targets, a nuisance or what is given, as a matrix."""
+
+    values: Tensor  # (rows, width), with 0 in place of a missing value
+    is_known: Tensor  # (rows, width), or for class indices (rows, 1)
+    one_hot: bool = False  # the values were made from class indices
+    are_numbers: bool = False  # they have a sign and a unit, as class indices and integer rows of labels have not
+
+    def has_any(self) -> Tensor:
+        """Return whether each row has a value that is not missing, as (rows,)."""
+        return self.is_known[:, 0] if self.one_hot else self.is_known.any(1)
+
+
 class Rows(NamedTuple):
     """Features and targets, with a row for each image or pixel."""
 
     x: Tensor  # (rows, feature width)
-    y: Tensor  # (rows, target width)
+    y: Columns
     kept: Tensor  # (rows,): 1, or 0 for a row to ignore. Dropping rows would make a GPU wait for the host.
-    one_hot: bool = False  # y was made from class indices
 
 
 def channels_first(features: Tensor, width: int, layout: Layout) -> Tensor:
@@ -42,9 +54,10 @@ def channels_first(features: Tensor, width: int, layout: Layout) -> Tensor:
     return features
 
 
-def is_mask(features: Tensor, targets: Tensor) -> bool:
-    """Return whether the features are maps in 2-D or more, and the targets have a value for each pixel."""
-    return features.ndim > 3 and targets.ndim >= features.ndim - 1
+def is_mask(features: Tensor, targets: Tensor, width: int) -> bool:
+    """Return whether the features are maps in 2-D or more, and targets of this width have a value a pixel."""
+    are_tokens = targets.ndim == 3 and targets.is_floating_point() and targets.shape[2] == width > 1
+    return features.ndim > 3 and targets.ndim >= features.ndim - 1 and not are_tokens
 
 
 def image_rows(
@@ -55,32 +68,61 @@ def image_rows(
     dtype: torch.dtype,
     padding: Tensor | None = None,
     what: str = "targets",
+    layout: Layout = "auto",
 ) -> Rows:
     """Return a row for each image of the features, (n, d, *positions), by averaging over the positions.
 
     Positions at which `padding` is 0 are left out. `width` is that of the targets, and errors call them `what`.
     """
-    y, known, one_hot = as_columns(targets, width, ignore_index, dtype, what)
-    if padding is not None:
-        # An extra axis gives even features of shape (n, d) one position to sum over.
-        is_real = _real_positions(features, padding)[..., None]
-        real_counts = is_real.flatten(2).sum(2)  # (n, 1)
-        sums = torch.where(is_real, features[..., None], 0).flatten(2).sum(2, dtype=dtype)
-        x = sums / real_counts.clamp(min=1)
-        known = known & (real_counts[:, 0] > 0)
+    is_real = None if padding is None else _real_positions(features, padding)
+    if targets.ndim > 2 and targets.is_floating_point() and width in (targets.shape[1], targets.shape[-1]):
+        y = _pooled_targets(targets, width, layout, ignore_index, dtype, is_real)
+    else:
+        y = as_columns(targets, width, ignore_index, dtype, what)
+
+    kept = y.has_any()
+    if is_real is not None:
+        x, has_positions = _mean_where(is_real, features, dtype)
+        kept = kept & has_positions[:, 0]
     elif features.ndim > 2:
         position_axes = tuple(range(2, features.ndim))
         x = features.mean(position_axes, dtype=dtype)
     else:
         x = features.to(dtype)
-    return Rows(x, y, known.to(dtype), one_hot)
+    return Rows(x, y, kept.to(dtype))
+
+
+def _pooled_targets(
+    targets: Tensor, width: int, layout: Layout, ignore_index: int | None, dtype: torch.dtype, is_real: Tensor | None
+) -> Columns:
+    """Return another network's tokens or maps, averaged over their positions.
+
+    `layout` decides only where both ends have the width. The features' padding holds too, if the positions are theirs.
+    """
+    if targets.shape[1] != targets.shape[-1]:
+        layout = "channels_first" if targets.shape[1] == width else "channels_last"
+    targets = channels_first(targets, width, layout)
+    is_known = _is_known(targets, ignore_index)
+    if is_real is not None and is_real.shape[2:] == targets.shape[2:]:
+        is_known = is_known & is_real
+    means, has_positions = _mean_where(is_known, targets, dtype)
+    return Columns(means, has_positions, are_numbers=True)
+
+
+def _mean_where(is_used: Tensor, values: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Return the mean of values, (n, d, *positions), over the positions that are used, and whether there were any."""
+    # An extra axis gives even values of shape (n, d) one position to sum over.
+    is_used = is_used[..., None]
+    counts = is_used.flatten(2).sum(2)
+    sums = torch.where(is_used, values[..., None], 0).flatten(2).sum(2, dtype=dtype)
+    return sums / counts.clamp(min=1), counts > 0
 
 
 def pixel_rows(
     maps: Tensor,
     mask: Tensor,
     width: int,
-    ignore_index: int,
+    ignore_index: int | None,
     dtype: torch.dtype,
     max_pixels: int,
     step: Tensor,
@@ -114,10 +156,11 @@ def pixel_rows(
     if is_real is not None:
         x = torch.where(is_real.reshape(-1, 1), x, 0)
         kept = kept & is_real.flatten()
-    y, known = _known_values(mask_values, ignore_index, dtype)
     if holds_indices:
-        y = _one_hot(mask_values[:, 0], width, dtype)
-    return Rows(x, y, (kept & known).to(dtype), holds_indices)
+        y = Columns(_one_hot(mask_values[:, 0], width, dtype), _is_known(mask_values, ignore_index), one_hot=True)
+    else:
+        y = _filled(mask_values, ignore_index, dtype)
+    return Rows(x, y, (kept & y.has_any()).to(dtype))
 
 
 def _with_channel_axis(mask: Tensor, maps: Tensor, width: int) -> Tensor:
@@ -125,6 +168,8 @@ def _with_channel_axis(mask: Tensor, maps: Tensor, width: int) -> Tensor:
     shape = tuple(mask.shape)
     if mask.ndim == maps.ndim - 1:
         mask = mask[:, None]
+    elif mask.shape[1] not in (1, width) and mask.shape[-1] == width:
+        mask = mask.movedim(-1, 1)
     if mask.ndim != maps.ndim or mask.shape[1] not in (1, width):
         raise ValueError(
             f"For maps of shape {tuple(maps.shape)}, a mask needs {maps.ndim - 2} spatial axes and no "
@@ -173,34 +218,36 @@ def _real_positions(features: Tensor, padding: Tensor) -> Tensor:
     return padding.reshape(row_count, 1, *positions).bool()
 
 
-def as_columns(
-    values: Tensor, width: int, ignore_index: int | None, dtype: torch.dtype, what: str
-) -> tuple[Tensor, Tensor, bool]:
-    """Return the values as (rows, width), which of the rows are known, and whether the values were class indices."""
+def as_columns(values: Tensor, width: int, ignore_index: int | None, dtype: torch.dtype, what: str) -> Columns:
+    """Return class indices, (rows,), or values, (rows, width), as columns. Errors call them `what`."""
     columns = values[:, None] if values.ndim == 1 else values
     if columns.ndim == 2 and columns.shape[1] == width:
-        filled, known = _known_values(columns, ignore_index, dtype)
-        return filled, known, False
+        return _filled(columns, ignore_index, dtype)
     if columns.ndim == 2 and columns.shape[1] == 1 and not values.is_floating_point():
-        indices = columns[:, 0].long()
+        indices = columns.long()
         check_indices(indices, width, ignore_index)
-        unknown_index = -1 if ignore_index is None else ignore_index  # no valid index is -1
-        return _one_hot(indices, width, dtype), indices != unknown_index, True
+        return Columns(_one_hot(indices[:, 0], width, dtype), _is_known(indices, ignore_index), one_hot=True)
     raise ValueError(
         f"Expected the {what} as integer class indices of shape (n,) or values of shape (n, {width}), "
         f"not {values.dtype} of shape {tuple(values.shape)}."
     )
 
 
-def _known_values(columns: Tensor, ignore_index: int | None, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Return the columns with 0 in place of each missing value, and which rows have none missing."""
+def _filled(columns: Tensor, ignore_index: int | None, dtype: torch.dtype) -> Columns:
+    """Return columns of values, with 0 in place of each that is missing."""
     values = columns.to(dtype)
-    missing = values.isnan()
-    # Several columns of floats may be a network's features, in which `ignore_index` is a value like any other.
-    may_be_features = columns.shape[1] != 1 and columns.is_floating_point()
-    if ignore_index is not None and not may_be_features:
-        missing = missing | (values == ignore_index)
-    return values.masked_fill(missing, 0), ~missing.any(1)
+    is_known = _is_known(values, ignore_index)
+    are_numbers = columns.is_floating_point() or columns.shape[1] == 1
+    return Columns(torch.where(is_known, values, 0), is_known, are_numbers=are_numbers)
+
+
+def _is_known(values: Tensor, ignore_index: int | None) -> Tensor:
+    """Return whether each value is neither NaN nor `ignore_index`."""
+    if ignore_index is None:
+        return ~values.isnan()
+    if not values.is_floating_point():
+        return values != ignore_index
+    return (values != ignore_index) & ~values.isnan()
 
 
 def _one_hot(indices: Tensor, classes: int, dtype: torch.dtype) -> Tensor:

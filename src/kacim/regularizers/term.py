@@ -5,15 +5,14 @@ from collections.abc import Callable
 from typing import Self, get_args
 
 import torch
-import torch.distributed as dist
 from torch import Tensor, nn
 from torch.utils.module_tracker import ModuleTracker
 
 from kacim.measures.adamw import adamw_ascent, is_adamw_state
+from kacim.measures.distributed import ChosenRanks, Group, of_first_rank
 from kacim.regularizers.rows import Layout
 
 _MOST_PLAUSIBLE_STEPS = 2**31  # a larger count is raw memory
-_LARGEST_SAFE_SUM = 2.0**32  # of a column's absolute values, whose squares then stay far inside float32
 
 
 class FrequencyTerm(nn.Module):
@@ -34,6 +33,7 @@ class FrequencyTerm(nn.Module):
     # A module that was saved whole before it had these attributes gets them from the class.
     _made_on_meta = False
     _stepped_in_forward = False
+    _ranks = ChosenRanks()
 
     def __init__(
         self,
@@ -44,14 +44,17 @@ class FrequencyTerm(nn.Module):
         weight_decay: float,
         seed: int,
         layout: Layout,
-        ignore_index: int,
+        ignore_index: int | None,
         synchronize: bool,
+        process_group: Group,
     ) -> None:
         super().__init__()
         if not (lr >= 0 and weight_decay >= 0):
             raise ValueError(f"lr and weight_decay must be 0 or more, not {lr} and {weight_decay}.")
         if layout not in get_args(Layout):
             raise ValueError(f"layout must be one of {get_args(Layout)}, not {layout!r}.")
+        if process_group is not None and not synchronize:
+            raise ValueError("synchronize=False would ignore process_group. Give one of them.")
         alpha_width, beta_width = widths
         self.feature_width = alpha_width
         self.lr = lr
@@ -60,6 +63,7 @@ class FrequencyTerm(nn.Module):
         self.layout = layout
         self.ignore_index = ignore_index
         self.synchronize = synchronize
+        self._ranks = ChosenRanks(process_group)
         self.register_buffer("alpha", torch.empty(*pairs, alpha_width, dtype=torch.float32))
         self.register_buffer("beta", torch.empty(*pairs, beta_width, dtype=torch.float32))
         self.register_buffer("moments", torch.empty(2, *pairs, alpha_width + beta_width, dtype=torch.float32))
@@ -90,9 +94,19 @@ class FrequencyTerm(nn.Module):
         if not self._made_on_meta or self.steps.is_meta:
             return
         self._made_on_meta = False
-        self._apply(_at_least_float32)
+        self._widen_buffers()
         if not self._was_loaded():
             self.reset_parameters()
+
+    def _widen_buffers(self) -> None:
+        """Put the buffers back into float32 after a cast that did not go through `.to()`, as FSDP's does not."""
+        for name, buffer in list(self.named_buffers()):
+            if buffer.is_floating_point() and buffer.dtype.itemsize < torch.float32.itemsize:
+                setattr(self, name, buffer.float())
+
+    def _group(self) -> Group:
+        """Return the ranks whose rows make up the batch, or None if it is this process's alone."""
+        return self._ranks.group() if self.synchronize else None
 
     def _was_loaded(self) -> bool:
         """Return whether the buffers hold a state that training can have left, and not raw memory."""
@@ -103,6 +117,7 @@ class FrequencyTerm(nn.Module):
     def _begin_call(self) -> bool:
         """Prepare for a call of `forward`, and return whether that call is to step the frequencies."""
         self._start_if_empty()
+        self._widen_buffers()
         will_step = self.training and torch.is_grad_enabled()
         if torch.compiler.is_compiling():
             return will_step
@@ -123,7 +138,7 @@ class FrequencyTerm(nn.Module):
         self,
         frequencies: Tensor,
         gradient: Tensor,
-        across_ranks: bool,
+        group: Group,
         restore_fixed: Callable[[Tensor, Tensor], None] | None = None,
     ) -> Tensor:
         """Take one AdamW step, unless it is not finite, and return the new frequencies, (*pairs, both widths).
@@ -140,8 +155,7 @@ class FrequencyTerm(nn.Module):
         is_finite = stepped.abs().amax() < math.inf
         unchanged = torch.cat([frequencies[None], self.moments])
         state = torch.where(is_finite, stepped, unchanged)  # the frequencies, and then the two moments
-        if across_ranks:
-            dist.broadcast(state, 0)  # ranks may have started from different seeds, or round differently
+        state = of_first_rank(state, group)  # ranks may have started from different seeds, or round differently
 
         new_frequencies = state[0]
         self._store(new_frequencies)
@@ -168,24 +182,9 @@ class FrequencyTerm(nn.Module):
         return super()._apply(move, recurse)
 
 
-def _at_least_float32(buffer: Tensor) -> Tensor:
-    """Return the buffer as float32 if its type is narrower, and else as it is."""
-    return buffer.float() if buffer.element_size() < torch.float32.itemsize else buffer
-
-
 def without_autocast(features: Tensor) -> torch.autocast:
     """Return a context that turns autocast off on the features' device."""
     if not isinstance(features, Tensor):
         raise TypeError(f"Expected the features as a tensor, not a {type(features).__name__}.")
     device_type = "cpu" if features.is_meta else features.device.type
     return torch.autocast(device_type, enabled=False)
-
-
-@torch.no_grad()
-def magnitudes(columns: Tensor, kept: Tensor) -> Tensor:
-    """Return the absolute sum of each column over the kept rows, in units of 2³², as (columns,).
-
-    The squares of bf16's extremes would overflow float32. So the callers sum this over the ranks, raise it to at
-    least 1 and divide by it, which shrinks only the columns whose absolute sum passes 2³².
-    """
-    return columns.abs().T @ (kept * (1 / _LARGEST_SAFE_SUM))

@@ -16,12 +16,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kacim.measures.distributed import total
+from kacim.measures.distributed import Group, total
 
 # For two equal sites, the squared covariance with their indicators is an eighth of their squared gap.
 _SCALE = 8
 _RIDGE = 1e-4
 _LEAST_DIAGONAL = 1e-3  # keeps a ratio finite where the regression leaves nothing
+_LEAST_ENERGY = 1e-3  # of a class's centred waves; less than this is rounding, or what the ridge leaves of a constant
 
 
 class Estimates(NamedTuple):
@@ -32,6 +33,7 @@ class Estimates(NamedTuple):
 
     values: Tensor  # (k,)
     slopes: Callable[[slice], Tensor]  # from a slice of the frequencies to the derivatives by their waves
+    has_compared: Callable[[], Tensor]  # whether any rows with different nuisance values went into the estimate
 
 
 class _Factors(NamedTuple):
@@ -42,7 +44,7 @@ class _Factors(NamedTuple):
     of_traces: Tensor
 
 
-def site_gaps(waves: Tensor, cells: Tensor, shape: tuple[int, int], kept: Tensor, across_ranks: bool) -> Estimates:
+def site_gaps(waves: Tensor, cells: Tensor, shape: tuple[int, int], kept: Tensor, group: Group) -> Estimates:
     """Estimate the mean of |φ_cs − φ_ct|² over labels c and pairs of sites s and t, weighted by their harmonic size.
 
     A cell is the rows of one label c and one site s, and φ_cs is the characteristic function of their features.
@@ -53,7 +55,7 @@ def site_gaps(waves: Tensor, cells: Tensor, shape: tuple[int, int], kept: Tensor
 
     # With a column of ones, one sum over the ranks also counts the rows of each cell.
     rows = torch.cat([waves.flatten(1), torch.ones_like(kept)[:, None]], dim=1) * kept[:, None]
-    table = _sums_by(cells, rows, label_count * site_count, across_ranks).view(label_count, site_count, -1)
+    table = _sums_by(cells, rows, label_count * site_count, group).view(label_count, site_count, -1)
     sums = table[..., :-1]  # (labels, sites, 2k)
     sizes = table[..., -1:].detach()  # (labels, sites, 1)
     usable = (sizes > 1).to(waves.dtype)
@@ -77,21 +79,21 @@ def site_gaps(waves: Tensor, cells: Tensor, shape: tuple[int, int], kept: Tensor
         by_cell = half_slopes.view(-1, 2, frequency_count)
         return 2 * kept[:, None, None] * by_cell[cells, :, chosen]
 
-    return Estimates(values, slopes)
+    return Estimates(values, slopes, lambda: cell_weights.any())
 
 
-def covariances_within(waves: Tensor, classes: Tensor, count: int, kept: Tensor, across_ranks: bool) -> Estimates:
+def covariances_within(waves: Tensor, classes: Tensor, count: int, kept: Tensor, group: Group) -> Estimates:
     """Estimate |Δ|² within each class by Székely and Rizzo's U-centring, and weight the classes by their size.
 
     `waves` are those of both sides, (n, 2 sides, 2, k), and `classes`, (n,), are indices below `count`.
     A class of under four rows is left out.
     """
     kept_waves = kept[:, None, None, None]
-    sizes = _sums_by(classes, kept, count, across_ranks)
+    sizes = _sums_by(classes, kept, count, group)
     shares_of_class = kept_waves / sizes.clamp(min=1)[classes, None, None, None]
 
     def less_class_means(values: Tensor) -> Tensor:
-        means = _sums_by(classes, values * shares_of_class, count, across_ranks)
+        means = _sums_by(classes, values * shares_of_class, count, group)
         return (values - means.index_select(0, classes)) * kept_waves
 
     usable_sizes = sizes * (sizes > 3)  # 0 for a class that is left out
@@ -101,30 +103,30 @@ def covariances_within(waves: Tensor, classes: Tensor, count: int, kept: Tensor,
         of_diagonal=n / (n - 2),
         of_traces=1 / ((n - 1) * (n - 2)),
     )
-    return _covariances(waves, less_class_means, classes, factors, across_ranks)
+    return _covariances(waves, less_class_means, classes, factors, group)
 
 
-def covariances_beyond(waves: Tensor, regressors: Tensor, kept: Tensor, across_ranks: bool) -> Estimates:
+def covariances_beyond(waves: Tensor, regressors: Tensor, kept: Tensor, group: Group) -> Estimates:
     """Estimate |Δ|² from what a regression on `regressors`, (n, r), leaves of both sides' waves, (n, 2 sides, 2, k).
 
     It is unbiased as far as that regression fits, and leaves errors of one size.
     """
     basis = regressors * kept[:, None]
-    n = total(kept.sum(), across_ranks).clamp(min=1)
-    gram = total(basis.T @ basis, across_ranks)
+    n = total(kept.sum(), group).clamp(min=1)
+    gram = total(basis.T @ basis, group)
     ridge = _RIDGE * n * torch.eye(len(gram), dtype=gram.dtype, device=gram.device)
     inverse, _ = torch.linalg.inv_ex(gram + ridge)  # `inv` would make a GPU wait for the host
 
     def residuals(values: Tensor) -> Tensor:
         columns = values.flatten(1) * kept[:, None]
-        coefficients = inverse @ total(basis.T @ columns, across_ranks)
+        coefficients = inverse @ total(basis.T @ columns, group)
         return (columns - basis @ coefficients).view(values.shape)
 
     # Residuals have the covariance C = 1 − basis · middle · basisᵀ. Under independence the squared sums average
     # Σ C_ij², and the rows' products with themselves Σ C_ii², each times the two sides' variances.
     middle = 2 * inverse - inverse @ gram @ inverse
     diagonal = kept - (basis @ middle * basis).sum(1)  # C_ii
-    diagonal_squares = total((diagonal**2).sum(), across_ranks)  # Σ C_ii²
+    diagonal_squares = total((diagonal**2).sum(), group)  # Σ C_ii²
     hat = middle @ gram
     all_squares = n - 2 * hat.diagonal().sum() + (hat * hat.T).sum()  # Σ C_ij², about the degrees of freedom left
 
@@ -135,11 +137,11 @@ def covariances_beyond(waves: Tensor, regressors: Tensor, kept: Tensor, across_r
         of_traces=0 * weight[None],
     )
     one_class = torch.zeros_like(kept, dtype=torch.int64)
-    return _covariances(waves, residuals, one_class, factors, across_ranks)
+    return _covariances(waves, residuals, one_class, factors, group)
 
 
 def _covariances(
-    waves: Tensor, centre: Callable[[Tensor], Tensor], classes: Tensor, factors: _Factors, across_ranks: bool
+    waves: Tensor, centre: Callable[[Tensor], Tensor], classes: Tensor, factors: _Factors, group: Group
 ) -> Estimates:
     """Estimate the squared covariance of the two sides' waves, once `centre` has taken out what is given.
 
@@ -159,7 +161,7 @@ def _covariances(
 
     # Side by side, the three take one sum over the ranks.
     rows = torch.cat([products, energies, energy_products], dim=1)
-    class_sums = _sums_by(classes, rows, len(weight), across_ranks)
+    class_sums = _sums_by(classes, rows, len(weight), group)
     product_sums, traces, diagonal = class_sums.split((4, 2, 1), dim=1)
     squares = product_sums.square().sum(1) - of_diagonal * diagonal[:, 0] + of_traces * traces[:, 0] * traces[:, 1]
 
@@ -181,10 +183,14 @@ def _covariances(
         # Centring is linear and symmetric, so derivatives pass back through it as values pass forward.
         return centre(2 * _SCALE * weight[classes, None, None] * half_slopes)
 
-    return Estimates(_SCALE * (weight * squares).sum(0), slopes)
+    def has_compared() -> Tensor:
+        nuisance_varies = traces[:, 1] > _LEAST_ENERGY
+        return (nuisance_varies & (weight > 0)).any()
+
+    return Estimates(_SCALE * (weight * squares).sum(0), slopes, has_compared)
 
 
-def _sums_by(indices: Tensor, rows: Tensor, count: int, across_ranks: bool) -> Tensor:
+def _sums_by(indices: Tensor, rows: Tensor, count: int, group: Group) -> Tensor:
     """Return the sum of the rows, (n, …), that have each index below `count`, as (count, …)."""
     sums = rows.new_zeros(count, *rows.shape[1:]).index_add(0, indices, rows)
-    return total(sums, across_ranks)
+    return total(sums, group)

@@ -57,7 +57,9 @@ def _read_entry(written: Any, default_lambdas: Sequence[float]) -> _Entry:
     """Return an entry as the user wrote it, with its values parsed and checked."""
     if not isinstance(written, dict):
         raise UserError(f"Write each arm like `- {{regularizer: hsic, lambda: 0.5}}`, not {written!r}.")
-    fields = dict(written)
+    fields = {"lambda" if key == "lam" else key: value for key, value in written.items()}
+    if len(fields) < len(written):
+        raise UserError("An arm gives both lam and lambda. Keep one.")
     name = fields.pop("name", None)
     options = _checked_options(fields.pop("options", None))
     default_regularizer = "kacim" if "lambda" in fields else "none"

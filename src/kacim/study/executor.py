@@ -179,6 +179,7 @@ class Executor:
         classes = self.workspace.store.catalog.classes.as_json()
         origin = Origin(choice=record.choice, settings=record.settings, classes=classes)
         origin = cast(Origin, record.run.as_json() | origin)
+        mean, std = encoder.normalization
         card = ModelCard(
             encoder=encoder.name,
             encoder_options=encoder.options,
@@ -186,8 +187,8 @@ class Executor:
             feature_width=self.workspace.bottleneck_width(recipe),
             classes=self.results.classes,
             image_size=recipe.image_size,
-            mean=list(encoder.mean),
-            std=list(encoder.std),
+            mean=list(mean),
+            std=list(std),
             test_flips=recipe.test_flips,
             accelerator=hardware.accelerator,
             precision=hardware.precision,

@@ -27,7 +27,7 @@ from kacim.study.notices import uneven_seeds, unused_settings
 from kacim.study.plan import Plan, pending_runs, plan_runs, shard_of
 from kacim.study.watching import Callbacks, Loggers, Watching
 from kacim.study.workers import run_on_devices
-from kacim.training.cluster import from_first_rank, process_group
+from kacim.training.cluster import from_first_rank, process_group, require_one_job
 from kacim.training.hardware import Hardware
 from kacim.training.trainer import quick_collections
 from kacim.training.workspace import Workspace
@@ -42,6 +42,8 @@ def run_study(
 
     With `prepare_only`, fetch the weights, build the cache and print the plan, but do no run.
     """
+    if not prepare_only:
+        require_one_job(settings, settings.shard)
     hardware = Hardware() if prepare_only else Hardware.choose(settings)  # a login node has no GPUs to check
     if settings.data == "demo" and hardware.is_global_zero:
         say(DEMO_NOTICE, "yellow")
@@ -142,6 +144,8 @@ def _notes(settings: Settings, executor: Executor, plan: Plan, prepare_only: boo
     will_train = plan.pending and not prepare_only
     if will_train and settings.precision == "auto" and workspace.hardware.could_use_bfloat16():
         notes.append("This CPU has bfloat16 instructions: --precision bf16 is about twice as fast.")
+    if will_train and workspace.hardware.could_use_float16():
+        notes.append("This GPU only emulates bfloat16, which is slow. Its fast type is that of --precision 16-mixed.")
     for damage in executor.results.damage.values():
         notes.append(f"{damage}. If this command plans that run, it is done again.")
     return notes

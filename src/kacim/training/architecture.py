@@ -14,6 +14,7 @@ from huggingface_hub import try_to_load_from_cache
 from timm.models import PretrainedCfg
 from torch import nn
 
+from kacim.data.transforms import IMAGENET_MEAN, IMAGENET_STD
 from kacim.plumbing.errors import UserError, short_cause, suggestion
 
 _HUB_PREFIXES = ("hf-hub:", "hf_hub:")  # timm takes both spellings
@@ -42,15 +43,28 @@ def _from_registry(name: str) -> Description:
         if "/" in name:
             advice = "A model on the Hugging Face hub is named as hf-hub:OWNER/MODEL."
         raise UserError(f"timm has no model {name!r}. {advice}")
-    architecture = name.split(".")[0]
+    current_name = _current_name(name)
+    architecture = current_name.split(".")[0]
     try:
-        config = timm.models.get_pretrained_cfg(name) or PretrainedCfg()
+        config = timm.models.get_pretrained_cfg(current_name) or PretrainedCfg()
     except RuntimeError:
         tagged_names = timm.list_pretrained(f"{architecture}.*")
         raise UserError(f"timm has no weights {name!r}. {suggestion(name, tagged_names)}") from None
     # A bare name stands for timm's default weights, which may change: record the full tag.
-    full_name = f"{config.architecture}.{config.tag}" if config.tag else name
-    return Description(full_name, full_name, architecture, config, hub_options={})
+    full_name = f"{config.architecture}.{config.tag}" if config.tag else current_name
+    # Stored studies used ImageNet's normalisation for a deprecated name. Where that is right, they can go on under it.
+    keeps_its_name = current_name != name and (config.mean, config.std) == (IMAGENET_MEAN, IMAGENET_STD)
+    recorded_name = name if keeps_its_name else full_name
+    return Description(recorded_name, full_name, architecture, config, hub_options={})
+
+
+def _current_name(name: str) -> str:
+    """Return what timm builds for a deprecated name such as xception. Under that name it describes no weights."""
+    architecture, _, tag = name.partition(".")
+    current_name = timm.models.get_deprecated_models().get(architecture) or name
+    if tag and "." not in current_name:
+        return f"{current_name}.{tag}"
+    return current_name
 
 
 def _from_hub(hub_id: str) -> Description:

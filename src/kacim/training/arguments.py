@@ -1,25 +1,26 @@
-"""Checking what a user hands to `KacIMClassifier`: its arguments, its data module and its batches."""
+"""Checking what a user hands to `KacIMClassifier`: its arguments and its batches."""
 
 import json
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
+from kacim.config.fields import plain
 from kacim.config.settings import SPECS, checked
 from kacim.data.batches import NUISANCE, Batch
-from kacim.data.datamodule import ImageDataModule
 from kacim.plumbing.errors import UserError
 from kacim.regularizers.containers import describe, item_of
 from kacim.regularizers.registry import find_regularizer
-from kacim.training.encoder import Normalization
+from kacim.regularizers.rows import check_indices, require
 
 DEFAULT_LAMBDA = SPECS["lambdas"].default[0]
 
 AnyBatch = Batch | Sequence[Tensor] | Mapping[str, Any]
 
 _NESTED_ARGUMENTS = ("options", "class_counts", "nuisance_counts")
+_SHARES_TOLERANCE = 0.02  # of a soft label's sum, which may have been rounded to bfloat16
 
 
 def checked_arguments(arguments: Mapping[str, Any], num_classes: int, lam: float, regularizer: str) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def checked_arguments(arguments: Mapping[str, Any], num_classes: int, lam: float
     # An argument that is also a flag is held to the flag's rules.
     settings.update(checked({name: value for name, value in arguments.items() if name in SPECS}))
     for name in _NESTED_ARGUMENTS:
-        settings[name] = json.loads(json.dumps(arguments[name], default=_as_list_or_number))
+        settings[name] = json.loads(json.dumps(plain(arguments[name]), default=_as_list_or_number))
     # A study takes several values of these two, and a model one of each.
     as_in_a_study = checked({"lambda": lam, "regularizer": regularizer})
     (settings["lam"],) = as_in_a_study["lambdas"]
@@ -62,24 +63,35 @@ def _as_list_or_number(values: Any) -> Any:
     return values.tolist()
 
 
-def check_normalization(expected: Normalization | None, data: ImageDataModule) -> None:
-    """Warn if the data module normalises its images otherwise than the encoder's weights expect."""
-    if expected is None:
-        return
-    mean, std = expected
-    if (mean, std) != (data.normalize.mean, data.normalize.std):
-        warnings.warn(f"The encoder's weights expect the data module to have mean={mean}, std={std}.", stacklevel=1)
-
-
-def images_and_labels(batch: AnyBatch) -> tuple[Tensor, Tensor]:
-    """Return a batch's images (n, 3, size, size) and class indices (n,). A batch of another form is refused."""
-    images = _item(batch, 0, "image")
+def labels_of(batch: AnyBatch, classes: int) -> Tensor:
+    """Return a batch's labels as class indices (n,), or as float32 shares (n, classes) where they may be soft."""
     labels = _item(batch, 1, "label")
-    if not (isinstance(images, Tensor) and isinstance(labels, Tensor)):
+    if not isinstance(labels, Tensor):
         raise _unknown_form(batch)
-    if not labels.is_floating_point():
-        labels = labels.long()  # the cross-entropy takes no narrower integers
-    return images, labels
+    if labels.shape[1:] not in ((), (1,), (classes,)):
+        raise UserError(f"Labels must have the shape (n,), (n, 1) or (n, {classes}), not {tuple(labels.shape)}.")
+    if labels.shape[1:] == (1,):
+        labels = labels[:, 0]
+
+    if labels.ndim == 1 and labels.is_floating_point():
+        if classes == 2:  # as for a binary cross-entropy, it is the share of the second class
+            labels = torch.stack([1 - labels.float(), labels.float()], dim=1)
+        else:
+            check_indices(labels.nan_to_num(-1), classes, None)
+    if labels.ndim == 1:
+        return labels.long()  # the cross-entropy takes no narrower integers
+
+    shares = labels.float()
+    require(shares >= 0, shares, "A label's share of each class must be from 0 to 1")
+    sums = shares.sum(1)
+    message = "The classifier takes no multi-label rows, which need KacIMLoss in your own model. Rows must sum to 1"
+    require((sums - 1).abs() <= _SHARES_TOLERANCE, sums, message)
+    return shares if labels.is_floating_point() else class_indices(shares)
+
+
+def class_indices(labels: Tensor) -> Tensor:
+    """Return the class indices (n,) of what `labels_of` gave. A soft label counts as its largest class."""
+    return labels if labels.ndim == 1 else labels.argmax(1)
 
 
 def images_of(batch: AnyBatch | Tensor) -> Tensor:
@@ -109,5 +121,5 @@ def _item(batch: Any, position: int, key: str) -> Any:
 def _unknown_form(batch: Any) -> UserError:
     return UserError(
         "A batch must be (images, labels), or a dict with 'image' and 'label'. Both must be tensors: "
-        f"images (n, 3, size, size) and class indices (n,). This one is {describe(batch)}."
+        f"images (n, 3, size, size) and their labels. This one is {describe(batch)}."
     )

@@ -5,11 +5,13 @@ in `curves.py`, and the scores in `scores.py`.
 """
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import pytorch_lightning as pl
 import torch
 from pytorch_lightning.utilities.types import OptimizerLRSchedulerConfig
 from torch import Tensor, nn
@@ -18,41 +20,44 @@ from torch.optim.lr_scheduler import LambdaLR
 from torch.torch_version import TorchVersion
 
 from kacim.config.settings import ModelSettings
-from kacim.data.datamodule import ImageDataModule
+from kacim.data.batches import Batch
+from kacim.data.datamodule import ImageData
+from kacim.data.transforms import Normalization, renormalized
 from kacim.plumbing.errors import UserError
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
-from kacim.results.migrations import with_current_names
+from kacim.results.migrations import normalization_of_checkpoint, with_current_names
 from kacim.training.arguments import (
     DEFAULT_LAMBDA,
     AnyBatch,
-    check_normalization,
     checked_arguments,
-    images_and_labels,
+    class_indices,
     images_of,
+    labels_of,
     nuisance_of,
 )
 from kacim.training.curves import KeepsCurves, TracksKappa
 from kacim.training.encoder import EncoderSource, starting_encoder
-from kacim.training.network import bottleneck_of, make_head, probabilities, training_pass, view_logits
+from kacim.training.network import ContiguousOnMps, bottleneck_of, make_head, probabilities, training_pass, view_logits
 from kacim.training.remedies import Remedy
 from kacim.training.scores import Scores
 
 _RISING_SHARE = 0.2  # of a one-cycle schedule's steps
 
 
-class KacIMClassifier(TracksKappa, KeepsCurves):
+class Classifier(TracksKappa, KeepsCurves, ContiguousOnMps):
     """An encoder and a head, trained with AdamW on (1 − λ) · cross-entropy − λ · κ(features, labels).
 
-    A batch is (images (n, 3, size, size), class indices (n,)), or a dict with those as `image` and `label`. A call
-    gives logits (n, classes), and `predict_step` probabilities.
+    A batch is (images (n, 3, size, size), labels), or a dict with those as `image` and `label`. The labels are class
+    indices, (n,) or (n, 1), or one-hot or soft rows (n, classes). A call gives logits (n, classes), and `predict_step`
+    probabilities. An `ImageDataModule` that was given no `mean` and `std` takes those of the model.
 
     It logs `train/loss`, `train/cross_entropy` and `train/kappa` for each step, and their means at an epoch's end.
     Under `val/` and `test/` it logs `loss`, which is without the regulariser, `auroc`, `accuracy` and
     `balanced_accuracy`, and for two classes `sensitivity` and `specificity`. Each of several loaders gets its own,
     such as `val/auroc/dataloader_idx_1`.
 
-    It is a module of `pytorch_lightning`, which the Trainer of `import lightning` does not take. `KacIMCallback` and
-    the losses work with either.
+    `kacim.KacIMClassifier` is for the Trainer of `pytorch_lightning`, and `kacim.lightning.KacIMClassifier` for that
+    of `import lightning`. Each loads the other's checkpoints.
 
     Args:
         num_classes: The number of classes, two or more.
@@ -85,6 +90,7 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
     class_weights: Tensor | None
     compile_mode: str | None = None  # of `torch.compile`, for the training pass of encoder and head
     _steps: float | None = None  # of the whole fit, once the Trainer has been asked
+    normalization: Normalization | None = None  # that the weights were trained with, where that is known
 
     def __init__(
         self,
@@ -116,12 +122,16 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
         super().__init__()
         self.save_hyperparameters(ignore="encoder")
         settings = self.hparams
+        if type(self).__module__.startswith("kacim."):
+            # LightningCLI notes its own package here, which would keep a checkpoint from loading in the other one.
+            settings.pop("_instantiator", None)
+            settings.pop("_class_path", None)
         settings.update(checked_arguments(settings, num_classes, lam, regularizer))
         generator = None if seed is None else torch.Generator().manual_seed(settings["seed"])
 
         start = starting_encoder(encoder, settings["weights"], settings["image_size"], settings["seed"])
         settings["encoder"] = start.name
-        self._normalization = start.normalization
+        self.normalization = start.normalization
 
         self.encoder = start.network
         self.head = make_head(settings["head"], start.width, settings["num_classes"], generator)
@@ -142,7 +152,8 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
 
     def training_step(self, batch: AnyBatch, batch_idx: int = 0) -> Tensor:
         """Return the batch's loss, (1 − λ) · cross-entropy − λ · κ."""
-        images, labels = images_and_labels(batch)
+        images = self._images(batch)
+        labels = labels_of(batch, self.hparams["num_classes"])
         lam = self._current_lambda()
 
         bottleneck, logits = training_pass(self.encoder, self.head, images, self.compile_mode)
@@ -180,7 +191,18 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
 
     def predict_step(self, batch: AnyBatch | Tensor, batch_idx: int = 0, dataloader_idx: int = 0) -> Tensor:
         """Return the probabilities (n, classes) of a batch, or of bare images."""
-        return probabilities(self._view_logits(images_of(batch)))
+        return probabilities(self._view_logits(self._images(batch)))
+
+    def _images(self, batch: AnyBatch | Tensor) -> Tensor:
+        """Return a batch's images. A data module's loader may have been made before it met the model."""
+        images = images_of(batch)
+        if not isinstance(batch, Batch) or batch.normalization is None or batch.normalization == self.normalization:
+            return images
+        if self.normalization is not None and batch.has_default_normalization:
+            return renormalized(images, batch.normalization, self.normalization)
+        if self.training:
+            self.normalization = batch.normalization
+        return images
 
     # The parts of the loss and of the optimiser
 
@@ -190,7 +212,7 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
             loss = main_loss(logits, labels, **self._loss_options())
         else:
             losses_of = partial(row_losses, labels=labels, **self._loss_options())
-            loss = self.remedy(losses_of, logits, labels, nuisance_of(batch))
+            loss = self.remedy(losses_of, logits, class_indices(labels), nuisance_of(batch))
         # DDP averages the ranks' losses as equals, though their shares of a batch may differ by an image.
         rank_weight = getattr(batch, "weight", 1)
         return loss if rank_weight == 1 else loss * rank_weight
@@ -205,7 +227,7 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
     def _regularizer_term(self, bottleneck: Tensor, labels: Tensor, batch: AnyBatch) -> Tensor:
         """Return the regulariser's value on the bottleneck (n, d), as a scalar."""
         if self._takes_nuisance:
-            return self.regularizer(bottleneck, nuisance_of(batch), labels).reshape(())
+            return self.regularizer(bottleneck, nuisance_of(batch), class_indices(labels)).reshape(())
         return self.regularizer(bottleneck, labels).reshape(())
 
     def _current_lambda(self) -> float:
@@ -261,12 +283,14 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
         return regularizer, REGULARIZERS["none"].make((feature_width, classes), seed, inner, {})
 
     def setup(self, stage: str) -> None:
-        """Take the class counts from an `ImageDataModule`, and check that it suits the model."""
+        """Take the class counts from an `ImageDataModule`, and give it the model's normalisation."""
         data = getattr(self.trainer, "datamodule", None)
-        if isinstance(data, ImageDataModule):
+        if isinstance(data, ImageData):
             if self.hparams["class_counts"] is None or data.num_classes != self.hparams["num_classes"]:
                 self._use_class_counts(data.train_counts())
-            check_normalization(self._normalization, data)
+            data.suit(self.normalization)
+            if self.normalization not in (None, (data.normalize.mean, data.normalize.std)):
+                warnings.warn(f"The weights were trained with a mean and std of {self.normalization}.", stacklevel=1)
         if self.hparams["class_weights"] and self.class_weights is None:
             raise UserError("class_weights=True needs class_counts, the training images of each class.")
 
@@ -300,12 +324,12 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
         return view_logits(self, images, self.hparams["test_flips"])
 
     def _score(self, batch: AnyBatch, scores: Scores, stage: str) -> Tensor:
-        images, labels = images_and_labels(batch)
-        logits = self._view_logits(images)
+        logits = self._view_logits(self._images(batch))
+        labels = labels_of(batch, self.hparams["num_classes"])
         predicted = probabilities(logits)
         unmirrored_loss = main_loss(logits[0], labels, **self._loss_options())
         scores.follow_loader(self, stage)
-        scores.update(predicted, labels, unmirrored_loss)
+        scores.update(predicted, class_indices(labels), unmirrored_loss)
         return predicted
 
     def on_validation_epoch_start(self) -> None:
@@ -328,12 +352,21 @@ class KacIMClassifier(TracksKappa, KeepsCurves):
         return super().load_from_checkpoint(*arguments, **keywords)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["run"] = {"history": self.history, "weights": self.hparams["weights"]}
+        checkpoint["run"] = {
+            "history": self.history,
+            "weights": self.hparams["weights"],
+            "normalization": self.normalization,
+        }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._continue_curves(checkpoint["run"]["history"])
         self.hparams["weights"] = checkpoint["run"].get("weights", self.hparams["weights"])
+        self.normalization = checkpoint["run"].get("normalization", normalization_of_checkpoint(checkpoint))
         checkpoint["state_dict"] = with_current_names(checkpoint["state_dict"], has_tracker=self.tracker is not None)
+
+
+class KacIMClassifier(Classifier, pl.LightningModule):
+    __doc__ = Classifier.__doc__
 
 
 def main_loss(logits: Tensor, labels: Tensor, smoothing: float, q: float, class_weights: Tensor | None) -> Tensor:
@@ -344,12 +377,16 @@ def main_loss(logits: Tensor, labels: Tensor, smoothing: float, q: float, class_
 
 
 def row_losses(logits: Tensor, labels: Tensor, smoothing: float, q: float, class_weights: Tensor | None) -> Tensor:
-    """Return weight(label) · Σ target_c · cost_c for each row, (n,), from logits (n, classes) and labels (n,).
+    """Return weight(label) · Σ target_c · cost_c for each row, (n,), from logits (n, classes) and labels.
 
-    The cost is −log p, or with q > 0 Zhang and Sabuncu's (1 − p^q) / q. The target is the label, smoothed.
+    The cost is −log p, or with q > 0 Zhang and Sabuncu's (1 − p^q) / q. The target is the label, smoothed. For soft
+    labels, (n, classes), it is the mean of that over the classes, weighted by their shares.
     """
     log_p = logits.float().log_softmax(1)
     costs = -torch.expm1(q * log_p) / q if q else -log_p
+    if labels.ndim == 2:
+        shares = labels if class_weights is None else class_weights * labels
+        return (shares * torch.lerp(costs, costs.mean(1, keepdim=True), smoothing)).sum(1)
     label_costs = costs.gather(1, labels[:, None])[:, 0]
     smoothed = torch.lerp(label_costs, costs.mean(1), smoothing)
     return smoothed if class_weights is None else class_weights[labels] * smoothed

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -14,6 +14,22 @@ from kacim.config.settings import HardwareSettings
 from kacim.plumbing.errors import UserError
 
 Value = TypeVar("Value")
+
+# For each kind of launcher but srun, the variables with a process's rank and with the number of processes.
+_LAUNCHERS = {
+    "torchrun, or a launcher like it,": ("RANK", "WORLD_SIZE"),
+    "mpirun": ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    "mpiexec": ("PMI_RANK", "PMI_SIZE"),
+}
+_FIRST_SPECIAL_STEP = 0xFFFFFFF0  # from here on, SLURM's numbers are for a batch script, salloc's shell and the like
+
+
+class _Launch(NamedTuple):
+    """This process's place among those that one command started."""
+
+    launcher: str
+    rank: int
+    processes: int
 
 
 class OneGpuATask(SLURMEnvironment):
@@ -29,6 +45,44 @@ class OneGpuATask(SLURMEnvironment):
         """Do nothing, since `launcher` has checked the job against the flags."""
 
 
+def require_one_job(settings: HardwareSettings, shard: tuple[int, int] | None) -> None:
+    """Refuse a process that was launched with others, unless they are the ranks of a run or have a shard each."""
+    launch = _launch()
+    if launch is None:
+        return
+    if settings.ddp and launcher(settings.devices, settings.num_nodes) is not None:
+        return
+    if shard is not None and shard[1] > 1 and shard[0] % launch.processes == launch.rank:
+        return
+    on_node = os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("SLURM_NTASKS_PER_NODE", "").split("(")[0]
+    devices = int(on_node or launch.processes)
+    raise UserError(
+        f"{launch.launcher} started {launch.processes} processes, and each would do the whole study. To share each run "
+        f"among them, use torchrun or srun with --strategy ddp --devices {devices} --num-nodes "
+        f"{max(1, launch.processes // devices)}. To give each device runs of its own, which is faster, start one "
+        f"process with --devices {devices}, or give process I its own --shard I/{launch.processes}."
+    )
+
+
+def _launch() -> _Launch | None:
+    """Return how this process was launched, if that was together with others."""
+    if _tasks_of_srun() > 1 and not TorchElasticEnvironment.detect():
+        return _Launch("srun", int(os.environ["SLURM_PROCID"]), _tasks_of_srun())
+    for name, (rank_variable, count_variable) in _LAUNCHERS.items():
+        if rank_variable in os.environ and int(os.environ.get(count_variable, 1)) > 1:
+            return _Launch(name, int(os.environ[rank_variable]), int(os.environ[count_variable]))
+    return None
+
+
+def _tasks_of_srun() -> int:
+    """Return the number of tasks that srun started with this one, or 0 in a batch script or an interactive shell."""
+    is_in_step = int(os.environ.get("SLURM_STEP_ID", _FIRST_SPECIAL_STEP)) < _FIRST_SPECIAL_STEP
+    is_typed_in_shell = "SLURM_PTY_PORT" in os.environ and os.environ.get("SLURM_TASK_PID") != str(os.getpid())
+    if not is_in_step or is_typed_in_shell or "SLURM_PROCID" not in os.environ:
+        return 0
+    return int(os.environ.get("SLURM_STEP_NUM_TASKS") or os.environ.get("SLURM_NTASKS", "1"))
+
+
 def launcher(devices: int, nodes: int) -> ClusterEnvironment | None:
     """Return the launcher that started this process as one rank of a DDP run, or None if the ranks are ours to start.
 
@@ -40,7 +94,8 @@ def launcher(devices: int, nodes: int) -> ClusterEnvironment | None:
     if TorchElasticEnvironment.detect():
         _check_torchrun(devices, nodes, torchrun_command)
         return TorchElasticEnvironment()
-    if SLURMEnvironment.detect():
+    # Lightning takes a job named "interactive" or "bash" for no job, and srun inside salloc inherits that name.
+    if SLURMEnvironment.detect() or _tasks_of_srun() > 1:
         _check_slurm_job(devices, nodes, srun_command)
         environment = OneGpuATask if _is_bound_to_one_gpu() else SLURMEnvironment
         return environment(auto_requeue=False)  # Lightning's requeueing resumes in mid-epoch, on the wrong images
@@ -67,8 +122,7 @@ def _check_slurm_job(devices: int, nodes: int, right_command: str) -> None:
             f"DDP needs one task a device, {devices} on each of {nodes} nodes, and this job has {tasks} in all. "
             f"Ask for --nodes {nodes} --ntasks-per-node {devices}, and run: {right_command}"
         )
-    in_batch_script = os.environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in os.environ
-    if in_batch_script or not tasks_per_node or "SLURM_PROCID" not in os.environ:
+    if not tasks_per_node or _tasks_of_srun() != tasks:
         raise UserError(f"In a SLURM job, srun must start the ranks, with --ntasks-per-node. Run: {right_command}")
 
 

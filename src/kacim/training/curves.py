@@ -3,17 +3,17 @@
 Each job is a base class of `KacIMClassifier`. Neither changes what the network learns.
 """
 
-import pytorch_lightning as pl
 import torch
 from torch import Tensor, nn
 
+from kacim.plumbing.either_lightning import EitherModule
 from kacim.results.folder import CURVES
 
 # Where κ is not trained on, measuring it at each step would cost the host half as much as a ResNet18.
 _STEPS_BETWEEN_MEASUREMENTS = 4
 
 
-class TracksKappa(pl.LightningModule):
+class TracksKappa(EitherModule):
     """Follows the paper's κ in every arm, so that arms which do not train on it can be compared with those that do."""
 
     regularizer: nn.Module
@@ -37,7 +37,7 @@ class TracksKappa(pl.LightningModule):
         return self._kappa
 
 
-class KeepsCurves(pl.LightningModule):
+class KeepsCurves(EitherModule):
     """Keeps the loss, the cross-entropy and κ of every step in `history`, and logs them under `train/`."""
 
     def __init__(self) -> None:

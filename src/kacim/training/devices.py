@@ -84,6 +84,11 @@ def choose_precision(wanted: str, accelerator: str) -> str:
     if wanted != "auto":
         return wanted
     # Where bf16 is emulated, as on older GPUs and many CPUs, it is slower than float32.
-    if accelerator == "cuda" and torch.cuda.get_device_capability(0)[0] >= _FIRST_CAPABILITY_WITH_BFLOAT16:
+    if accelerator == "cuda" and not is_gpu_without_bfloat16(accelerator):
         return "bf16-mixed"
     return "32-true"
+
+
+def is_gpu_without_bfloat16(accelerator: str) -> bool:
+    """Return whether this is an NVIDIA GPU such as the T4. `torch.cuda.is_bf16_supported` counts its emulation."""
+    return accelerator == "cuda" and torch.cuda.get_device_capability(0)[0] < _FIRST_CAPABILITY_WITH_BFLOAT16

@@ -13,14 +13,13 @@ from huggingface_hub import try_to_load_from_cache
 from timm.models import is_model_in_modules
 from torch import Tensor, nn
 
+from kacim.data.transforms import Normalization
 from kacim.plumbing.errors import UserError, short_cause, short_list
 from kacim.results.folder import MODEL_FILE
 from kacim.training.architecture import describe
 from kacim.training.frozen import Adapter
 from kacim.training.model_file import read_weights
 from kacim.training.network import has_channels_last, pooled
-
-Normalization = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean, and its standard deviation
 
 _HUB_FILE = "model.safetensors"
 _RESIZING_FAMILIES = ("vision_transformer", "deit", "eva")  # timm's models that can resize their positions as they run
@@ -39,8 +38,6 @@ class EncoderSource:
         self._description = describe(encoder)
         config = self._description.config
         self.name = self._description.name
-        self.mean = config.mean
-        self.std = config.std
         self._native_size = config.input_size[-1]
 
         self._size_options: dict[str, Any] = {}  # for `timm.create_model`
@@ -57,6 +54,17 @@ class EncoderSource:
     def options(self) -> dict[str, Any]:
         """What a model file needs beside the name, to rebuild the encoder."""
         return self._size_options | self._description.hub_options
+
+    @cached_property
+    def normalization(self) -> Normalization:
+        """The mean and deviation that the starting weights were trained with."""
+        config = self._description.config
+        if self.file and self.file.suffix == ".safetensors":
+            self.load()  # which refuses a file that can't be read
+            _, card = read_weights(self.file)
+            if card:
+                return tuple(card["mean"]), tuple(card["std"])
+        return tuple(config.mean), tuple(config.std)
 
     def weights_identity(self) -> str:
         """Return what a results folder records of the starting weights: "pretrained", "none" or a file's hash."""
@@ -105,14 +113,22 @@ class EncoderSource:
                     overlay = {"file": cached_file, "custom_load": False}  # a model's custom loader is for .npz files
             return self.create(pretrained=True, overlay=overlay)
         except Exception as error:  # the hub's clients raise errors of many kinds
-            repository = f"timm/{self.name}"
-            if self._description.hub_options:
-                repository = self.name.removeprefix("hf-hub:").partition("@")[0]
             raise UserError(
-                f"The pretrained weights {self.name} can't be had ({short_cause(error)}). On a machine with a "
-                f"network, download {_HUB_FILE} from huggingface.co/{repository} and give it as "
-                "--weights FILE. For a random start, give --weights none."
+                f"The pretrained weights {self.name} can't be had ({short_cause(error)}). {self._how_to_get_weights()} "
+                "For a random start, give --weights none."
             ) from None
+
+    def _how_to_get_weights(self) -> str:
+        """Return a sentence on where timm's own description says that the pretrained weights are."""
+        config = self._description.config
+        if config.hf_hub_id:
+            repository, _, _ = config.hf_hub_id.partition("@")
+            source = f"{config.hf_hub_filename or _HUB_FILE} from huggingface.co/{repository}"
+        elif config.url:
+            source = str(config.url)
+        else:
+            return "timm has none for this model, so give a file of your own as --weights FILE."
+        return f"On a machine with a network, download {source} and give it as --weights FILE."
 
     def _from_file(self, file: Path) -> nn.Module:
         encoder = self.create()
@@ -192,7 +208,7 @@ def starting_encoder(
 
     source = EncoderSource(encoder, weights, image_size) if isinstance(encoder, str) else encoder
     network = source.load(seed).to(memory_format=torch.channels_last)
-    normalization = None if source.random_start else (tuple(source.mean), tuple(source.std))
+    normalization = None if source.random_start else source.normalization
     return StartingEncoder(network, source.feature_width, source.name, normalization)
 
 

@@ -123,13 +123,14 @@ def _data_module(spec: RunSpec, workspace: Workspace) -> ImageDataModule:
     """Return the run's data module, over the images that the workspace has read already."""
     settings = replace(workspace.data, **spec.recipe.keywords(BatchSettings))
     features = workspace.features if spec.recipe.freeze else None
+    mean, std = workspace.encoder.normalization
     return PreparedDataModule(
         settings,
         workspace.store,
         spec.split,
         features,
-        mean=workspace.encoder.mean,
-        std=workspace.encoder.std,
+        mean=mean,
+        std=std,
         seed=spec.seed,
         num_workers=workspace.hardware.loader_workers,
         channels_last=True,

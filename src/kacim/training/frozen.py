@@ -5,7 +5,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from kacim.training.network import bottleneck_of, has_channels_last, pooled, seeded_linear
+from kacim.training.network import (
+    ContiguousOnMps,
+    bottleneck_of,
+    contiguous_on_mps,
+    has_channels_last,
+    pooled,
+    seeded_linear,
+)
 
 _FEWEST_STAGES = 4
 _PROBE_LENGTH = 8
@@ -15,7 +22,7 @@ _LEAST_DEVIATION_SHARE = 0.01  # of the features' mean deviation
 _LEAST_DEVIATION = 1e-12
 
 
-class Stages(nn.Module):
+class Stages(ContiguousOnMps):
     """A timm encoder's output, beside the mean of each of its stages. Of a transformer's many blocks, about four.
 
     Early stages hold the colours and textures that pretraining teaches the last one to ignore. With `output_only`,
@@ -33,7 +40,7 @@ class Stages(nn.Module):
         """Return the features (n, width) of images (n, 3, size, size), with the deepest first."""
         if self.output_only or not hasattr(self.network, "forward_intermediates"):
             return bottleneck_of(self.network, images).float()
-        last_maps, stages = self.network.forward_intermediates(images)
+        last_maps, stages = self.network.forward_intermediates(contiguous_on_mps(images))
         stride = max(1, len(stages) // _FEWEST_STAGES)
         features = [maps.float().flatten(2).mean(2) for maps in stages[::-stride]]
         if last_maps is not stages[-1]:  # more layers follow the last stage, so the output is a feature of its own

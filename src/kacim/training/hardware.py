@@ -18,7 +18,7 @@ from kacim.data.batches import loader_workers
 from kacim.plumbing.errors import UserError
 from kacim.plumbing.process import cores
 from kacim.training.cluster import OneGpuATask, is_first_rank, launcher, local_rank_variables
-from kacim.training.devices import choose_accelerator, choose_precision
+from kacim.training.devices import choose_accelerator, choose_precision, is_gpu_without_bfloat16
 
 log = logging.getLogger(__name__)
 
@@ -137,6 +137,10 @@ class Hardware:
         """Return whether this is float32 on a CPU with instructions for bfloat16, which is about twice as fast."""
         has_instructions = re.search(r"\b(avx512_bf16|amx_bf16|bf16)\b", _cpu_info()) is not None
         return self.accelerator == "cpu" and self.precision == "32-true" and has_instructions
+
+    def could_use_float16(self) -> bool:
+        """Return whether this is a GPU with no bfloat16, in another precision than its own fast one."""
+        return self.precision != "16-mixed" and is_gpu_without_bfloat16(self.accelerator)
 
     def device_name(self) -> str:
         """Return the maker's name of the GPU or the processor."""

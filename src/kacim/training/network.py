@@ -6,6 +6,7 @@ Nothing here imports Lightning, so that prediction starts quickly.
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -76,9 +77,26 @@ class Pooling(nn.Module):
         return pooled(features, self.channels_last)
 
 
+def contiguous_on_mps(values: Tensor) -> Tensor:
+    """Return images or a convolution's weights in the contiguous layout if they are on one of Apple's GPUs.
+
+    With the channels last, convolutions are far slower there, and before torch 2.14 BatchNorm's gradient is wrong.
+    """
+    if values.device.type == "mps" and values.ndim == 4:
+        return values.to(memory_format=torch.contiguous_format)
+    return values
+
+
+class ContiguousOnMps(nn.Module):
+    """A base for networks whose weights have their channels last, which they give up on moving to an Apple GPU."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        return super()._apply(lambda values: contiguous_on_mps(fn(values)), recurse)
+
+
 def bottleneck_of(encoder: nn.Module, images: Tensor) -> Tensor:
     """Return the encoder's pooled features (n, d) of images (n, 3, size, size)."""
-    return pooled(encoder(images), has_channels_last(encoder))
+    return pooled(encoder(contiguous_on_mps(images)), has_channels_last(encoder))
 
 
 def training_pass(

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from kacim.measures.distributed import several_ranks, total
+from kacim.measures.distributed import total, whole_job
 from kacim.regularizers.offset import log_shares
 
 _DRO_RATE = 0.01  # the step size of group DRO's weights
@@ -65,7 +65,7 @@ class Remedy(nn.Module):
         """Take group DRO's step, which moves weight to the worst cells. `cells` (n,) are flat indices."""
         losses_and_ones = torch.stack([row_losses, torch.ones_like(row_losses)], 1)
         sums = row_losses.new_zeros(self.shares.numel(), 2).index_add_(0, cells, losses_and_ones)
-        cell_losses, cell_counts = total(sums, several_ranks()).unbind(1)
+        cell_losses, cell_counts = total(sums, whole_job()).unbind(1)
 
         cell_means = cell_losses / cell_counts.clamp(min=1)
         batch_mean = cell_losses.sum() / cell_counts.sum()

@@ -26,7 +26,7 @@ class Scores(Metric):
         self.add_state("rows", [], dist_reduce_fx="cat")
 
     def update(self, probabilities: Tensor, labels: Tensor, loss: Tensor) -> None:
-        """Add a batch: its probabilities (n, classes), its labels (n,) and its mean loss."""
+        """Add a batch: its probabilities (n, classes), its class indices (n,) and its mean loss."""
         losses = loss.float().expand(len(labels))
         self.rows.append(torch.column_stack([labels.float(), losses, probabilities]))
 

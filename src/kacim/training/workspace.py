@@ -126,6 +126,7 @@ def cached_features(cache: PixelCache, encoder: EncoderSource, hardware: Hardwar
         cache.folder.name,
         encoder.name,
         encoder.options,
+        encoder.normalization,
         encoder.weights_identity(),
         hardware.accelerator,
         hardware.precision,
@@ -137,8 +138,8 @@ def cached_features(cache: PixelCache, encoder: EncoderSource, hardware: Hardwar
 
 def _write_features(folder: Path, cache: PixelCache, encoder: EncoderSource, hardware: Hardware) -> None:
     device = hardware.device
-    normalize = Normalize(tuple(encoder.mean), tuple(encoder.std))
-    network = Stages(encoder.load(0)).to(device).to(memory_format=torch.channels_last).eval()
+    network = Stages(encoder.load(0)).to(memory_format=torch.channels_last).to(device).eval()
+    normalize = Normalize(*encoder.normalization)
     batch_pixels = _CPU_BATCH_PIXELS if device.type == "cpu" else _GPU_BATCH_PIXELS
     image_size = cache.shape[1]
     batch_size = max(1, batch_pixels // image_size**2)
