@@ -13,12 +13,12 @@ import time
 from pathlib import Path
 
 import numpy as np
+from kacim.data.copies import correlations_by_orientation, find_copies, thumbnail_of
 from PIL import Image, ImageEnhance
 
 from kacim.audit.rim import cross_fitted_rim
 from kacim.config import load_settings
 from kacim.data.catalog import inspect_data
-from kacim.data.copies import correlations_by_orientation, find_copies, thumbnail_of
 from kacim.data.decoding import SMALL_SIDE, digest_of
 from kacim.data.pixels import open_image
 from kacim.data.rims import rim_numbers

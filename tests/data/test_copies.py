@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from kacim.data.copies import are_copies, find_copies, thumbnail_of
 from photos import COPYING, photo, resaved, save
 from PIL import Image, ImageDraw
 from samples import class_folders
@@ -11,7 +12,6 @@ from scipy.cluster.hierarchy import DisjointSet
 from kacim.config.settings import DataSettings, SourceSettings
 from kacim.data import copies, traits
 from kacim.data.catalog import inspect_data
-from kacim.data.copies import are_copies, find_copies, thumbnail_of
 from kacim.data.decoding import decode_manifest, hash_files
 from kacim.data.manifest import Entry, Manifest
 from kacim.plumbing.errors import UserError

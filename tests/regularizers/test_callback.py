@@ -234,6 +234,7 @@ def changed(change):
         (Model, {"targets": "label"}, "nothing where the targets should be, in a batch that is a list"),
         (Model, {"nuisance": 2}, "where the nuisance should be"),
         (Model, {"targets": "none"}, "where the targets should be"),
+        (Model, {"nuisance": 1}, "also the targets"),
         (Model, {"weight": -1}, "minimize=True"),
         (Model, {"balance": True}, "balance"),
         (lambda: Model(reentrant=True), {}, "use_reentrant=False"),
@@ -334,6 +335,12 @@ def test_swins_maps_need_a_layout(size):
     with pytest.raises(ValueError, match=r"\(8, 4, ., 24\).*layout='channels_last'"):
         widths_found(swin, *batch, num_classes=3)
     assert widths_found(swin, *batch, num_classes=3, layout="channels_last") == [24, 3]
+
+
+def test_a_convolutions_maps_need_one_once_they_are_permuted():
+    encoder = nn.Sequential(nn.Conv2d(3, 16, 1), Packed(lambda maps: maps.movedim(1, -1)))
+    with pytest.raises(ValueError, match="layout="):
+        widths_found(encoder, torch.randn(8, 3, 8, 12), LABELS[:8], num_classes=3)
 
 
 @pytest.mark.parametrize("size", [(4, 4), (4, 8), (6, 8)])

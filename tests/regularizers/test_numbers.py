@@ -5,7 +5,7 @@ import reference
 import torch
 from torch.testing import assert_close
 
-from kacim import KacIMLoss
+from kacim import InvarianceLoss, KacIMLoss
 
 
 def settled(loss_fn, targets_of, seed, steps=120):
@@ -73,3 +73,16 @@ def test_a_constant_or_all_but_dead_target_gets_no_huge_gradient():
     y = torch.column_stack([x[:, 0], 1e-9 * x[:, 1], torch.zeros(64), torch.full((64,), 0.3)]).requires_grad_()
     KacIMLoss(4, 4)(x, y).backward()
     assert 0 < y.grad.abs().max() < 100
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int64])
+def test_times_in_seconds_are_not_rounded_away(dtype):
+    x = torch.randn(64, 4, generator=torch.Generator().manual_seed(0))
+    seconds = (100 * x[:, 0]).round()
+    for make in (KacIMLoss, InvarianceLoss):
+        assert_close(make(4, 1)(x, seconds.to(dtype) + 1_700_000_000), make(4, 1)(x, seconds))
+
+
+def test_an_ignored_class_is_refused_for_one_hot_rows():
+    with pytest.raises(ValueError, match="class indices"):
+        KacIMLoss(2, 2, ignore_index=0)(torch.eye(2), torch.eye(2))

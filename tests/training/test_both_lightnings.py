@@ -88,6 +88,7 @@ def test_the_guides_config_file_runs_through_lightning_cli(guides_setting, monke
     assert trainer.callback_metrics["kacim_kappa/head.2"] > 0
     (callback,) = (each for each in trainer.callbacks if isinstance(each, kacim.KacIMCallback))
     assert (callback.loss_fn.frequencies, callback.loss_fn.balanced, callback.loss_fn.lr) == (16, True, 0.002)
+    assert "targets: label" in Path(trainer.log_dir, "config.yaml").read_text()
     loaded = classes_for(other).KacIMClassifier.load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
     assert loaded.hparams["lam"] == 0.1
 

@@ -44,22 +44,24 @@ def test_a_data_module_and_its_bare_loaders_take_the_encoders(model, lesions):
     loader = data.test_dataloader()
     expected = by_hand(model, lesions, HALVES)
     assert_close(new_trainer().predict(model, loader), expected)
+    assert_close([model.eval()(images).softmax(1) for images, _ in loader], expected)
+    data = data_module(lesions)
     assert_close(new_trainer().predict(model, data), expected)
     assert data.normalize.mean == HALVES["mean"]
 
 
 @pytest.mark.parametrize("stores_it", [True, False], ids=["new", "earlier release"])
-def test_a_checkpoint_keeps_what_it_was_trained_with(model, lesions, stores_it):
+def test_a_checkpoint_keeps_the_normalization_and_the_split_that_it_was_trained_with(model, lesions, stores_it):
     trainer = new_trainer()
     with pytest.warns(UserWarning, match=r"trained with a mean and std of \(\(0.5"):
-        trainer.fit(model, data_module(lesions, **IMAGENET))
+        trainer.fit(model, data_module(lesions, seed=3, **IMAGENET))
     trainer.save_checkpoint("last.ckpt")
     if not stores_it:
         checkpoint = torch.load("last.ckpt")
-        del checkpoint["run"]["normalization"]
+        del checkpoint["run"]["normalization"], checkpoint["run"]["split_seed"]
         torch.save(checkpoint, "last.ckpt")
 
-    expected = by_hand(model, lesions, IMAGENET)
+    expected = by_hand(model, lesions, IMAGENET | {"seed": 3})
     loaded = KacIMClassifier.load_from_checkpoint("last.ckpt")
     assert_close(new_trainer().predict(loaded, data_module(lesions)), expected)
     fresh = KacIMClassifier(2, 0.1, "test_resnet", "weights.pt", image_size=16)

@@ -94,7 +94,9 @@ class Spec:
 
 
 def plain(value: Any) -> Any:
-    """Return the value with Python's own dicts and lists in place of any other kinds, such as Hydra's."""
+    """Return the value with Python's own dicts and lists in place of any other kinds, such as Hydra's or NumPy's."""
+    if getattr(value, "ndim", 0) > 0 and hasattr(value, "tolist"):
+        return value.tolist()
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, Sequence) and not isinstance(value, str | bytes | tuple):

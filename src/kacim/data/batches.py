@@ -23,7 +23,7 @@ from kacim.config.settings import BatchSettings, DataSettings
 from kacim.data.catalog import load_data
 from kacim.data.classes import ambiguous_positive
 from kacim.data.splits import draws, shuffled
-from kacim.data.transforms import Normalization, Normalize, augmented
+from kacim.data.transforms import Normalization, NormalizeChoice, augmented
 
 log = logging.getLogger(__name__)
 
@@ -93,7 +93,7 @@ class Batch:
     columns: dict[str, Tensor] = field(default_factory=dict)  # further values, (n,) each
     weight: float = 1.0  # n over the ranks' mean n: DDP averages the ranks' losses as if they were equal
     normalization: Normalization | None = None  # of the images
-    has_default_normalization: bool = False  # nobody has chosen it
+    choice: NormalizeChoice | None = None  # of the normalisation, for the batches that follow
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, str):
@@ -194,7 +194,7 @@ class Batches(Dataset[_Unfinished]):
     seed: int
     settings: BatchSettings
     augment: Callable[[np.ndarray, int], np.ndarray] | None  # on the host, in place of the flips and crops
-    normalize: Normalize
+    choice: NormalizeChoice
     device: torch.device
     features: Tensor | None = None  # by slot, in place of the pixels
     threads: int = 0  # that read ahead, in place of a DataLoader's workers
@@ -256,8 +256,7 @@ class Batches(Dataset[_Unfinished]):
         """Return the batch on the device, augmented and normalised."""
         columns = {name: self._on_device(values) for name, values in read.columns.items()}
         labels = self._on_device(read.labels)
-        normalization = self.normalize.mean, self.normalize.std
-        return Batch(self._images(read), labels, columns, read.weight, normalization, self.normalize.is_default)
+        return Batch(self._images(read), labels, columns, read.weight, self.choice.normalization, self.choice)
 
     def _images(self, read: _Unfinished) -> Tensor:
         """Return the network's input: images (n, 3, size, size), or a frozen encoder's features (n, width)."""
@@ -268,7 +267,7 @@ class Batches(Dataset[_Unfinished]):
         pixels = pixels_or_slots if resident is None else resident[pixels_or_slots]
         if read.random_bytes is not None:
             pixels = augmented(pixels, self._on_device(read.random_bytes), self.settings.flips, self.settings.crop)
-        return self.normalize(pixels)
+        return self.choice.current(pixels)
 
     def _on_device(self, values: Tensor) -> Tensor:
         return values.to(self.device, non_blocking=self.device.type == "cuda")

@@ -19,7 +19,7 @@ from kacim.data.batches import Batches, ImageStore, Loader, Steps, loader_worker
 from kacim.data.catalog import Catalog
 from kacim.data.pixels import PixelCache
 from kacim.data.splits import Split, counts_by_nuisance, make_split
-from kacim.data.transforms import IMAGENET_MEAN, IMAGENET_STD, Normalization, Normalize
+from kacim.data.transforms import Normalization, Normalize, NormalizeChoice
 from kacim.plumbing.either_lightning import EitherDataModule
 from kacim.plumbing.errors import UserError
 from kacim.plumbing.process import cores
@@ -53,7 +53,8 @@ class ImageData(EitherDataModule):
         mean: The mean of each channel, from 0 to 1, as the encoder expects it. Default: that of the
             `KacIMClassifier` that it is used with, and else ImageNet's.
         std: The standard deviation of each channel, on the same scale and with the same default.
-        seed: Fixes the split, the order and the augmentation.
+        seed: Fixes the split, the order and the augmentation. Default: the one that a `KacIMClassifier` was trained
+            with, so that it is not tested on its training images, and else 0.
         validate: Hold out a part of the training side for `val_dataloader`.
         attributes: Further columns of the table. `batch.columns[name]` (n,) has numbers as floats, with NaN
             where one is missing, and text as indices of `catalog.classes_of(name)[0]`, with −1.
@@ -88,9 +89,8 @@ class ImageData(EitherDataModule):
 
         default_seed = getattr(self.settings, "seed", 0)  # a whole `Settings` has one
         self.seed = checked({"seed": seed}).get("seed", default_seed)
-        self._chosen_mean = None if mean is None else tuple(map(float, mean))
-        self._chosen_std = None if std is None else tuple(map(float, std))
-        self.normalize = self._normalize_for(None, channels_last)
+        self._has_own_seed = seed is not None or isinstance(data, Settings)
+        self.choice = NormalizeChoice(mean, std, channels_last)
         self.attributes = [attributes] if isinstance(attributes, str) else list(attributes)
         self.num_workers = num_workers
         self.augment = _augmentation(self.settings)
@@ -105,15 +105,17 @@ class ImageData(EitherDataModule):
         if isinstance(data, Settings):
             self.setup("fit")
 
-    def suit(self, normalization: Normalization | None) -> None:
-        """Normalise the images by a model's mean and deviation, unless the data module was given its own."""
-        self.normalize = self._normalize_for(normalization, self.normalize.channels_last)
-        self.hparams.update(mean=list(self.normalize.mean), std=list(self.normalize.std))
+    @property
+    def normalize(self) -> Normalize:
+        return self.choice.current
 
-    def _normalize_for(self, normalization: Normalization | None, channels_last: bool) -> Normalize:
-        mean, std = normalization or (IMAGENET_MEAN, IMAGENET_STD)
-        is_default = self._chosen_mean is None and self._chosen_std is None
-        return Normalize(self._chosen_mean or mean, self._chosen_std or std, channels_last, is_default)
+    def follow(self, normalization: Normalization | None, seed: int | None) -> None:
+        """Take the normalisation and the split's seed of a model, where the data module was not given its own."""
+        self.choice.suit(normalization)
+        self.hparams.update(mean=list(self.normalize.mean), std=list(self.normalize.std))
+        if seed is not None and seed != self.seed and not self._has_own_seed:
+            self.use_seed(seed)
+            self._has_own_seed = False
 
     def _source(self, data: str | Path | pd.DataFrame | None) -> str | Path | pd.DataFrame | None:
         """Return where the images are. A subclass for one data set looks for them here."""
@@ -199,6 +201,7 @@ class ImageData(EitherDataModule):
         """Change to that seed's split, with no need to read the images again."""
         self.seed = seed
         self.hparams["seed"] = seed
+        self._has_own_seed = True
         self.split = make_split(self.catalog, self.settings, seed)
 
     def prepare_data(self) -> None:
@@ -241,7 +244,7 @@ class ImageData(EitherDataModule):
             seed=self.seed,
             settings=self.settings.part(BatchSettings),
             augment=self.augment if next_epoch else None,
-            normalize=self.normalize,
+            choice=self.choice,
             device=device,
             features=self.features,
         )

@@ -1,11 +1,14 @@
 """Augmentation and normalisation of a whole batch, on its device."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from kacim.plumbing.errors import UserError
 
 Normalization = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean, and its standard deviation
 
@@ -25,12 +28,32 @@ class Normalize:
     mean: tuple[float, ...]  # of each channel, on the scale from 0 to 1
     std: tuple[float, ...]
     channels_last: bool = True  # the layout that convolutions are fastest in, but that `view` refuses
-    is_default: bool = False  # nobody has chosen the mean and the deviation, so a model may put its own in their place
 
     def __call__(self, pixels: Tensor) -> Tensor:
         mean, std = _constants(self, pixels.device)
         images = (pixels.permute(0, 3, 1, 2) - mean).div_(std)
         return images if self.channels_last else images.contiguous()
+
+
+class NormalizeChoice:
+    """How a data module and all its loaders normalise: as the user has chosen, or else as the model expects."""
+
+    def __init__(self, mean: Sequence[float] | None, std: Sequence[float] | None, channels_last: bool) -> None:
+        self._mean = None if mean is None else tuple(map(float, mean))
+        self._std = None if std is None else tuple(map(float, std))
+        if max(self._mean or [0]) > 1 or max(self._std or [0]) > 1:
+            raise UserError(f"mean and std are on the scale from 0 to 1, not {mean} and {std}. Divide them by 255.")
+        self._channels_last = channels_last
+        self.suit(None)
+
+    def suit(self, expected: Normalization | None) -> None:
+        """Take a model's mean and deviation where the user gave none. With neither, they are ImageNet's."""
+        mean, std = expected or (IMAGENET_MEAN, IMAGENET_STD)
+        self.current = Normalize(self._mean or mean, self._std or std, self._channels_last)
+
+    @property
+    def normalization(self) -> Normalization:
+        return self.current.mean, self.current.std
 
 
 @cache

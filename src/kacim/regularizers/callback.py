@@ -29,8 +29,8 @@ else:
         """A callback of both packages, since each package's Trainer takes only instances of its own class."""
 
 
-# How to take a tensor from a batch: by a function, or by its index or key.
-Item = Callable[[Any], Tensor | None] | int | str
+# How to take a tensor from a batch: by its index or key, or by a function. LightningCLI needs them in this order.
+Item = int | str | Callable[[Any], Tensor | None]
 _NOTHING = "none"  # as `targets`
 
 
@@ -252,6 +252,8 @@ class KacIMCallback(_Callback):
         if self.nuisance is not None:
             inputs["nuisance"] = _take(batch, self.nuisance, "nuisance")
         if targets is not None:
+            if targets is inputs.get("nuisance"):
+                raise ValueError("The nuisance is also the targets. Pass targets=, or to give nothing targets='none'.")
             inputs["targets"] = targets
         return inputs
 

@@ -6,7 +6,16 @@ from torch import Tensor
 from kacim.measures.characteristic import cos_and_sin, normal_rows, standardize
 from kacim.measures.distributed import Group, of_first_rank, total
 from kacim.plumbing.errors import UserError
-from kacim.regularizers.rows import Columns, Layout, Rows, as_columns, channels_first, image_rows, require_rows
+from kacim.regularizers.rows import (
+    Columns,
+    Layout,
+    Rows,
+    as_columns,
+    channels_first,
+    dtype_for,
+    image_rows,
+    require_rows,
+)
 from kacim.regularizers.scales import in_own_units, magnitudes
 from kacim.regularizers.term import FrequencyTerm, without_autocast
 from kacim.regularizers.unbiased import Estimates, covariances_beyond, covariances_within, site_gaps
@@ -149,7 +158,7 @@ class InvarianceLoss(FrequencyTerm):
         will_step = self._begin_call()
         group = self._group()
         with without_autocast(features):
-            rows = self._rows(features, nuisance, mask)
+            rows = self._rows(features, nuisance, given, mask)
             given_columns = self._given(given, rows.x)
             kept = rows.kept * given_columns.has_any()
             weights = kept / total(kept.sum(), group).clamp(min=1)
@@ -176,7 +185,7 @@ class InvarianceLoss(FrequencyTerm):
                 self._count_if_idle(estimates.has_compared())
             if will_step:
                 self._step(frequencies, sides, waves, estimates, group)
-            return self._mean(estimates.values)
+            return self._mean(estimates.values).to(self._dtype(features))
 
     def _count_if_idle(self, has_compared: Tensor) -> None:
         """Raise if the first calls have all had nothing to compare. After one that had, this is no longer called."""
@@ -190,11 +199,14 @@ class InvarianceLoss(FrequencyTerm):
         if idle_calls >= _MOST_IDLE_CALLS:
             raise UserError(_NOTHING_TO_COMPARE)
 
-    def _rows(self, features: Tensor, nuisance: Tensor, mask: Tensor | None) -> Rows:
+    def _rows(self, features: Tensor, nuisance: Tensor, given: Tensor | None, mask: Tensor | None) -> Rows:
         """Return a row for each image, with the features as x and the nuisance as y."""
         features = channels_first(features, self.feature_width, self.layout)
         require_rows(features, nuisance, "nuisance")
-        dtype = torch.promote_types(features.dtype, self.alpha.dtype)
+        if given is not None:
+            require_rows(features, given, "given values")
+        dtype = dtype_for(self._dtype(features), nuisance, self.nuisance_width)
+        dtype = dtype_for(dtype, given, self.given_width)
         return image_rows(
             features, nuisance, self.nuisance_width, self.ignore_index, dtype, mask, "nuisance", self.layout
         )
@@ -208,7 +220,6 @@ class InvarianceLoss(FrequencyTerm):
             return Columns(ones, ones.bool(), one_hot=True)
         if not self.given_width:
             raise ValueError("The term was made with given_width=0. Make it with the classes or columns of given.")
-        require_rows(features, given, "given values")
         return as_columns(given.detach(), self.given_width, self.ignore_index, features.dtype, "given values")
 
     def _frequencies(self, group: Group) -> Tensor:

@@ -6,7 +6,17 @@ from torch import Tensor
 from kacim.measures.characteristic import standardize
 from kacim.measures.distributed import Group, total
 from kacim.regularizers.forms import FreePairs, UnitPair, WeightedSample
-from kacim.regularizers.rows import Layout, Rows, channels_first, image_rows, is_mask, pixel_rows, require, require_rows
+from kacim.regularizers.rows import (
+    Layout,
+    Rows,
+    channels_first,
+    dtype_for,
+    image_rows,
+    is_mask,
+    pixel_rows,
+    require,
+    require_rows,
+)
 from kacim.regularizers.scales import in_own_units, magnitudes
 from kacim.regularizers.term import FrequencyTerm, without_autocast
 
@@ -119,14 +129,14 @@ class KacIMLoss(FrequencyTerm):
                 with torch.no_grad():
                     gradient = self.form.gradient(frequencies.to(dtype), sample)
                 frequencies = self._ascend(frequencies, gradient, group, self.form.restore_fixed)
-            kappa = self.form.kappa(frequencies.to(dtype), sample)
+            kappa = self.form.kappa(frequencies.to(dtype), sample).to(self._dtype(features))
         return kappa if self.minimize else -kappa
 
     def _rows(self, features: Tensor, targets: Tensor, mask: Tensor | None) -> Rows:
         """Return a row for each pixel if the targets are a segmentation mask, and else one for each image."""
         features = channels_first(features, self.feature_width, self.layout)
         require_rows(features, targets, "targets")
-        dtype = torch.promote_types(features.dtype, self.alpha.dtype)
+        dtype = dtype_for(self._dtype(features), targets, self.target_width)
         if is_mask(features, targets, self.target_width):
             return pixel_rows(
                 features, targets, self.target_width, self.ignore_index, dtype, self.max_pixels, self.steps, mask

@@ -54,6 +54,14 @@ def channels_first(features: Tensor, width: int, layout: Layout) -> Tensor:
     return features
 
 
+def dtype_for(usual: torch.dtype, values: Tensor | None, width: int) -> torch.dtype:
+    """Return float64 for numbers that the `usual` type may round away, as it does a time in seconds, and else that."""
+    if values is None or values.device.type == "mps":  # which has no float64
+        return usual
+    are_whole_numbers = width == 1 and values.dtype in (torch.int32, torch.int64)
+    return torch.float64 if are_whole_numbers or values.dtype == torch.float64 else usual
+
+
 def is_mask(features: Tensor, targets: Tensor, width: int) -> bool:
     """Return whether the features are maps in 2-D or more, and targets of this width have a value a pixel."""
     are_tokens = targets.ndim == 3 and targets.is_floating_point() and targets.shape[2] == width > 1
@@ -235,6 +243,8 @@ def as_columns(values: Tensor, width: int, ignore_index: int | None, dtype: torc
 
 def _filled(columns: Tensor, ignore_index: int | None, dtype: torch.dtype) -> Columns:
     """Return columns of values, with 0 in place of each that is missing."""
+    if columns.shape[1] > 1 and ignore_index in (0, 1):
+        raise ValueError(f"ignore_index={ignore_index} would leave out cells of one-hot rows. Give class indices.")
     values = columns.to(dtype)
     is_known = _is_known(values, ignore_index)
     are_numbers = columns.is_floating_point() or columns.shape[1] == 1

@@ -104,6 +104,10 @@ class FrequencyTerm(nn.Module):
             if buffer.is_floating_point() and buffer.dtype.itemsize < torch.float32.itemsize:
                 setattr(self, name, buffer.float())
 
+    def _dtype(self, features: Tensor) -> torch.dtype:
+        """Return the type of the loss: float32, unless the features or the frequencies are wider."""
+        return torch.promote_types(features.dtype, self.alpha.dtype)
+
     def _group(self) -> Group:
         """Return the ranks whose rows make up the batch, or None if it is this process's alone."""
         return self._ranks.group() if self.synchronize else None

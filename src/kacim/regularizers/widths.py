@@ -39,7 +39,9 @@ def _may_have_channels_last(model: nn.Module, layer: str, shape: tuple[int, ...]
     last_widths = {part.out_features for part in parts if isinstance(part, nn.Linear)}
     last_widths |= {part.normalized_shape[-1] for part in parts if isinstance(part, nn.LayerNorm)}
     first_widths = {part.out_channels for part in parts if isinstance(part, _CONVOLUTIONS)}
-    return shape[-1] in last_widths or (_is_square_in_front(shape) and shape[1] not in first_widths)
+    first_widths |= {part.num_features for part in parts if isinstance(part, nn.BatchNorm2d)}
+    seems_permuted = shape[1] not in first_widths and (shape[-1] in first_widths or _is_square_in_front(shape))
+    return shape[-1] in last_widths or seems_permuted
 
 
 def _is_square_in_front(shape: tuple[int, ...]) -> bool:

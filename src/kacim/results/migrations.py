@@ -108,12 +108,12 @@ def move_schedule_to_step(trainer: Any) -> None:
     scheduler.optimizer.param_groups[0]["lr"] = scheduler.base_lrs[0] * share_of_peak
 
 
-def normalization_of_checkpoint(checkpoint: Mapping[str, Any]) -> tuple[tuple[float, ...], tuple[float, ...]] | None:
-    """Return the mean and deviation that a classifier was trained with, from a checkpoint that does not store its own.
+def data_of_checkpoint(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the normalisation and the split's seed of a classifier whose checkpoint does not store its own.
 
     They are known only if it was trained on an `ImageDataModule`.
     """
     arguments = checkpoint.get("datamodule_hyper_parameters", {})
-    if not {"mean", "std", "image_size", "validation_fraction"} <= arguments.keys():
-        return None
-    return tuple(arguments["mean"]), tuple(arguments["std"])
+    if not {"mean", "std", "seed", "validation_fraction"} <= arguments.keys():
+        return {"normalization": None, "split_seed": None}
+    return {"normalization": (tuple(arguments["mean"]), tuple(arguments["std"])), "split_seed": arguments["seed"]}

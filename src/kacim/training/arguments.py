@@ -32,7 +32,7 @@ def checked_arguments(arguments: Mapping[str, Any], num_classes: int, lam: float
     # An argument that is also a flag is held to the flag's rules.
     settings.update(checked({name: value for name, value in arguments.items() if name in SPECS}))
     for name in _NESTED_ARGUMENTS:
-        settings[name] = json.loads(json.dumps(plain(arguments[name]), default=_as_list_or_number))
+        settings[name] = json.loads(json.dumps(plain(arguments[name]), default=lambda number: number.item()))
     # A study takes several values of these two, and a model one of each.
     as_in_a_study = checked({"lambda": lam, "regularizer": regularizer})
     (settings["lam"],) = as_in_a_study["lambdas"]
@@ -58,11 +58,6 @@ def checked_arguments(arguments: Mapping[str, Any], num_classes: int, lam: float
     return settings
 
 
-def _as_list_or_number(values: Any) -> Any:
-    """Return an array or a number of NumPy's or torch's as Python's own."""
-    return values.tolist()
-
-
 def labels_of(batch: AnyBatch, classes: int) -> Tensor:
     """Return a batch's labels as class indices (n,), or as float32 shares (n, classes) where they may be soft."""
     labels = _item(batch, 1, "label")
@@ -75,6 +70,7 @@ def labels_of(batch: AnyBatch, classes: int) -> Tensor:
 
     if labels.ndim == 1 and labels.is_floating_point():
         if classes == 2:  # as for a binary cross-entropy, it is the share of the second class
+            require((labels >= 0) & (labels <= 1), labels, "With two classes, a float label must be from 0 to 1")
             labels = torch.stack([1 - labels.float(), labels.float()], dim=1)
         else:
             check_indices(labels.nan_to_num(-1), classes, None)
@@ -84,7 +80,7 @@ def labels_of(batch: AnyBatch, classes: int) -> Tensor:
     shares = labels.float()
     require(shares >= 0, shares, "A label's share of each class must be from 0 to 1")
     sums = shares.sum(1)
-    message = "The classifier takes no multi-label rows, which need KacIMLoss in your own model. Rows must sum to 1"
+    message = "The classifier takes no empty or multi-label rows: use KacIMLoss in your own model. Rows must sum to 1"
     require((sums - 1).abs() <= _SHARES_TOLERANCE, sums, message)
     return shares if labels.is_floating_point() else class_indices(shares)
 

@@ -25,7 +25,8 @@ from kacim.data.datamodule import ImageData
 from kacim.data.transforms import Normalization, renormalized
 from kacim.plumbing.errors import UserError
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
-from kacim.results.migrations import normalization_of_checkpoint, with_current_names
+from kacim.regularizers.rows import check_indices
+from kacim.results.migrations import data_of_checkpoint, with_current_names
 from kacim.training.arguments import (
     DEFAULT_LAMBDA,
     AnyBatch,
@@ -91,6 +92,7 @@ class Classifier(TracksKappa, KeepsCurves, ContiguousOnMps):
     compile_mode: str | None = None  # of `torch.compile`, for the training pass of encoder and head
     _steps: float | None = None  # of the whole fit, once the Trainer has been asked
     normalization: Normalization | None = None  # that the weights were trained with, where that is known
+    _split_seed: int | None = None  # of the `ImageDataModule` that it was trained on
 
     def __init__(
         self,
@@ -196,12 +198,14 @@ class Classifier(TracksKappa, KeepsCurves, ContiguousOnMps):
     def _images(self, batch: AnyBatch | Tensor) -> Tensor:
         """Return a batch's images. A data module's loader may have been made before it met the model."""
         images = images_of(batch)
-        if not isinstance(batch, Batch) or batch.normalization is None or batch.normalization == self.normalization:
+        if not isinstance(batch, Batch) or batch.choice is None or batch.normalization is None:
             return images
-        if self.normalization is not None and batch.has_default_normalization:
-            return renormalized(images, batch.normalization, self.normalization)
-        if self.training:
-            self.normalization = batch.normalization
+        if batch.normalization != self.normalization:
+            batch.choice.suit(self.normalization)
+            if batch.normalization != batch.choice.normalization:
+                images = renormalized(images, batch.normalization, batch.choice.normalization)
+            if self.training:
+                self.normalization = batch.choice.normalization
         return images
 
     # The parts of the loss and of the optimiser
@@ -283,16 +287,24 @@ class Classifier(TracksKappa, KeepsCurves, ContiguousOnMps):
         return regularizer, REGULARIZERS["none"].make((feature_width, classes), seed, inner, {})
 
     def setup(self, stage: str) -> None:
-        """Take the class counts from an `ImageDataModule`, and give it the model's normalisation."""
-        data = getattr(self.trainer, "datamodule", None)
-        if isinstance(data, ImageData):
+        """Take the class counts from an `ImageDataModule`, and give it the model's normalisation and split."""
+        if data := self._lead_the_data():
             if self.hparams["class_counts"] is None or data.num_classes != self.hparams["num_classes"]:
                 self._use_class_counts(data.train_counts())
-            data.suit(self.normalization)
-            if self.normalization not in (None, (data.normalize.mean, data.normalize.std)):
+            if self.normalization not in (None, data.choice.normalization):
                 warnings.warn(f"The weights were trained with a mean and std of {self.normalization}.", stacklevel=1)
+            if stage == "fit":
+                self._split_seed = data.seed
         if self.hparams["class_weights"] and self.class_weights is None:
             raise UserError("class_weights=True needs class_counts, the training images of each class.")
+
+    def _lead_the_data(self) -> ImageData | None:
+        """Let the Trainer's `ImageDataModule` follow the model, and return it if there is one."""
+        data = getattr(self._trainer, "datamodule", None)
+        if not isinstance(data, ImageData):
+            return None
+        data.follow(self.normalization, self._split_seed)
+        return data
 
     @property
     def _last_bias(self) -> Tensor:
@@ -326,6 +338,7 @@ class Classifier(TracksKappa, KeepsCurves, ContiguousOnMps):
     def _score(self, batch: AnyBatch, scores: Scores, stage: str) -> Tensor:
         logits = self._view_logits(self._images(batch))
         labels = labels_of(batch, self.hparams["num_classes"])
+        check_indices(class_indices(labels), self.hparams["num_classes"], None)
         predicted = probabilities(logits)
         unmirrored_loss = main_loss(logits[0], labels, **self._loss_options())
         scores.follow_loader(self, stage)
@@ -356,12 +369,16 @@ class Classifier(TracksKappa, KeepsCurves, ContiguousOnMps):
             "history": self.history,
             "weights": self.hparams["weights"],
             "normalization": self.normalization,
+            "split_seed": self._split_seed,
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._continue_curves(checkpoint["run"]["history"])
         self.hparams["weights"] = checkpoint["run"].get("weights", self.hparams["weights"])
-        self.normalization = checkpoint["run"].get("normalization", normalization_of_checkpoint(checkpoint))
+        trained_with = data_of_checkpoint(checkpoint) | checkpoint["run"]
+        self.normalization = trained_with["normalization"]
+        self._split_seed = trained_with["split_seed"]
+        self._lead_the_data()
         checkpoint["state_dict"] = with_current_names(checkpoint["state_dict"], has_tracker=self.tracker is not None)
 
 
