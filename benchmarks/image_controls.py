@@ -1,53 +1,23 @@
-"""The rim and the search for copies, on real images. docs/evidence/rim-and-copies.md has the figures.
+"""The rim, on real images. docs/evidence/rim-and-copies.md has the figures.
 
-python benchmarks/image_controls.py rim HAM10000 PAPERS_SET
-python benchmarks/image_controls.py copies HAM10000 PAPERS_SET    # also draws weakest-matches.png
-python benchmarks/image_controls.py speed FOLDER --images 10000 100000
+python benchmarks/image_controls.py HAM10000 PAPERS_SET
 """
 
 import argparse
-import io
-import resource
-import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-from kacim.data.copies import correlations_by_orientation, find_copies, thumbnail_of
-from PIL import Image, ImageEnhance
 
 from kacim.audit.rim import cross_fitted_rim
 from kacim.config import load_settings
 from kacim.data.catalog import inspect_data
-from kacim.data.decoding import SMALL_SIDE, digest_of
 from kacim.data.pixels import open_image
 from kacim.data.rims import rim_numbers
-from kacim.data.traits import load_traits
-
-
-def resaved(image, quality):
-    file = io.BytesIO()
-    image.save(file, "JPEG", quality=quality)
-    return Image.open(file).convert("RGB")
 
 
 def square(image, span):
     """Return the box that covers `span`, as shares of the side, along both axes."""
     return tuple(round(share * side) for share in span for side in image.size)
-
-
-COPYING = {
-    "JPEG at quality 30": lambda image: resaved(image, 30),
-    "half the size": lambda image: image.resize((image.width // 2, image.height // 2)),
-    "416 px and JPEG": lambda image: resaved(image.resize((416, 416)), 75),
-    "64 px and JPEG": lambda image: resaved(image.resize((64, 64)), 85),
-    "brightness × 0.7": lambda image: ImageEnhance.Brightness(image).enhance(0.7),
-    "brightness × 1.25": lambda image: ImageEnhance.Brightness(image).enhance(1.25),
-    "brightness × 1.4": lambda image: ImageEnhance.Brightness(image).enhance(1.4),
-    "flipped": lambda image: image.transpose(Image.Transpose.FLIP_TOP_BOTTOM),
-    "a quarter turn": lambda image: image.transpose(Image.Transpose.ROTATE_90),
-    "2% cropped at each edge": lambda image: image.crop(square(image, (0.02, 0.98))),
-}
 
 
 def catalog_of(source, cache_dir, **settings):
@@ -100,69 +70,9 @@ def painted(image, span, colour):
     return copy
 
 
-def measure_copies(sources, cache_dir):
-    ham = catalog_of(sources[0], cache_dir, task="multiclass")
-    files = ham.files + catalog_of(sources[1], cache_dir).files
-    thumbnails = np.array([thumbnail_of(open_image(file)) for file in files])
-
-    random = np.random.default_rng(2026)
-    originals = {kind: random.choice(len(files), 300, replace=False) for kind in COPYING}
-    planted = [thumbnail_of(COPYING[kind](open_image(files[row]))) for kind in COPYING for row in originals[kind]]
-    sets = find_copies(np.concatenate([thumbnails, planted])).sets
-    for kind, planted_sets in zip(COPYING, sets[len(files) :].reshape(len(COPYING), -1), strict=True):
-        print(f"{kind}: {np.mean(planted_sets == sets[originals[kind]]):.1%} of 300 found")
-
-    sets = find_copies(thumbnails).sets
-    count = len(ham.files)
-    is_matched = np.isin(sets[:count], sets[count:])
-    is_melanoma = ham.labels == list(ham.description.classes).index("mel")
-    melanomas = is_matched[is_melanoma].sum()
-    print(f"Matched to the paper's set: {melanomas} melanomas, and {is_matched.sum() - melanomas} other images")
-    later = np.flatnonzero(sets != np.arange(len(files)))
-    in_ham = later[later < count]
-    print(
-        f"Copies inside HAM10000: {len(in_ham)}, {np.sum(ham.groups[in_ham] == ham.groups[sets[in_ham]])} of one lesion"
-    )
-    print(f"Copies inside the paper's set: {len(files) - count - len(set(sets[count:]))}")
-
-    pairs = thumbnails[[sets[later], later]].astype(np.float32)
-    correlations = correlations_by_orientation(*pairs).max(axis=1)
-    sheet = Image.new("RGB", (5 * 270, 10 * 134), "white")
-    for place, pair in enumerate(np.argsort(correlations)[:50]):
-        for side, row in enumerate((sets[later[pair]], later[pair])):
-            sheet.paste(open_image(files[row]).resize((128, 128)), (place % 5 * 270 + side * 130, place // 5 * 134))
-    sheet.save("weakest-matches.png")
-    print("The 50 weakest matches are in weakest-matches.png, from", np.sort(correlations)[[0, 49]].round(2))
-
-
-def measure_speed(folder, counts):
-    """Time the traits of that many different images. Each is a random crop of one in `folder`, at 224 px."""
-    originals = sorted(path for path in folder.rglob("*") if path.suffix in (".jpg", ".webp", ".png"))
-    random = np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as scratch:
-        files = [Path(scratch, f"{number}.jpg") for number in range(max(counts))]
-        for start, original in enumerate(originals[: len(files)]):
-            image = open_image(original)
-            for file in files[start :: len(originals)]:
-                box = np.concatenate([random.uniform(0, 0.3, 2) * image.size, random.uniform(0.7, 1, 2) * image.size])
-                image.resize((224, 224), Image.Resampling.BILINEAR, tuple(box)).save(file, quality=90)
-        digests = list(map(digest_of, files))
-        for count in counts:
-            for attempt in ("first", "cached"):
-                started = time.perf_counter()
-                load_traits(dict(zip(digests[:count], files, strict=False)), SMALL_SIDE, Path(scratch))
-                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-                print(f"{count} images, {attempt}: {time.perf_counter() - started:.1f} s, peak {peak:.2f} GB")
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
-    parser.add_argument("what", choices=["rim", "copies", "speed"])
     parser.add_argument("sources", nargs="+")
-    parser.add_argument("--images", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--cache-dir", type=Path, default=Path("data/.cache"))
     args = parser.parse_args()
-    if args.what == "speed":
-        measure_speed(Path(args.sources[0]), args.images)
-    else:
-        {"rim": measure_rim, "copies": measure_copies}[args.what](args.sources, args.cache_dir)
+    measure_rim(args.sources, args.cache_dir)

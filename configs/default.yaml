@@ -5,8 +5,9 @@ runs: 20
 seed: 0
 
 # Departure: a lesion's photographs stay on one side. The paper splits by image, which leaks.
-split: group
-test_fraction: 0.5
+# A source's own split is used if it has one. Setting either of these two keys pools its sides and splits anew:
+# split: group
+# test_fraction: 0.5
 
 # Departure: timm's default ResNet18 weights. The paper used torchvision's, resnet18.tv_in1k.
 encoder: resnet18.a1_in1k

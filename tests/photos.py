@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from PIL import Image, ImageEnhance
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from scipy import ndimage
 
 
@@ -39,3 +39,38 @@ def save(image, path):
     path.parent.mkdir(parents=True, exist_ok=True)
     image.save(path)
     return path
+
+
+def in_a_black_frame(image):
+    window = Image.new("L", image.size)
+    ImageDraw.Draw(window).ellipse((24, 24, 104, 104), 255)
+    return Image.composite(image, Image.new("RGB", image.size), window)
+
+
+def in_a_scanners_layout(image):
+    layout = Image.new("RGB", (192, 192), (20, 20, 20))
+    for left, top in np.random.default_rng(0).integers(0, 192, (120, 2)).tolist():
+        ImageDraw.Draw(layout).rectangle((left, top, left + 14, top + 4), "white")
+    layout.paste(image.resize((96, 96)), (48, 48))
+    return layout
+
+
+VIEWING = {
+    "cropped": lambda image: image.crop((30, 10, 112, 92)),
+    "turned": lambda image: image.rotate(37, Image.Resampling.BILINEAR),
+    "padded": lambda image: ImageOps.expand(image, (30, 10), "white"),
+    "stretched and cropped": lambda image: image.crop((10, 0, 128, 110)).resize((170, 120)),
+    "all at once": lambda image: resaved(ImageOps.mirror(image).rotate(200, Image.BILINEAR).crop((14, 20, 114, 120))),
+    "tiny": lambda image: image.resize((36, 36)),
+}
+
+
+def video(seed, frames, pan, speed):
+    """A camera that pans by some pixels a frame over a scene, in which a disc moves at some speed."""
+    random = np.random.default_rng(seed)
+    scene = photo(seed, 128 + pan * frames)
+    for frame in range(frames):
+        image = scene.crop((pan * frame, 0, pan * frame + 128, 128))
+        if speed:
+            ImageDraw.Draw(image).ellipse((speed * frame, 50, speed * frame + 20, 70), "red")
+        yield Image.fromarray((np.asarray(image) + random.normal(0, 2, (128, 128, 1))).clip(0, 255).astype(np.uint8))

@@ -19,7 +19,8 @@ from torchvision.transforms import functional
 from kacim.config import load_settings
 from kacim.data import pixels as cache
 from kacim.data.batches import Step, Steps
-from kacim.data.datamodule import IMAGENET_MEAN, IMAGENET_STD, HAM10000DataModule, ImageDataModule, PreparedDataModule
+from kacim.data.datamodule import HAM10000DataModule, ImageDataModule, PreparedDataModule
+from kacim.data.transforms import IMAGENET_MEAN, IMAGENET_STD
 from kacim.plumbing.errors import UserError
 
 

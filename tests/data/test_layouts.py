@@ -85,7 +85,7 @@ def test_a_table_in_each_side_of_a_split():
     for side in ("train", "valid", "test"):
         images(f"set/{side}/0.png", f"set/{side}/1.png")
         Path(f"set/{side}/_classes.csv").write_text("filename, ridged, smooth\n0.png, 0, 1\n1.png, 1, 0\n")
-    assert found("set").classes == {"ridged": 3, "smooth": 3} and has_note(found("set"), "pooled")
+    assert found("set").classes == {"ridged": 3, "smooth": 3} and has_note(found("set"), "own split is used")
     catalog = inspect(shutil.make_archive("set", "zip", "set"), split_column="split")
     sides = dict(zip(catalog.paths, catalog.columns["split"], strict=True))
     assert sides["valid/0.png"] == "val" and sides["test/1.png"] == "test"
@@ -96,7 +96,7 @@ def test_json_lines():
     images(*(f"set/{row['file_name']}" for row in rows), "set/test/extra.png")
     Path("set/metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert found("set").classes == {"0": 2, "1": 2}
-    assert has_note(found("set"), "no row names", "test/extra.png") and has_note(found("set"), "pooled")
+    assert has_note(found("set"), "no row names", "test/extra.png") and has_note(found("set"), "own split is used")
 
 
 @pytest.mark.parametrize("sides", [("train_set", "val_set"), ("seg_train/seg_train", "seg_test"), ("Train2", "TestB")])
@@ -124,7 +124,9 @@ def test_folders_that_look_like_something_else_are_a_question(folders, cause):
     if cause:
         with pytest.raises(UserError, match=f"{cause}.*--folder-labels"):
             inspect("set")
-    assert set(found("set", folder_labels=bool(cause)).classes) == {folder.split("/")[0] for folder in folders}
+    assert set(found("set", folder_labels=bool(cause), group_column="none").classes) == {
+        folder.split("/")[0] for folder in folders
+    }
 
 
 def test_a_table_beside_folders_comes_first():

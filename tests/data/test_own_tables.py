@@ -33,7 +33,7 @@ def small_table(path="t.csv", rows=6, first_seed=0, **columns):
 
 
 def test_groups_can_be_turned_off():
-    table = small_table(group=lambda row: row // 3)
+    table = small_table(lesion=lambda row: row // 3)
     write_table(Path("more.csv"), [["id", "patient"], *([row, "p"] for row in range(6))])
     assert inspect(table).description.groups == 2
     assert inspect(table, metadata="more.csv").description.groups == 1
@@ -136,7 +136,7 @@ def test_sides_numbered_0_1_and_2_are_train_validation_and_test(numbers, in_meta
 @pytest.mark.parametrize("numbers", [(0, 1), (0, 2), (1, 2, 3), (0, 1, 2, 3), (-1, 0, 1), (0, 1, "test")])
 def test_other_numbers_are_no_sides(numbers):
     table = small_table(split=lambda row: numbers[row % len(numbers)])
-    with pytest.raises(UserError, match=r"--split-column split.*--leave-out"):
+    with pytest.raises(UserError, match=r"split.*--leave-out"):
         inspect(table, split_column="split")
 
 

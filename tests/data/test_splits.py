@@ -12,7 +12,8 @@ def catalog(seed, shares=(0.8, 0.17, 0.03)):
     groups = np.repeat(np.arange(900), random.integers(1, 4, 900))
     labels = random.choice(len(shares), 900, p=shares)[groups]
     description = SimpleNamespace(classes=shares)
-    return SimpleNamespace(labels=labels, groups=groups, fixed_test=groups < 0, description=description)
+    plain = {"id_groups": groups, "joins_copies": False, "split_column": None, "fixed_test": groups < 0}
+    return SimpleNamespace(labels=labels, groups=groups, description=description, **plain)
 
 
 @pytest.mark.parametrize("share", [0.2, 0.5])

@@ -363,7 +363,7 @@ def test_groups_come_only_from_ids(others, flags, count):
 
 
 def test_ids_that_were_not_used_are_pointed_out():
-    assert "share a value of subject_id" in warned(read({"p": P}, others={"subject_id": PATIENTS}))
+    assert "share a value of study_id" in warned(read({"p": P}, others={"study_id": PATIENTS}))
     assert "share a value of image" in warned(read({"p": P}, others={"image": IMAGES[:120] * 2}))
     assert "only 3 groups" in warned(read({"p": P}, others={"lesion": DX}))
     assert read({"p": P}, others={"patient_age": PATIENTS, "image": IMAGES}).notes.warnings == []

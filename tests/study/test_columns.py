@@ -52,7 +52,7 @@ def test_labels_are_part_of_a_folders_identity_only_for_the_nuisance(coded_sites
 
 def regrouped(lesions, group_of):
     """Return a copy of the table in which `group_of(number, label)` gives each row's group."""
-    rows = [["path", "label", "group"]]
+    rows = [["path", "label", "patient"]]
     for number, row in enumerate(read_rows(lesions)):
         rows.append([lesions.parent / row["path"], row["label"], group_of(number, row["label"])])
     return write_table(Path("regrouped.csv"), rows)

@@ -19,7 +19,7 @@ from kacim.tables.attributes import Attribute
 from kacim.tables.groups import id_keys, linked_rows
 from kacim.tables.joins import Joined, join
 from kacim.tables.reading import Table, read_table
-from kacim.tables.roles import PATH_COLUMNS, group_columns, listed_names
+from kacim.tables.roles import PATH_COLUMNS, doubt_on_ids, group_columns, listed_names
 from kacim.tables.spelling import column_key
 
 
@@ -60,7 +60,9 @@ def choose_attributes(
             say(f"{joined.lack}, so {name} is missing there.", "yellow")
 
     if not keeps_its_columns:
-        stored = StoredAttributes(paths, columns, _wider_groups(images, *second_tables) if second_tables else None)
+        stored = StoredAttributes(
+            paths, columns, _wider_groups(images, second_tables[0], names) if second_tables else None
+        )
     replace(stored, labels=label_names).save(results)
 
 
@@ -111,9 +113,10 @@ def _joined_column(name: str, paths: Sequence[str], tables: list[Table], other_t
     return first
 
 
-def _wider_groups(images: pd.DataFrame, second_table: Table) -> list[int] | None:
+def _wider_groups(images: pd.DataFrame, second_table: Table, attributes: Sequence[str]) -> list[int] | None:
     """Return new groups if the ids in a second table link images that the study took as unrelated, or else None."""
-    id_columns = group_columns(second_table, named=())
+    found = group_columns(second_table, named=(), taken=attributes)
+    id_columns = [name for name in found if not doubt_on_ids(name, second_table.column(name))]
     ids = join(list(images.index), second_table, id_columns).table
     groups = linked_rows([images["group"], *(id_keys(ids.column(name)) for name in id_columns)], len(images))
     if len(set(groups)) >= images["group"].nunique():

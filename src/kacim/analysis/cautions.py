@@ -14,6 +14,7 @@ from kacim.config.settings import SPECS
 from kacim.plumbing.errors import short_list
 from kacim.results.folder import MODEL_FILE, ResultsFolder
 from kacim.results.records import RunRecord, Study
+from kacim.tables.groups import FEW_GROUPS
 
 FEW_STEPS = 100
 _MOST_IMAGES_NAMED = 5
@@ -37,6 +38,11 @@ def notes_on(study: Study, records: Sequence[RunRecord]) -> Iterator[str]:
         yield "The encoder was frozen: the regulariser acted only on a small network after it."
 
     scored = [record for record in records if record.scored]
+    if not data.has_ids:
+        yield from _about_dropped_images(study, scored)
+    if remembered := {record.n_remembered for record in scored} - {0}:
+        subject = "Images that are not tested or validated on, because --weights was trained on them or on their group"
+        yield f"{subject}: {_in_a_run(remembered)}."
     sites = {record.left_out for record in scored if record.left_out and record.metrics["auroc"] is None}
     if sites:
         yield f"Sites with a single class have no AUROC, and are in no average of it: {short_list(sorted(sites))}."
@@ -60,6 +66,7 @@ def warnings_on(results: ResultsFolder, records: Sequence[RunRecord]) -> Iterato
         yield from _about_the_hardware(scored)
         yield from _about_the_steps(study, scored)
         yield from _about_absent_classes(study, scored)
+    if scored and study.data.has_ids:  # which may be wrong, as copies are not
         yield from _about_dropped_images(study, scored)
 
 
@@ -77,6 +84,8 @@ def _about_the_data(study: Study) -> Iterator[str]:
     yield from data.notes
     if study.settings.split == "image" and data.groups < data.images:
         yield "The split is by image, so a group's images fall on both sides and scores are too high."
+    if study.settings.group_copies and data.groups < FEW_GROUPS:
+        yield f"With their copies, the images make only {data.groups} groups, so each score rests on very few things."
     if study.settings.explore:
         yield "--explore is on: every score is of validation images, and the test side was not looked at."
 
@@ -138,8 +147,11 @@ def _about_dropped_images(study: Study, scored: Sequence[RunRecord]) -> Iterator
     subject = "Images kept out of training because they share a group with the test set"
     if study.settings.split_column:
         subject += " (or out of validation, with training)"
-    amount = str(max(counts)) if len(counts) == 1 else f"up to {max(counts)} a run"
-    if study.settings.group_copies:
-        yield f"{subject}, which under --group-copies includes the copies of its images: {amount}."
-    else:
-        yield f"{subject}: {amount}. If the sides only reuse each other's numbers, give --separate-groups."
+    if study.all_settings["group_copies"]:
+        subject += ", as the copies of its images do"
+    doubt = " If the sides only reuse each other's numbers, give --separate-groups." if study.data.has_ids else ""
+    yield f"{subject}: {_in_a_run(counts)}.{doubt}"
+
+
+def _in_a_run(counts: set[int]) -> str:
+    return str(max(counts)) if len(counts) == 1 else f"up to {max(counts)} a run"

@@ -23,7 +23,6 @@ from kacim.plumbing.progress import bar
 from kacim.results.folder import ResultsFolder
 from kacim.scoring.aurocs import auroc, class_auroc
 from kacim.scoring.predictions import POSITIVE, Predictions
-from kacim.tables.writing import csv_text
 
 _FILE = "controls.json"
 _VERSION = [AUDIT_VERSION, 1]  # raise the second when a control would come out otherwise
@@ -76,16 +75,6 @@ def remove_rim(results: ResultsFolder) -> None:
     for run, controls in stored_controls(results, results.scored_runs()).items():
         if controls.rim:
             _save(results, run, replace(controls, rim=None))
-
-
-def list_copies(results: ResultsFolder, catalog: Catalog) -> None:
-    """Write copies.csv, which has a row for each image that has a copy, unless the images are too many to tell."""
-    if catalog.traits is None:
-        return
-    rows = []
-    for number, images in enumerate(catalog.traits.sets_of_copies(catalog.paths), start=1):
-        rows += [[number, catalog.paths[image], results.classes[catalog.labels[image]]] for image in images]
-    results.output.write("copies.csv", csv_text(["set", "path", "label"], rows))
 
 
 def add_controls(

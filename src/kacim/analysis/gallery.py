@@ -1,6 +1,6 @@
 """The gallery: small copies of the baseline's worst mistakes, of the rims at both ends of their scores, and of copies.
 
-They are patients' images, so they can be deleted. A report shows those that it finds.
+They are patients' images, so they can be deleted. images.html shows those that are there.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,6 +12,7 @@ from typing import NamedTuple, Self
 from PIL import Image
 
 from kacim.analysis.controls import Controls, RimControl, stored_controls
+from kacim.analysis.copies import first_of_each_set, listed_copies
 from kacim.config.arms import BASELINE, Run
 from kacim.data.catalog import Catalog
 from kacim.data.pixels import BadImage, read_image
@@ -19,13 +20,14 @@ from kacim.data.rims import without_middle
 from kacim.plumbing import atomic
 from kacim.results.folder import ResultsFolder
 from kacim.results.records import short_hash
-from kacim.scoring.evaluation import MISTAKES, Mistake
+from kacim.scoring.evaluation import Mistake
 from kacim.tables.writing import spreadsheet_text
 
 _FILE_NAME = "gallery/{kind}-{hash}.png"
 _LARGEST_MISTAKE = 224  # pixels a side; a smaller one is as the model got it
 _SIDE = 160  # of the other pictures
 _PAIRS_SHOWN = 6
+_MISTAKES_SHOWN = 12
 
 
 class Picture(NamedTuple):
@@ -65,10 +67,12 @@ class Gallery:
             return Picture(path, results.path / _FILE_NAME.format(kind=kind, hash=short_hash(name)))
 
         all_mistakes = [mistake for run in runs if run.arm == BASELINE for mistake in results.evaluation(run).mistakes]
-        mistakes: dict[Picture, Mistake] = {}
+        originals = first_of_each_set(listed_copies(results))
+        worst_of_each: dict[str, Mistake] = {}  # a picture and its copies are shown once
         for mistake in sorted(all_mistakes, reverse=True):
-            if len(mistakes) < MISTAKES:
-                mistakes.setdefault(picture("mistake", mistake.path), mistake)
+            worst_of_each.setdefault(originals.get(mistake.path, mistake.path), mistake)
+        shown = list(worst_of_each.values())[:_MISTAKES_SHOWN]
+        mistakes = {picture("mistake", mistake.path): mistake for mistake in shown}
         rim = next((of_run.rim for of_run in controls.values() if of_run.rim and of_run.rim.audit), RimControl())
         leaks = next((of_run.leaks for of_run in controls.values() if of_run.leaks), {})
         return cls(

@@ -4,7 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kacim.analysis.controls import add_controls, list_copies
+from kacim.analysis.controls import add_controls
+from kacim.analysis.copies import list_copies, with_stored_copies
 from kacim.config.settings import DataSettings, Settings, checked
 from kacim.data.catalog import Catalog, inspect_data
 from kacim.data.traits import past_the_limit
@@ -35,6 +36,8 @@ def add_rim_to_study(results: ResultsFolder, cache_dir: Path) -> Catalog:
         try:
             settings = Settings(**checked(keywords | {"cache_dir": cache_dir}))
             catalog = inspect_data(settings)
+            if settings.keeps_copies_together:
+                catalog = with_stored_copies(catalog, results)
         except UserError as error:
             cause = str(error)
             continue

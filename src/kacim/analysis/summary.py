@@ -9,6 +9,7 @@ from kacim.analysis.audits import audit_runs
 from kacim.analysis.cautions import list_of_runs, notes_on, warnings_on
 from kacim.analysis.contrast import Contrast, contrast_arms, runs_by_arm
 from kacim.analysis.controls import Controls, stored_controls
+from kacim.analysis.copies import lines_on_conflicts, listed_copies
 from kacim.analysis.gallery import Gallery
 from kacim.audit.conclusions import Audit, Subject
 from kacim.audit.sentences import OWN_COLUMN_NOTE, verdict
@@ -60,7 +61,10 @@ def summarize(results: ResultsFolder) -> Summary:
     contrast = contrast_arms(results.study, runs_by_arm(results, records), BASELINE, is_one_study=True)
     controls = stored_controls(results, runs)
     parts, unaudited_runs = audit_runs(results, runs)
+    copies = listed_copies(results)
     notes = list(notes_on(results.study, records))
+    if copies and results.study.all_settings["group_copies"]:
+        notes.append(f"Images that stay on one side with their copies: {sum(map(len, copies))}. copies.csv lists them.")
     if any(is_rim(subject.attribute) for subject in parts):
         notes.append(OWN_COLUMN_NOTE)
     else:
@@ -72,6 +76,9 @@ def summarize(results: ResultsFolder) -> Summary:
     leak = _leak_in(controls, records)
 
     warnings = [*warnings_on(results, records), *_warnings_on_arms(contrast, runs)]
+    if conflicts := lines_on_conflicts(copies):
+        count, *sets = conflicts
+        warnings.append(f"{count} They are: {'; '.join(sets)}.")
     if leak:
         warnings.insert(0, leak.warning)
     if audit.rim and audit.rim.is_a_concern:
@@ -144,5 +151,5 @@ def _leak_in(controls: Mapping[Run, Controls], records: Sequence[RunRecord]) -> 
         with_them, without_them = map(fmean, zip(*aurocs, strict=True))
         effect = f"The AUROC is {percent(with_them)} with them, and {percent(without_them)} without."
         auroc_lost = with_them - without_them
-    remedy = "Give --group-copies to keep copies on one side."
+    remedy = "Without --no-group-copies and --split image, a new study keeps copies on one side."
     return Leak(f"Test images that have a copy on the training side: {count}. {effect} {remedy}", auroc_lost)

@@ -18,7 +18,7 @@ RIM_LIMITS = (
     "The rim is the outer sixteenth of the side, along all four edges. It can hold real signs, and in tissue slides "
     "or textures it holds the content itself. So its figure is a reason to look, and not a forecast for new data."
 )
-COPIES_LIMITS = "Crops, and other photographs of one lesion, are mostly not found."
+COPIES_LIMITS = "Crops and turns count as copies, and so do many second photographs of one lesion, but not all."
 OWN_COLUMN_NOTE = "The attribute rim is your own column of that name, so the images' rims are not scored."
 
 _MOST_CLASSES_NAMED = 7

@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from kacim.cli.arguments import add_config_flag, add_settings, settings_from
 from kacim.config.settings import SPECS
 from kacim.plumbing.errors import UserError
+from kacim.plumbing.process import keep_freed_memory
 from kacim.plumbing.progress import printable
 
 SUMMARY = "check your images: their classes, groups, copies and shortcuts"
@@ -38,6 +39,7 @@ def run(args: Namespace) -> int:
     from kacim.analysis.overview import DataOverview
     from kacim.report.overview import overview_json, overview_lines
 
+    keep_freed_memory()
     overview = DataOverview.of(settings)
     if args.json:
         print(json.dumps(overview_json(overview), indent=2))

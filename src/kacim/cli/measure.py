@@ -54,7 +54,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--groups",
         default=[],
-        help="columns of patients or lesions, whose rows are not independent. Rows that share any id form one group",
+        help="columns of patients or lesions, whose rows are not independent. Rows that share any id form one group. "
+        "Or none (default: found by their names)",
         **COLUMNS,
     )
     parser.add_argument(
@@ -110,11 +111,14 @@ def run(args: Namespace) -> int:
     _check_flags(args)
     expected = listed_names([*args.x, *args.y, *args.groups, *args.given])
     top = read_table(Path(args.table), expected, ROWS_SAMPLED)
-    roles = _roles(top, args)
+    roles = _roles(top, args, _groups(top, args, expected))
     names = list(dict.fromkeys(roles.x + roles.y + roles.groups + roles.given))
     labels = select_columns(top, args.labels) + roles.groups
     # With --pairs, an empty column is skipped and not refused, so it must be read.
-    frame = read_typed(top.path, names, expected, labels, args.decimal, gaps=args.pairs or args.missing == "drop")
+    gaps = [] if args.groups else roles.groups
+    if args.pairs or args.missing == "drop":
+        gaps = names
+    frame = read_typed(top.path, names, expected, labels, args.decimal, gaps)
     options = _options(frame, roles, args)
 
     with warnings.catch_warnings():
@@ -136,12 +140,29 @@ def _check_flags(args: Namespace) -> None:
         raise UserError("--out is for --pairs. To keep one result, redirect --json to a file.")
 
 
-def _roles(table: "Table", args: Namespace) -> _Roles:
+def _groups(table: "Table", args: Namespace, named_columns: list[str]) -> list[str]:
+    """Return the columns of ids: those of --groups, or else those that are found by their names."""
+    from kacim.tables.roles import doubt_on_ids, group_columns, select_columns
+    from kacim.tables.typed import read_typed
+
+    ids = select_columns(table, group_columns(table, args.groups, taken=named_columns))
+    if args.groups or not ids:
+        return ids
+    if args.method != "held-out":
+        say(f"--method {args.method} takes no groups, so {' and '.join(ids)} is not used.")
+        return []
+    cells = read_typed(table.path, ids, named_columns, labels=ids, gaps=ids)  # the table's top may have only a few
+    doubts = {name: doubt_on_ids(name, cells[name].cat.categories) for name in ids}
+    for name in filter(doubts.get, ids):
+        say(f"The column {name} {doubts[name]}, so it is not taken for patients. If it is, name it with --groups.")
+    return [name for name in ids if not doubts[name]]
+
+
+def _roles(table: "Table", args: Namespace, groups: list[str]) -> _Roles:
     """Return the columns that the flags name. Too many pairs are refused here, before the whole table is read."""
     from kacim.tables.roles import select_columns
     from kacim.tables.typed import require_few_pairs
 
-    groups = select_columns(table, args.groups)
     given = select_columns(table, args.given)
     x = [name for name in select_columns(table, args.x or ["*"]) if name not in groups + given]
     y = [name for name in select_columns(table, args.y) if name not in groups + given]
@@ -161,12 +182,21 @@ def _roles(table: "Table", args: Namespace) -> _Roles:
 
 def _options(frame: "pd.DataFrame", roles: _Roles, args: Namespace) -> dict[str, Any]:
     """Return the keywords that `dependence` and `dependence_table` share."""
+    from kacim.tables.groups import linked_rows
     from kacim.tables.spelling import group_key
 
     options = {"missing": args.missing, "seed": args.seed}
     if roles.groups:
         # Spellings of one id become equal, and an id such as "unknown" becomes a missing value.
-        options["groups"] = frame[roles.groups].astype(object).map(group_key, na_action="ignore")
+        ids = frame[roles.groups].astype(object).map(group_key, na_action="ignore")
+        options["groups"] = ids
+        if not args.groups:  # nobody asked for these, so a row with no id is simply a group of its own
+            groups = linked_rows((ids[name] for name in ids), len(ids))
+            options["groups"] = groups
+            say(
+                f"The rows form {len(set(groups))} groups: those that share a {' or a '.join(ids)} are one. "
+                "To take each row as independent, give --groups none."
+            )
     if roles.given:
         options["given"] = frame[roles.given]
     if args.permutations is not None:

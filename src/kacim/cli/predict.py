@@ -64,7 +64,7 @@ def run(args: Namespace) -> int:
     if args.explain:
         require_extra("explain", "captum")
 
-    from kacim.inference.labelled import given_images
+    from kacim.inference.labelled import given_images, marking_remembered, remembered_note
     from kacim.inference.predict import Ensemble, labelled_predictions, predict, predictions_file, write_predictions
     from kacim.report.grids import prediction_grids
     from kacim.report.terminal import print_grids
@@ -79,12 +79,16 @@ def run(args: Namespace) -> int:
 
         heat_maps = HeatMapFolder(Path(args.explain), images)
 
+    if any(image.truth is not None for image in images):
+        images = marking_remembered(images, (model.memory for model in models.models))
     predicted = predict(models, images)
     write_predictions(out, predicted, models.classes)
     if args.explain:
         say(f"Heat maps: {heat_maps.write(models, predicted)}. A heat map is a hint, not a proof.")
     if labelled := labelled_predictions(models, predicted):
         print_grids(prediction_grids(labelled, models.task.positive is not None or models.threshold is not None))
+    if note := remembered_note((row.image for row in predicted), "score"):
+        say(note if labelled else f"{note} That leaves none to score.", "yellow")
     if rule := models.rule():
         say(rule)
     left_out = len(images) - len(predicted)

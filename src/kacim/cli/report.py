@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 SUMMARY = "write a study's report again, whether or not all its runs have finished"
 USAGE = "RESULTS"
 EXAMPLES = {
-    "Write the report again, with none of your images in it": "kacim report results/first --no-gallery",
+    "Write the report again, and delete your images from its folder": "kacim report results/first --no-gallery",
     "Ask whether the score leans on the site, without training again": (
         "kacim report results/first --attributes site --metadata sites.csv"
     ),
@@ -30,7 +30,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     """Add the command's arguments."""
     parser.add_argument("folder", metavar="RESULTS", help="the results folder that kacim train wrote")
     parser.add_argument(
-        "--no-gallery", action="store_true", help="delete the report's gallery, which holds some of your images"
+        "--no-gallery", action="store_true", help="delete images.html, and all other pictures of your images"
     )
     parser.add_argument(
         "--attributes",

@@ -160,6 +160,15 @@ def part_of_parts(text: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+def regular_expression(text: str) -> str:
+    """Parse a regular expression, which is kept as text."""
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"a regular expression ({error})") from None
+    return text
+
+
 def with_home(text: str) -> str:
     """Parse a path that may start with ~. A shell expands that itself, but not in YAML or after `--flag=`."""
     return os.path.expanduser(text)  # noqa: PTH111, as Path's raises for a name such as ~draft

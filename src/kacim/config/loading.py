@@ -6,7 +6,7 @@ from typing import Any
 
 from kacim.config.fields import with_home
 from kacim.config.named_sources import source_defaults
-from kacim.config.settings import NEED_IMAGES, TUNING_LAMBDAS, Settings, checked
+from kacim.config.settings import NEED_IMAGES, POOLING, TUNING_LAMBDAS, Settings, checked
 from kacim.config.yaml_file import read_yaml
 from kacim.plumbing.errors import UserError, short_list, suggestion
 
@@ -38,6 +38,12 @@ def load_settings(config: str | Path | None = None, **overrides: Any) -> Setting
 def _implied_defaults(chosen: dict[str, Any]) -> dict[str, Any]:
     """Return the defaults that follow from the settings that the user chose."""
     defaults: dict[str, Any] = {}
+    if not chosen.keys().isdisjoint(POOLING):  # even with its default value
+        defaults["pool_sides"] = True
+    if chosen.get("split") == "image":
+        if chosen.get("group_copies"):
+            raise UserError("--split image ignores groups, so --group-copies can't act. Give one of them.")
+        defaults["group_copies"] = False
     trains_final_model = chosen.get("test_fraction") == 0 and not chosen.get("test_data")
     if trains_final_model:
         defaults.update(runs=1, save_models=True)

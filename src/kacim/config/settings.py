@@ -24,6 +24,7 @@ from kacim.config.fields import (
     name_or_class,
     option,
     part_of_parts,
+    regular_expression,
     setting,
     whole,
     with_home,
@@ -35,6 +36,13 @@ MAX_RUNS = 10_000
 RIM = "rim"  # the attribute that comes from the images themselves, unless the user has a column of that name
 TUNING_LAMBDAS = (0.1, 0.5, 0.9)
 NEED_IMAGES = ("flips", "crop", "augment", "test_flips")  # these act on images, which --freeze does not keep
+POOLING = (
+    "split",
+    "folds",
+    "leave_out",
+    "test_fraction",
+    "test_data",
+)  # each asks for another split than a source's own
 _SHORT_PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
 
 SomePart = TypeVar("SomePart", bound="Part")
@@ -107,9 +115,7 @@ class StudySettings(Part):
         value_name="NAME",
         many=True,
     )
-    gallery: bool = option(
-        True, "show the worst mistakes, rims and copies in the report, which then holds some of your images", SWITCH
-    )
+    gallery: bool = option(True, "show the worst mistakes, rims and copies in images.html, beside the report", SWITCH)
     runs: int | None = option(
         20,
         "how many seeds each arm is trained on. Unless it is given, --folds and --leave-out choose one for each fold "
@@ -160,8 +166,15 @@ class SourceSettings(Part):
     group_column: str | None = option(
         None,
         "the table's column of patients or lesions, whose images stay on one side of a split, or none (default: found "
-        "by its name)",
+        "by its name, or the folders below the classes)",
         value_name="COLUMN",
+    )
+    group_pattern: str | None = option(
+        None,
+        "a regular expression that finds the patient or lesion in an image's path, such as 'person\\d+'. If it has "
+        "brackets, the id is what they match",
+        regular_expression,
+        value_name="REGEX",
     )
     image_root: str | None = option(
         None, "the folder or archive that holds a table's images (default: the table's folder)", value_name="ROOT"
@@ -192,7 +205,9 @@ class SourceSettings(Part):
         many=True,
     )
     rim: bool = option(True, "check whether the images' outer edges alone predict the label", SWITCH)
-    group_copies: bool = setting(False, "keep all copies of a picture on one side of each split", SWITCH)
+    group_copies: bool = option(
+        True, "keep copies, crops and other views of one thing on one side of each split", SWITCH
+    )
     separate_groups: bool = option(
         False, "take equal ids in different sources, sites or sides for different patients or lesions", SWITCH
     )
@@ -273,9 +288,13 @@ class SplitSettings(Part):
     )
     split_column: str | None = setting(
         None,
-        "use your own split, from a column of train, val and test. For folders with those names, give split",
+        "the column that puts each image in train, val or test (default: folders with those names, or a column "
+        "called split)",
         value_name="COLUMN",
         column=True,
+    )
+    pool_sides: bool = option(
+        False, "pool a source's own training and test sides and split anew, as asking for any other split does", None
     )
     folds: int | None = setting(
         None, "cross-validate, so that K runs in a row test each image once", whole(2, 1000), value_name="K"
@@ -519,11 +538,9 @@ class DataSettings(BatchSettings, SplitSettings, SourceSettings):
             raise UserError(f"--folder-labels reads no table, so {column_flags[0]} can't act. Give one of them.")
         if self.test_image_root and not self.test_data:
             raise UserError("--test-image-root is for the table of --test-data. Give that too, or --image-root.")
-        has_fixed_sides = self.test_data or self.split_column or self.leave_out
+        has_fixed_sides = self.test_data or self.split_column or self.leave_out or self.takes_own_split
         if self.separate_groups and (self.split == "image" or not has_fixed_sides):
             raise UserError("--separate-groups needs a split by group, and --test-data, --split-column or --leave-out.")
-        if self.group_copies and self.split == "image":
-            raise UserError("--split image ignores groups, so --group-copies can't act. Give one of them.")
         if self.trap is not None and not self.nuisance:
             raise UserError("--trap thins pairs of label and nuisance. Name the column with --nuisance.")
 
@@ -537,6 +554,15 @@ class DataSettings(BatchSettings, SplitSettings, SourceSettings):
             flags += self.changed("test_data", "explore")
         if len(flags) > 1:
             raise UserError(f"{' and '.join(flags)} each say what is tested. Give one of them.")
+
+    @property
+    def takes_own_split(self) -> bool:
+        """Whether a source's own sides are used if it has any, since no other split is asked for."""
+        return not self.pool_sides and not self.changed("split_column", *POOLING)
+
+    @property
+    def keeps_copies_together(self) -> bool:
+        return self.group_copies and self.split == "group"
 
     @property
     def audits_the_rim(self) -> bool:
@@ -565,7 +591,7 @@ class Settings(HardwareSettings, Recipe, DataSettings, StudySettings):
         """Return the settings that all runs in a results folder share, as study.json holds them."""
         values = self.as_json(Settings)
         names = [name for name, spec in SPECS.items() if spec.identity == "always"]
-        names += [name for name, default in UNSET.items() if values[name] != default]
+        names += [name for name, spec in SPECS.items() if spec.identity == "if set" and values[name] != UNSET[name]]
         return {name: values[name] for name in names}
 
 
@@ -582,7 +608,8 @@ SPECS = {
     for field in fields(part)
 }
 # The settings that study.json leaves out while they are at their defaults, with those defaults.
-UNSET = {name: spec.default for name, spec in SPECS.items() if spec.identity == "if set"}
+# It has `group_copies` only where copies have changed the groups, so that a study with none keeps its folder's name.
+UNSET = {name: spec.default for name, spec in SPECS.items() if spec.identity == "if set"} | {"group_copies": False}
 
 
 def find_spec(spelling: str) -> Spec:

@@ -6,7 +6,9 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -16,16 +18,17 @@ from kacim.config.settings import DataSettings
 from kacim.data.classes import Classes
 from kacim.data.decoding import SMALL_SIDE, decode_manifest, hash_files
 from kacim.data.inventory import class_indices, classes_for, holds_labels, take_inventory
-from kacim.data.manifest import Entry
+from kacim.data.manifest import Entry, Manifest
 from kacim.data.notes import facts_on, warnings_on
 from kacim.data.pixels import PixelCache
+from kacim.data.sources.ids import groups_of
 from kacim.data.traits import Traits, past_the_limit
 from kacim.plumbing.errors import UserError
+from kacim.results import migrations
 from kacim.results.records import DataDescription
 from kacim.tables.attributes import Attribute
-from kacim.tables.groups import linked_rows
 from kacim.tables.kinds import content_of
-from kacim.tables.spelling import classes_in, column_key, group_key, label_key, side_of, spellings
+from kacim.tables.spelling import classes_in, column_key, label_key, side_of, spellings
 
 _FINGERPRINT_DIGITS = 16
 _LONGEST_NAME = 40  # characters of a source's name that go into a results folder's
@@ -44,8 +47,10 @@ class Catalog:
     traits: Traits | None  # if they were wanted, and the images are not too many
     labels: np.ndarray  # (n,) class indices
     classes: Classes
-    groups: np.ndarray  # (n,) the first row of each row's group
-    group_names: list[str]  # the name of each row's group
+    id_groups: np.ndarray  # (n,) the first row of each row's group, by ids and bytes alone
+    ids: list[str]  # each row's ids as one text, which is empty if it has none
+    groups: np.ndarray  # (n,) like `id_groups`, but with copies joined if they are to stay together
+    split_column: str | None  # that of the settings, or the source's own
     fixed_test: np.ndarray  # (n,) true for the images of --test-data
     columns: dict[str, list[str]]  # further columns, by the names that they were asked for under
     attributes: dict[str, Attribute]  # those of the columns that are audited
@@ -53,6 +58,30 @@ class Catalog:
     source_labels: dict[str, int]  # the images of each label, before a binary task merged labels
     description: DataDescription
     how: str  # says how the source was read
+    earlier_flags: list[str]  # those that would read the source's ids and sides as a results folder of 0.2 did
+
+    @cached_property
+    def group_names(self) -> list[str]:
+        """The name of each row's group: the first ids that it has, or else the path of its first image."""
+        names: dict[int, str] = {}
+        for ids, group in zip(self.ids, self.groups.tolist(), strict=True):
+            if ids:
+                names.setdefault(group, ids)
+        return [names.get(group, self.paths[group]) for group in self.groups.tolist()]
+
+    @property
+    def joins_copies(self) -> bool:
+        """Whether copies have made the groups wider than the ids do."""
+        return not np.array_equal(self.groups, self.id_groups)
+
+    def with_copies_together(self, copy_sets: np.ndarray | None = None) -> Self:
+        """Return the catalog in groups that also keep sets of copies together: `copy_sets`, or else those found."""
+        if self.traits is None:
+            return self
+        traits = self.traits if copy_sets is None else replace(self.traits, copy_sets=copy_sets)
+        groups = traits.groups_with_copies(self.id_groups)
+        description = replace(self.description, groups=len(np.unique(groups)))
+        return replace(self, traits=traits, groups=groups, description=description)
 
     def fingerprint(self, rows: np.ndarray, columns: Iterable[str] = ()) -> str:
         """Return a hash of these rows' images, classes, groups and `columns`."""
@@ -67,8 +96,9 @@ class Catalog:
     def fingerprints(self, settings: DataSettings) -> dict[str, str | None]:
         """Return the values that `data` and `test_data` have in a results folder's identity."""
         test_rows = np.flatnonzero(self.fixed_test)
+        columns = replace(settings, split_column=self.split_column).columns()
         return {
-            "data": self.fingerprint(np.flatnonzero(~self.fixed_test), settings.columns().values()),
+            "data": self.fingerprint(np.flatnonzero(~self.fixed_test), columns.values()),
             "test_data": self.fingerprint(test_rows) if len(test_rows) else None,
         }
 
@@ -86,31 +116,35 @@ class Catalog:
 
 def inspect_data(settings: DataSettings) -> Catalog:
     """Return the catalog with its traits. Every image is decoded to check it, and only a tiny copy is kept."""
-    catalog, _ = load_data(replace(settings, image_size=SMALL_SIDE), with_traits=True)
+    catalog, _ = load_data(replace(settings, image_size=SMALL_SIDE), with_traits=True, to_split=False)
     return catalog
 
 
 def load_data(
-    settings: DataSettings, attributes: Sequence[str] = (), with_traits: bool = False
+    settings: DataSettings, attributes: Sequence[str] = (), with_traits: bool = False, to_split: bool = True
 ) -> tuple[Catalog, PixelCache]:
     """Return the catalog, with the further columns `attributes`, and the cache of its decoded images."""
-    manifest = hash_files(take_inventory(settings, attributes))
-    if settings.group_copies and (too_many := past_the_limit(len(manifest.entries))):
-        raise UserError(f"{too_many} Give fewer images, or leave out --group-copies.")
+    named_split = settings.split_column
+    manifest, settings = take_inventory(settings, attributes)
+    earlier_flags = [] if settings.split_column == named_split else ["--split group"]
+    if not settings.group_column:
+        headers = [name for table in manifest.tables for name in table.header]
+        earlier_flags += migrations.flags_for_earlier_ids(headers, manifest.id_origins())
+    if to_split and settings.keeps_copies_together:
+        _require_search_or_ids(manifest)
+    hash_files(manifest)
     # An image's name decides its place only among images that are otherwise alike.
     manifest.entries.sort(
         key=lambda image: (image.fixed_test, image.digest, label_key(image.label), image.groups, image.name)
     )
-    decoded = decode_manifest(manifest, settings, settings.image_size, with_traits or settings.group_copies)
+    decoded = decode_manifest(manifest, settings, settings.image_size, with_traits or settings.keeps_copies_together)
     images, skipped, cache, traits = decoded
 
     classes = classes_for(manifest, [image for image in images if not image.fixed_test], settings)
     if settings.test_data and not images[-1].fixed_test:
         raise UserError(f"--test-data {settings.test_data} has no usable image.")
     labels = class_indices(images, classes)
-    groups = _groups(images, settings)
-    if settings.group_copies and traits:
-        groups = traits.groups_with_copies(groups)
+    groups = groups_of(images, partial(_scope_of_ids, settings=settings) if settings.separate_groups else None)
     # An image whose source lacks a column has an empty cell there.
     column_names = [*images[0].cells, *(name for name in settings.audited if name in images[-1].cells)]
     columns = {name: [image.cells.get(name, "") for image in images] for name in column_names}
@@ -126,6 +160,7 @@ def load_data(
         facts=facts_on(images) + manifest.notes.facts,
         skipped=skipped,
         demo=settings.data in (None, "demo"),
+        has_ids=bool(manifest.id_origins()),
     )
     catalog = Catalog(
         paths=[image.name for image in images],
@@ -134,8 +169,10 @@ def load_data(
         traits=traits,
         labels=labels,
         classes=classes,
+        id_groups=groups,
+        ids=["/".join(group_id for _, group_id in image.groups) for image in images],
         groups=groups,
-        group_names=_group_names(images, groups),
+        split_column=settings.split_column,
         fixed_test=np.array([image.fixed_test for image in images]),
         columns=columns,
         attributes=_audited_attributes(columns, labels, settings, manifest.default_attributes),
@@ -143,8 +180,19 @@ def load_data(
         source_labels=_label_counts(images),
         description=description,
         how=manifest.how,
+        earlier_flags=earlier_flags,
     )
-    return catalog, cache
+    return catalog.with_copies_together() if settings.keeps_copies_together else catalog, cache
+
+
+def _require_search_or_ids(manifest: Manifest) -> None:
+    """Refuse so many images that their copies can't be found, unless most of them have ids."""
+    too_many = past_the_limit(len(manifest.entries))
+    if too_many and 2 * sum(bool(entry.groups) for entry in manifest.entries) < len(manifest.entries):
+        raise UserError(
+            f"{too_many} With no ids either, a split may leak. Give ids with --group-column, --group-pattern or "
+            "--metadata, or accept that with --no-group-copies."
+        )
 
 
 def _source_name(source: str | FrameSource) -> str:
@@ -164,19 +212,6 @@ def _label_counts(images: Sequence[Entry]) -> dict[str, int]:
     return dict(counts.most_common())
 
 
-def _groups(images: Sequence[Entry], settings: DataSettings) -> np.ndarray:
-    """Return the first row of each image's group, (n,). Images that share their bytes, or any id, are one group."""
-    # An image may have several ids, so each id gets a row of its own below the images', with its image's digest.
-    digests = [image.digest for image in images]
-    ids: list[Hashable] = [None] * len(images)
-    for image in images:
-        scope = _scope_of_ids(image, settings) if settings.separate_groups else None
-        for column, cell in image.groups:
-            digests.append(image.digest)
-            ids.append((scope, column, group_key(cell)))
-    return linked_rows([digests, ids], len(ids))[: len(images)]
-
-
 def _scope_of_ids(image: Entry, settings: DataSettings) -> Hashable:
     """Return the source, and the side or site, within which `--separate-groups` takes equal ids for one group."""
     if settings.split_column:
@@ -184,15 +219,6 @@ def _scope_of_ids(image: Entry, settings: DataSettings) -> Hashable:
     if settings.leave_out:
         return image.fixed_test, label_key(image.cells.get(settings.leave_out, ""))
     return image.fixed_test
-
-
-def _group_names(images: Sequence[Entry], groups: np.ndarray) -> list[str]:
-    """Return the name of each image's group: the first ids that it has, or else the path of its first image."""
-    names: dict[int, str] = {}
-    for image, group in zip(images, groups.tolist(), strict=True):
-        if image.groups:
-            names.setdefault(group, "/".join(group_id for _, group_id in image.groups))
-    return [names.get(group, images[group].name) for group in groups.tolist()]
 
 
 def _audited_attributes(

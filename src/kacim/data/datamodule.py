@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,9 @@ from kacim.plumbing.process import cores
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
+# LightningCLI passes every default on, and naming one of these changes the split even if it has its usual value.
+_MEANT_BY_BEING_GIVEN = ("split", "test_fraction", "pool_sides", "group_copies")
+
 
 def _spelling_out_keywords(init: Function) -> Function:
     """Show `help` and LightningCLI each field of `DataSettings` in place of `**keywords`."""
@@ -34,13 +37,16 @@ def _spelling_out_keywords(init: Function) -> Function:
     for setting in fields(DataSettings):
         if setting.name not in named_already:
             kind = inspect.Parameter.KEYWORD_ONLY
-            parameters.append(inspect.Parameter(setting.name, kind, default=setting.default, annotation=setting.type))
+            default, annotation = setting.default, cast(Any, setting.type)
+            if setting.name in _MEANT_BY_BEING_GIVEN:
+                default, annotation = None, annotation | None
+            parameters.append(inspect.Parameter(setting.name, kind, default=default, annotation=annotation))
     vars(init)["__signature__"] = inspect.Signature(parameters)
     return init
 
 
 class ImageData(EitherDataModule):
-    """Labelled images, decoded once into a cache and split by group.
+    """Labelled images, decoded once into a cache and split by group, or as the source itself is.
 
     Its loaders yield batches that unpack as normalised images (n, 3, size, size) and class indices (n,), with
     or without a Trainer. `predict_dataloader` has the test images, in the order of `catalog.paths[split.test]`.

@@ -1,6 +1,7 @@
 """Opening a manifest's images: each file is hashed, and each distinct one is decoded once for its pixels and traits."""
 
 import hashlib
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from kacim.plumbing.process import in_parallel
 
 SMALL_SIDE = 16  # pixels that are enough to check an image, and to tell whether it is dark
 _DIGEST_DIGITS = 32
+_FILES_A_TASK = 32
 _MOST_PROBLEMS_LISTED = 200
 
 
@@ -34,9 +36,16 @@ def digest_of(file: Path) -> str | OSError:
         return error
 
 
+def digests_of(files: Sequence[Path]) -> Iterator[str | OSError]:
+    """Yield `digest_of` each file. A task takes many, since a small file is hashed sooner than a thread gets a task."""
+    tasks = [files[start : start + _FILES_A_TASK] for start in range(0, len(files), _FILES_A_TASK)]
+    for digests in in_parallel(lambda task: list(map(digest_of, task)), tasks, "Reading images"):
+        yield from digests
+
+
 def hash_files(manifest: Manifest) -> Manifest:
     """Give each entry its `digest`, move those whose files can't be read to the problems, and return the manifest."""
-    digests = in_parallel(digest_of, [entry.file for entry in manifest.entries], "Reading images")
+    digests = digests_of([entry.file for entry in manifest.entries])
     for entry, digest in zip(manifest.entries, digests, strict=True):
         if isinstance(digest, OSError):
             manifest.problems[entry.name] = f"can't be read ({digest.strerror})"

@@ -11,8 +11,10 @@ import numpy as np
 from kacim.config.fields import FrameSource
 from kacim.config.settings import DataSettings, is_rim
 from kacim.data.classes import Classes, choose_classes
-from kacim.data.manifest import Entry, Manifest
+from kacim.data.manifest import SPLIT_COLUMN, Entry, Manifest
+from kacim.data.sources.ids import NoPathFits
 from kacim.data.sources.reading import is_table, read_manifest
+from kacim.data.sources.sides import has_own_split, side_of_entry
 from kacim.data.sources.table import NoImagesFound
 from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.tables.joins import NoRowFits
@@ -24,8 +26,11 @@ _NUMBERED_SIDES = {"0": "train", "1": "val", "2": "test"}
 _SETTINGS_THAT_PLACE = ("split_column", "leave_out")
 
 
-def take_inventory(settings: DataSettings, attributes: Sequence[str] = ()) -> Manifest:
-    """List the images. The entries have the cells of `attributes` and of the columns that the settings name."""
+def take_inventory(settings: DataSettings, attributes: Sequence[str] = ()) -> tuple[Manifest, DataSettings]:
+    """List the images. The entries have the cells of `attributes` and of the columns that the settings name.
+
+    The settings come back too, with the source's own split as their `split_column` if it is to be used.
+    """
     attributes = [*attributes, *settings.audited]
     needed = list(settings.columns().values())
     manifest = read_manifest(settings.data or "demo", settings, needed + attributes)
@@ -42,8 +47,9 @@ def take_inventory(settings: DataSettings, attributes: Sequence[str] = ()) -> Ma
         else:
             _require_column(manifest, name, "--data")
     _require_read_labels([*needed, *attributes, *manifest.default_attributes], settings)
+    settings = _with_own_split(manifest, settings)
     _place_images(manifest, settings)
-    manifest.notes.warnings[:0] = dict.fromkeys(manifest.unused_splits)
+    manifest.notes.warnings[:0] = manifest.unused_splits.values()
 
     test_entries = []
     if settings.test_data:
@@ -52,7 +58,28 @@ def take_inventory(settings: DataSettings, attributes: Sequence[str] = ()) -> Ma
     if manifest.entries and (settings.skip_bad or not manifest.problems):
         class_indices(test_entries, classes_for(manifest, manifest.entries, settings))
     manifest.entries += test_entries
-    return manifest
+    return manifest, settings
+
+
+def _with_own_split(manifest: Manifest, settings: DataSettings) -> DataSettings:
+    """Return the settings with the source's own split, if it has one and they ask for no other."""
+    if not has_own_split(manifest):
+        return replace(settings, pool_sides=True)  # which refuses a flag that needs fixed sides
+    manifest.unused_splits = {
+        name: note for name, note in manifest.unused_splits.items() if column_key(name) != SPLIT_COLUMN
+    }
+    if not settings.takes_own_split:
+        if column_key(settings.split_column or settings.leave_out or "") != SPLIT_COLUMN:
+            manifest.notes.facts.append("The source's own sides are pooled, as another split was asked for.")
+        return settings
+
+    for entry in manifest.entries:
+        entry.cells = {SPLIT_COLUMN: ""} | entry.cells
+    tested = "test" if "test" in map(side_of_entry, manifest.entries) else "validation"
+    manifest.notes.facts.append(
+        f"The source's own split is used, and its {tested} side is tested. To split anew, give --split group."
+    )
+    return replace(settings, split_column=SPLIT_COLUMN)
 
 
 def columns_of_test_data(settings: DataSettings) -> dict[str, str]:
@@ -112,11 +139,12 @@ def _place_images(manifest: Manifest, settings: DataSettings) -> None:
         for entry in manifest.entries:
             cell = entry.cells[column]
             if is_missing(cell):
-                manifest.problems[entry.name] = f"has no value in the column {column!r}"
+                remedy = "; to split anew, give --split group" if column == SPLIT_COLUMN else ""
+                manifest.problems[entry.name] = f"has no value in the column {column!r}{remedy}"
             elif column == settings.split_column and not side_of(cell):
                 raise UserError(
-                    f"--split-column {column} has the value {cell!r}, for {entry.name}. Write train, val or test, "
-                    "or test each value in turn with --leave-out."
+                    f"The column {column!r} has the value {cell!r}, for {entry.name}. Write train, val or test, "
+                    "test each value in turn with --leave-out, or split anew with --split group."
                 )
         manifest.entries = [entry for entry in manifest.entries if entry.name not in manifest.problems]
 
@@ -145,7 +173,9 @@ def _test_entries(training: Manifest, settings: DataSettings, columns: Sequence[
     try:
         test = _read_test_data(training, settings, columns)
     except NoRowFits:  # --metadata is about the training images alone
-        test = _read_test_data(training, replace(settings, metadata=None), columns)
+        return _test_entries(training, replace(settings, metadata=None), columns)
+    except NoPathFits:  # and so is --group-pattern
+        return _test_entries(training, replace(settings, group_pattern=None), columns)
     for name in columns:
         _require_column(test, name, "--test-data")
     prefix = os.fsencode(str(settings.test_data).rstrip("/")).decode(errors="backslashreplace")
@@ -167,7 +197,8 @@ def _read_test_data(training: Manifest, settings: DataSettings, columns: Sequenc
 
     def read_under(root: str | None) -> Manifest:
         folder_labels = settings.folder_labels and not is_a_table
-        return read_manifest(source, replace(settings, image_root=root, folder_labels=folder_labels), columns)
+        test_settings = replace(settings, image_root=root, folder_labels=folder_labels)
+        return read_manifest(source, test_settings, columns, trusted_ids=training.id_origins())
 
     if not is_a_table or settings.test_image_root or not settings.image_root:
         return read_under(settings.test_image_root)

@@ -6,7 +6,10 @@ from pathlib import Path
 from kacim.plumbing.notes import Notes
 from kacim.tables.reading import Table
 
-POOLED = "The sides of a split are pooled, then split anew. To keep them apart, give --split-column split."
+SPLIT_COLUMN = "split"  # the entries have this cell wherever the source puts its images on sides
+# These stand in place of a column's name, for ids that come from an image's path.
+FOLDER_IDS = "the folders below the classes"
+PATTERN_IDS = "--group-pattern"
 
 
 @dataclass(slots=True)
@@ -32,9 +35,11 @@ class Manifest:
     how: str = ""  # a phrase such as "folder names as classes"
     entries: list[Entry] = field(default_factory=list)
     problems: dict[str, str] = field(default_factory=dict)  # image → why it can't be used
+    unlabelled: list[str] = field(default_factory=list)  # the images of a test side with no labels, which is not used
     tables: list[Table] = field(default_factory=list)  # those that were read; none where folders give the labels
     notes: Notes = field(default_factory=Notes)
-    unused_splits: list[str] = field(default_factory=list)  # a sentence on each split that it brings, and is not used
+    unused_splits: dict[str, str] = field(default_factory=dict)  # column that looks like a split → a sentence on it
+    doubts_on_ids: dict[str, str] = field(default_factory=dict)  # column that may hold no ids → its refusal
     why_unlabelled: str | None = None  # for images to predict, whose labels could not be read
     # What a public set has for --task and --attributes, unless those flags are given.
     default_task: str | None = None
@@ -47,3 +52,7 @@ class Manifest:
     def has_column(self, name: str) -> bool:
         """Return whether the entries have cells of a column that was asked for."""
         return all(name in entry.cells for entry in self.entries)
+
+    def id_origins(self) -> list[str]:
+        """Return the columns, or other origins, that the entries have ids from."""
+        return list(dict.fromkeys(origin for entry in self.entries for origin, _ in entry.groups))

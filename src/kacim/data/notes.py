@@ -41,9 +41,9 @@ def _on_missing_groups(images: Sequence[Entry]) -> Iterator[str]:
         return
     subject = "The data has no groups" if len(ungrouped) == len(images) else f"{len(ungrouped)} images have no group"
     yield (
-        f"{subject}, so each distinct image is its own group. If one lesion or patient has several images, "
-        "splits leak and scores are too high: give their ids in a table (--group-column), or in a second one "
-        "(--metadata)."
+        f"{subject} from ids, and a search for copies misses many second photographs. If one lesion or patient has "
+        "several images, splits leak and scores are too high: give their ids in a table (--group-column), in a second "
+        "one (--metadata), or in the paths (--group-pattern)."
     )
 
 

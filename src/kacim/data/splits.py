@@ -18,6 +18,11 @@ from kacim.tables.spelling import side_of
 
 _NO_ROWS = np.zeros(0, np.int64)
 _NO_FOLD = -1
+_LARGEST_SHARE_OF_A_SET = 0.75
+_COPIES_ADVICE = (
+    "Copies and other views of one thing, such as a video's frames, stay on one side, and `kacim data` lists them. "
+    "Add images of other things, or if they are not one thing, give --no-group-copies."
+)
 
 # The constants of the SplitMix64 generator (Steele, Lea and Flood, 2014).
 _SPLITMIX_STEP = 0x9E3779B97F4A7C15
@@ -35,6 +40,7 @@ class Split:
     labels: np.ndarray  # for every row of the catalog; --label-noise leaves the test side alone
     dropped: int = 0  # images on no side, because they share a group with another side
     left_out: str | None = None  # the value of --leave-out that is tested
+    remembered: int = 0  # images that are not tested or validated on, as the starting weights trained on their group
 
 
 class _HeldOut(NamedTuple):
@@ -59,29 +65,44 @@ def make_split(catalog: Catalog, settings: SplitSettings, seed: int) -> Split:
         train = split.train
         is_unused = stratified_sample(labels[train], groups[train], 1 - settings.train_fraction, "thin", seed)
         split = replace(split, train=train[~is_unused])
-    _check_sides(split, groups, settings)
+    _check_sides(split, groups, settings, catalog)
 
     split = _with_wrong_labels(split, settings.label_noise, len(catalog.description.classes), seed)
     if settings.validate:
-        split = with_validation(split, catalog.groups, settings.validation_fraction, seed)
+        split = with_validation(split, catalog, settings.validation_fraction, seed)
     return split
 
 
-def with_validation(split: Split, groups: np.ndarray, share: float, seed: int) -> Split:
+def with_validation(split: Split, catalog: Catalog, share: float, seed: int) -> Split:
     """Return the split with a part of its training side held out to validate, unless it has such a part already.
 
     The labels of that part may be wrong ones too.
     """
     if len(split.validation) == 0:
         train = split.train
-        is_held_out = stratified_sample(split.labels[train], groups[train], share, "validation", seed)
+        is_held_out = stratified_sample(split.labels[train], catalog.groups[train], share, "validation", seed)
         split = replace(split, train=train[~is_held_out], validation=train[is_held_out])
     if _count_distinct(split.labels[split.train]) < 2 or _count_distinct(split.labels[split.validation]) < 2:
         raise UserError(
             f"{len(split.train)} training and {len(split.validation)} validation images leave fewer than two classes "
-            "on one side. Add images, or do without validation and --tune." + _advice_on_few_groups(groups)
+            "on one side. Add images, or do without validation and --tune." + _advice_on_few_groups(catalog)
         )
     return split
+
+
+def without_remembered(split: Split, groups: np.ndarray, is_remembered: np.ndarray) -> Split:
+    """Return the split without the held-out groups that have an image which the starting weights were trained on."""
+    is_new = ~np.isin(groups, groups[is_remembered])
+    test = split.test[is_new[split.test]]
+    validation = split.validation[is_new[split.validation]]
+    for rows, kept in ((split.test, test), (split.validation, validation)):
+        if len(rows) > 0 and len(kept) == 0:
+            raise UserError(
+                "--weights was trained on every held-out image, or on others of its group, so there can be no score. "
+                "Test on new images with --test-data, or train a final model with --test-fraction 0 and no validation."
+            )
+    count = len(split.test) - len(test) + len(split.validation) - len(validation)
+    return replace(split, test=test, validation=validation, remembered=split.remembered + count)
 
 
 def counts_by_nuisance(catalog: Catalog, nuisance: str, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -98,8 +119,8 @@ def _count_distinct(values: np.ndarray) -> int:
 
 def _held_out(catalog: Catalog, groups: np.ndarray, settings: SplitSettings, seed: int) -> _HeldOut:
     """Return the test side, and any validation part that the user gave."""
-    if settings.split_column:
-        return _held_out_by_column(catalog, settings.split_column, settings)
+    if column := settings.split_column or catalog.split_column:
+        return _held_out_by_column(catalog, column, settings)
 
     left_out = None
     if settings.leave_out:
@@ -117,10 +138,12 @@ def _held_out_by_column(catalog: Catalog, column: str, settings: SplitSettings) 
     sides = np.array([side_of(cell) for cell in catalog.columns[column]])
     is_test = sides == "test"
     is_validation = sides == "val"
+    if not is_test.any() and not catalog.fixed_test.any():
+        is_test, is_validation = is_validation, is_test
     if is_test.any() == catalog.fixed_test.any():
         raise UserError(f"Exactly one of --split-column {column} and --test-data must have test images.")
     if is_validation.any() and settings.changed("validation_fraction"):
-        raise UserError(f"--split-column {column} has the validation images. Leave out --validation-fraction.")
+        raise UserError(f"The split in {column!r} has the validation images. Leave out --validation-fraction.")
     return _HeldOut(is_test | catalog.fixed_test, is_validation)
 
 
@@ -140,7 +163,7 @@ def _tested_fold(catalog: Catalog, groups: np.ndarray, folds: int, seed: int) ->
         if group_count < folds:
             remedy = f"Give --folds {group_count}" if group_count > 1 else "Add images, or leave that class out"
             message = f"--folds {folds} is more than the {group_count} groups of {name!r}. {remedy}."
-            raise UserError(message + _advice_on_few_groups(groups))
+            raise UserError(message + _advice_on_few_groups(catalog))
     repeat, fold = divmod(seed, folds)
     return stratified_folds(catalog.labels, groups, folds, repeat) == fold
 
@@ -181,12 +204,13 @@ def _trapped(catalog: Catalog, nuisance: str, rows: np.ndarray, share: float, se
     return rows[is_kept[rows]]
 
 
-def _check_sides(split: Split, groups: np.ndarray, settings: SplitSettings) -> None:
+def _check_sides(split: Split, groups: np.ndarray, settings: SplitSettings, catalog: Catalog) -> None:
     """Refuse a split that can't be trained on, or that lacks the test images which were asked for."""
     can_train = _count_distinct(split.labels[split.train]) >= 2
     needs_test_images = settings.test_fraction > 0 or settings.explore
     lacks_test_images = needs_test_images and len(split.test) == 0
     if can_train and not lacks_test_images:
+        _require_no_giant_set(split, catalog)
         return
     without = f" without {split.left_out!r}" if split.left_out else ""
     message = (
@@ -195,13 +219,23 @@ def _check_sides(split: Split, groups: np.ndarray, settings: SplitSettings) -> N
     )
     if split.dropped:
         message += f" {split.dropped} share a group with the test side: if not truly, give --separate-groups."
-    raise UserError(message + _advice_on_few_groups(groups))
+    raise UserError(message + _advice_on_few_groups(catalog))
 
 
-def _advice_on_few_groups(groups: np.ndarray) -> str:
-    """Return a sentence to add to a refusal whose cause may be a column that was taken for the groups, or nothing."""
-    count = _count_distinct(groups)
-    if count >= FEW_GROUPS or count == len(groups):
+def _require_no_giant_set(split: Split, catalog: Catalog) -> None:
+    """Refuse a split in which copies have made one group of most images, so that one side is only what is left over."""
+    largest = np.bincount(catalog.groups).max()
+    is_from_copies = largest > 2 * np.bincount(catalog.id_groups).max()
+    if is_from_copies and len(split.test) > 0 and largest > _LARGEST_SHARE_OF_A_SET * len(catalog.groups):
+        raise UserError(f"{largest} of the {len(catalog.groups)} images are one group. {_COPIES_ADVICE}")
+
+
+def _advice_on_few_groups(catalog: Catalog) -> str:
+    """Return a sentence to add to a refusal whose cause may be how the groups were formed, or nothing."""
+    if catalog.joins_copies:
+        return f" {_COPIES_ADVICE}"
+    count = _count_distinct(catalog.groups)
+    if count >= FEW_GROUPS or count == len(catalog.groups):
         return ""
     return " If the groups are no patients or lesions, give --group-column none."
 

@@ -3,6 +3,7 @@
 These are computed once for a set of images, and cached. They do not depend on the size that a study trains at.
 """
 
+import tempfile
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,15 +14,14 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image
 
-from kacim.data.copies import THUMBNAIL_SIDE, find_copies, thumbnail_of
 from kacim.data.pixels import BadImage, PixelCache, content_hash, open_image, resized
 from kacim.data.rims import rim_numbers
 from kacim.plumbing.caches import cached_folder
 from kacim.plumbing.process import in_parallel
 from kacim.tables.groups import first_alike, linked_rows
 
-MAX_IMAGES = 200_000  # the search for copies grows with the square of their number
-_VERSION = 2  # part of the cache's name: raise it when the rim's numbers or the rule for copies change
+MAX_IMAGES = 200_000  # past this, the search for copies would take hours, and more memory than many machines have
+_VERSION = 3  # part of the cache's name: raise it when the rim's numbers or the rule for copies change
 
 
 @dataclass(frozen=True)
@@ -70,36 +70,38 @@ def load_traits(files: Mapping[str, Path], size: int, cache_dir: Path) -> Traits
 
 def _write_traits(files: Mapping[str, Path], size: int, folder: Path) -> None:
     """Look at each of `files`, find the copies among them, and write traits.npz into `folder`."""
+    # OpenCV is slow to import, and a start that finds the cache does without it.
+    from kacim.data.views.search import find_views, one_thread_a_task
+    from kacim.data.views.sketches import Sketch, Sketches
+
     rims, sizes, formats = [], [], []
 
-    def pixels_of_each(thumbnail_file: BinaryIO) -> Iterator[np.ndarray | str]:
-        looks = in_parallel(partial(_look_at, size=size), list(files.values()), "Decoding images")
-        for pixels, thumbnail, rim, image_size, image_format in looks:
-            thumbnail_file.write(thumbnail.tobytes())
+    def look_at(file: Path) -> tuple[Any, ...]:
+        image, pixels = _decoded(file, size)
+        return pixels, Sketch.of(image), rim_numbers(image), image.size, image.format or ""
+
+    def pixels_of_each(sketch_file: BinaryIO) -> Iterator[np.ndarray | str]:
+        looks = in_parallel(look_at, list(files.values()), "Decoding images")
+        for pixels, sketch, rim, image_size, image_format in looks:
+            sketch.write(sketch_file)
             rims.append(rim)
             sizes.append(image_size)
             formats.append(image_format)
             yield pixels
 
-    # Only the search needs the thumbnails. They are kept on disk until then, so that memory stays small. They are
-    # written as a file, since writing to a map on a full disk would kill the process.
-    scratch = folder / "thumbnails.float16"
-    with scratch.open("wb") as thumbnail_file:
-        decoded = pixels_of_each(thumbnail_file)
+    # Only the search needs the sketches. They are kept on disk until then, so that memory stays small.
+    with tempfile.TemporaryFile(dir=folder) as sketch_file, one_thread_a_task():
+        decoded = pixels_of_each(sketch_file)
         PixelCache(files, size, folder.parent, decoded)
         deque(decoded, maxlen=0)  # if that cache was there already, it has taken none
-    copies = find_copies(np.memmap(scratch, np.float16, "r", shape=(len(files), THUMBNAIL_SIDE, THUMBNAIL_SIDE)))
-    scratch.unlink()
+        copies = find_views(Sketches(sketch_file))
     np.savez(folder / "traits.npz", rims=rims, sizes=sizes, formats=formats, copy_sets=copies.sets, blank=copies.blank)
 
 
-def _look_at(file: Path, size: int) -> tuple[Any, ...]:
-    """Return an image's pixels as `decode_all` does, its thumbnail, its rim's numbers, its size and its format."""
-    pixels: np.ndarray | str
+def _decoded(file: Path, size: int) -> tuple[Image.Image, np.ndarray | str]:
+    """Return an image, and its pixels as `decode_all` does. A blank image stands in for one that can't be used."""
     try:
         image = open_image(file)
-        pixels = resized(image, size)
+        return image, resized(image, size)
     except BadImage as reason:
-        image = Image.new("RGB", (THUMBNAIL_SIDE, THUMBNAIL_SIDE))  # a blank one stands in for it
-        pixels = str(reason)
-    return pixels, thumbnail_of(image), rim_numbers(image), image.size, image.format or ""
+        return Image.new("RGB", (size, size)), str(reason)

@@ -9,7 +9,6 @@ import torch
 
 from kacim.config.settings import Settings
 from kacim.data.classes import Classes
-from kacim.data.decoding import digest_of
 from kacim.inference.calibration import (
     LEAST_LOG_PROBABILITY,
     Calibration,
@@ -18,7 +17,7 @@ from kacim.inference.calibration import (
     fit_calibration,
     logarithms,
 )
-from kacim.inference.labelled import GivenImage, given_images
+from kacim.inference.labelled import GivenImage, given_images, marking_remembered, remembered_note
 from kacim.inference.model import SavedModel, load_model
 from kacim.inference.origin import RunOfModel
 from kacim.inference.predict import batches_of, in_run_precision
@@ -75,7 +74,7 @@ def calibrate(path: Path, sources: Sequence[str], settings: Settings, goal: Goal
 
     origin = RunOfModel.of(model_file, model.card)
     if sources:
-        images = _labelled_images(sources, settings, Classes.from_json(model.card.origin["classes"]))
+        images = _labelled_images(sources, settings, model)
         _require_enough(np.array([image.truth for image in images], int), model.classes, goal, "given images")
         model.to(torch.device(choose_accelerator(settings.accelerator, 1)))
         sample = _sample_of_images(model, images, origin)
@@ -116,20 +115,24 @@ def _validation_sample(model_file: Path, origin: RunOfModel | None) -> Sample:
     )
 
 
-def _labelled_images(sources: Sequence[str], settings: Settings, classes: Classes) -> list[GivenImage]:
-    """Return the images whose labels are among `classes`, with their digests, and say which others are not used.
+def _labelled_images(sources: Sequence[str], settings: Settings, model: SavedModel) -> list[GivenImage]:
+    """Return the images that are new to the model and have one of its classes, and say which others are not used.
 
     Each comes once for each label that it has. Repeats would make too few images pass for enough.
     """
-    images = given_images(sources, settings, classes, needs_labels=True)
+    classes = Classes.from_json(model.card.origin["classes"])
+    images = marking_remembered(given_images(sources, settings, classes, needs_labels=True), [model.memory])
     labelled = [image for image in images if image.truth is not None]
     if len(labelled) < len(images):
         say(f"Images with no known label, which are not used: {len(images) - len(labelled)}.", "yellow")
-    distinct: dict[tuple[object, int | None], GivenImage] = {}
+    if note := remembered_note(labelled, "fit"):
+        labelled = [image for image in labelled if not image.is_remembered]
+        if not labelled:
+            raise UserError(f"{note} That leaves none. Give labelled images that the model never saw.")
+        say(note, "yellow")
+    distinct: dict[tuple[str, int | None], GivenImage] = {}
     for image in labelled:
-        digest = digest_of(image.entry.file)  # an error equals no other, and its image is named when it is decoded
-        image.entry.digest = str(digest)
-        distinct.setdefault((digest, image.truth), image)
+        distinct.setdefault((image.entry.digest, image.truth), image)
     if len(distinct) < len(labelled):
         say(f"Byte-identical repeats, which count once: {len(labelled) - len(distinct)}.")
     return list(distinct.values())
@@ -156,7 +159,7 @@ def _sample_of_images(model: SavedModel, images: Sequence[GivenImage], origin: R
         "given images",
         log_probabilities,
         truth,
-        warnings=origin.training_warnings(entries) if origin else [],
+        warnings=origin.training_warnings(entries) if origin and model.memory is None else [],
         tested=origin.count_tested(entries) if origin else 0,
         left_out=len(images) - len(usable),
     )

@@ -1,16 +1,21 @@
 """The images that a user gives to a saved model, each with its class where it has a label that the model knows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from kacim.config.settings import SourceSettings
 from kacim.data.classes import Classes
+from kacim.data.decoding import digests_of
 from kacim.data.manifest import Entry
+from kacim.data.sources.ids import groups_of
 from kacim.data.sources.reading import read_manifest
 from kacim.plumbing.errors import UserError, short_list
 from kacim.plumbing.progress import say
 from kacim.tables.spelling import is_missing
+from kacim.training.memory import NO_HASHES, Memory, short_hashes
 
 
 class GivenImage(NamedTuple):
@@ -18,6 +23,7 @@ class GivenImage(NamedTuple):
 
     entry: Entry
     truth: int | None  # its class, such as that of `malignant` for the label `mel`
+    is_remembered: bool = False  # a model was trained on it, or on another image of its group
 
 
 def given_images(
@@ -49,3 +55,25 @@ def given_images(
     if settings.label_column and not any(image.entry.label for image in images):
         raise UserError("--label-column is for a table of labels. Give one in place of the images.")
     return images
+
+
+def marking_remembered(images: Sequence[GivenImage], memories: Iterable[Memory | None]) -> list[GivenImage]:
+    """Return the images with their digests, and say of each whether a model with one of the `memories` knows it."""
+    entries = [image.entry for image in images]
+    digests = digests_of([entry.file for entry in entries])
+    for row, (entry, digest) in enumerate(zip(entries, digests, strict=True)):
+        # A file that can't be read equals no other, and is named when it is decoded.
+        entry.digest = f"{row:016x}" if isinstance(digest, OSError) else digest
+    hashes = np.concatenate([NO_HASHES, *(part for memory in memories if memory for part in memory)])
+    was_trained_on = np.isin(short_hashes(entry.digest for entry in entries), hashes)
+    groups = groups_of(entries)
+    is_remembered = np.isin(groups, groups[was_trained_on]).tolist()
+    return [image._replace(is_remembered=flag) for image, flag in zip(images, is_remembered, strict=True)]
+
+
+def remembered_note(images: Iterable[GivenImage], purpose: str) -> str | None:
+    """Return a sentence that counts the labelled images which a model's memory leaves out of `purpose`, if any."""
+    count = sum(image.is_remembered and image.truth is not None for image in images)
+    if count == 0:
+        return None
+    return f"Images that are in no {purpose}, because the model was trained on them or on their group: {count}."

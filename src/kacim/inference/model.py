@@ -12,6 +12,7 @@ from kacim.data.pixels import BadImage, resized, upright_rgb
 from kacim.inference.calibration import LEAST_LOG_PROBABILITY
 from kacim.plumbing.errors import UserError
 from kacim.scoring.predictions import decide
+from kacim.training.memory import Memory
 from kacim.training.model_file import ModelCard, model_file_at, read_network
 from kacim.training.network import ContiguousOnMps, contiguous_on_mps, probabilities, view_logits
 
@@ -25,10 +26,11 @@ class SavedModel(ContiguousOnMps):
     std: Tensor
     biases: Tensor
 
-    def __init__(self, network: nn.Module, card: ModelCard) -> None:
+    def __init__(self, network: nn.Module, card: ModelCard, memory: Memory | None = None) -> None:
         super().__init__()
         self.network = network
         self.card = card
+        self.memory = memory
         self.classes = list(card.classes)
         self.image_size = card.image_size
         self.threshold = card.threshold
@@ -107,5 +109,4 @@ def load_model(path: str | Path) -> SavedModel:
         path: A model's file, or the run's folder that holds it.
     """
     with torch.random.fork_rng(devices=[]):  # the network is built with random weights, which the file's replace
-        network, card = read_network(model_file_at(path))
-    return SavedModel(network, card).eval()
+        return SavedModel(*read_network(model_file_at(path))).eval()

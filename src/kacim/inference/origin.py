@@ -72,7 +72,7 @@ class RunOfModel:
         return self._count_among(images, self.test.ids if self.test else ())
 
     def training_warnings(self, images: Sequence[Entry]) -> list[str]:
-        """Return a sentence on those of the images that the run trained on, if any is known to be."""
+        """Return a sentence on those of the images that the run trained on, for a model that has no memory of them."""
         harm = (
             "The model is too sure of such images, so the fit will not hold on new ones. Give images that it never saw."
         )

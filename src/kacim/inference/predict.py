@@ -136,8 +136,8 @@ def predict(models: Ensemble, images: Sequence[GivenImage]) -> list[Predicted]:
 
 
 def labelled_predictions(models: Ensemble, predicted: Sequence[Predicted]) -> Predictions | None:
-    """Return the predictions of those images whose label is one of the models' classes, if there are any."""
-    labelled = [row for row in predicted if row.image.truth is not None]
+    """Return the predictions of those images that can be scored, if any: new ones, with a label of a known class."""
+    labelled = [row for row in predicted if row.image.truth is not None and not row.image.is_remembered]
     if not labelled:
         return None
     truth = np.array([row.image.truth for row in labelled])
@@ -180,7 +180,7 @@ def write_predictions(out: Path, predicted: Sequence[Predicted], classes: Sequen
     """Write a row for each image. A label that belongs to no class stays as its table has it."""
     columns = _further_columns([row.image for row in predicted], classes)
     rows = []
-    for (entry, truth), probabilities, label in predicted:
+    for (entry, truth, _), probabilities, label in predicted:
         cells = entry.cells | {"truth": entry.label if truth is None else classes[truth]}
         rows.append([entry.name, classes[label], *shortest_floats(probabilities), *map(cells.get, columns)])
     atomic.write_text(out, csv_text(_fixed_columns(classes) + columns, rows))

@@ -25,7 +25,7 @@ _JSON_FIELDS = (
 
 
 def build_report(results: ResultsFolder) -> Summary:
-    """Write runs.csv, classes.csv, summary.json, tables.tex, figures/, report.html and the audit's files."""
+    """Write runs.csv, classes.csv, summary.json, tables.tex, figures/, both pages and the audit's files."""
     while True:
         summary = summarize(results)
         _write_report(results, summary)
@@ -46,7 +46,9 @@ def _write_report(results: ResultsFolder, summary: Summary) -> None:
     atomic.write_json(folder.claim("summary.json"), _summary_json(summary))
     folder.write("tables.tex", latex_tables(summary))
     figures = _figures(summary, results)
-    write_page(folder, "report.html", figures, sheets, summary=summary, audit=audit, opening=Opening.of(summary))
+    pictures = gallery_figures(summary.gallery, results.classes, with_rim=audit.rim is not None)
+    opening = Opening.of(summary)
+    write_page(folder, "report.html", figures, sheets, pictures, summary=summary, audit=audit, opening=opening)
 
 
 def _summary_json(summary: Summary) -> dict[str, Any]:
@@ -70,4 +72,3 @@ def _figures(summary: Summary, results: ResultsFolder) -> Figures:
         yield "lambda", lambda_figure(summary)
     yield from difference_figures(summary)
     yield from audit_figures(summary.audit)
-    yield from gallery_figures(summary.gallery, results.classes, with_rim=summary.audit.rim is not None)

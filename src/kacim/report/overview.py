@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
+from kacim.analysis.copies import Copy, lines_of_sets, lines_on_conflicts
 from kacim.analysis.overview import DataOverview
 from kacim.audit.rim import WARNING_AUROC, Control, separates_the_classes
 from kacim.audit.sentences import COPIES_LIMITS, RIM_LIMITS
 from kacim.data.catalog import Catalog
-from kacim.plumbing.errors import short_list
-
-_MOST_SETS_LISTED = 10
-_MOST_PATHS_OF_A_SET = 4
 
 
 def overview_json(overview: DataOverview) -> dict[str, Any]:
@@ -19,9 +18,10 @@ def overview_json(overview: DataOverview) -> dict[str, Any]:
     catalog = overview.catalog
     description = asdict(catalog.description)
     description["notes"] += description.pop("facts") + overview.warnings + overview.notes
+    del description["has_ids"]
     copies = None
     if overview.copies is not None:
-        copies = [[catalog.paths[row] for row in rows] for rows in overview.copies]
+        copies = [[copy.path for copy in members] for members in overview.copies]
     return description | {"labels": catalog.source_labels, "auroc_alone": overview.aurocs_alone, "copies": copies}
 
 
@@ -59,29 +59,17 @@ def _rim_line(rim: Control) -> str:
     return f"Warning: the images' rims alone {claim}, with an AUROC of {rim.auroc:.2f}. {RIM_LIMITS}"
 
 
-def _copy_lines(catalog: Catalog, copies: list[list[int]]) -> Iterator[str]:
+def _copy_lines(catalog: Catalog, copies: list[list[Copy]]) -> Iterator[str]:
     """Yield the number of copies with the first sets, and then the sets whose images have different classes."""
     if not copies:
         yield f"Copies: none was found. {COPIES_LIMITS}"
         return
     sets = "one set" if len(copies) == 1 else f"{len(copies)} sets"
     yield f"Copies: {sum(map(len, copies))} images have a copy, in {sets}. {COPIES_LIMITS}"
-    yield from _listed(copies, catalog.paths)
+    yield from (f"  {line}" for line in lines_of_sets([[copy.path for copy in members] for members in copies]))
 
-    if across_groups := sum(len(set(catalog.groups[rows])) > 1 for rows in copies):
-        yield (
-            f"Warning: sets of copies that a split may part: {across_groups}. "
-            "Train with --group-copies to keep each on one side."
-        )
-    if conflicting := [rows for rows in copies if len(set(catalog.labels[rows])) > 1]:
-        yield f"Warning: sets of copies that have different labels: {len(conflicting)}."
-        images = zip(catalog.paths, catalog.labels, strict=True)
-        yield from _listed(conflicting, [f"{path} ({catalog.classes.names[label]})" for path, label in images])
-
-
-def _listed(sets: list[list[int]], names: list[str]) -> Iterator[str]:
-    """Yield an indented line for each of the first `sets`, with the `names` of its rows."""
-    for rows in sets[:_MOST_SETS_LISTED]:
-        yield f"  {short_list((names[row] for row in rows), _MOST_PATHS_OF_A_SET)}"
-    if len(sets) > _MOST_SETS_LISTED:
-        yield f"  and {len(sets) - _MOST_SETS_LISTED} more sets; --json lists them all"
+    assert catalog.traits is not None
+    if not np.array_equal(catalog.traits.groups_with_copies(catalog.groups), catalog.groups):
+        yield "Warning: with these flags, a split may part the copies of a picture."
+    if conflicts := lines_on_conflicts(copies):
+        yield "Warning: " + "\n  ".join(conflicts)

@@ -16,28 +16,43 @@ from kacim.results.outputs import OutputFolder
 from kacim.tables.writing import csv_text
 
 PAGE_FILE = "report.html"
+_PICTURES_FILE = "images.html"
 
 # Each figure with its name. They must be yielded lazily, so that each is made under the style.
 Figures = Iterable[tuple[str, Figure]]
 
 
 def write_page(
-    folder: OutputFolder, template: str, figures: Figures, sheets: Mapping[str, Sheet], **context: Any
+    folder: OutputFolder,
+    template: str,
+    figures: Figures,
+    sheets: Mapping[str, Sheet],
+    pictures: Figures = (),
+    **context: Any,
 ) -> None:
-    """Write the CSV files, the figures and the page, and delete those of an earlier page that this one lacks."""
+    """Write the CSV files, the figures and the page, and delete those of an earlier page that this one lacks.
+
+    `pictures` are figures that show a user's images. They get a page of their own, so that this one can be sent on.
+    """
     for name, sheet in sheets.items():
         folder.write(name, csv_text(*sheet))
     with figure_style():
         pngs = {name: save_figure(figure, folder, f"figures/{name}") for name, figure in figures}
-    folder.remove("figures/*", but=[f"figures/{name}.{suffix}" for name in pngs for suffix in ("png", "pdf")])
-    folder.write(PAGE_FILE, _rendered(template, pngs, has_files=True, **context))
+        picture_pngs = {name: save_figure(figure, folder, f"figures/{name}") for name, figure in pictures}
+    kept = [f"figures/{name}.{suffix}" for name in (*pngs, *picture_pngs) for suffix in ("png", "pdf")]
+    folder.remove("figures/*", but=kept)
+    if picture_pngs:
+        folder.write(_PICTURES_FILE, _rendered(_PICTURES_FILE, picture_pngs, **context))
+    else:
+        folder.remove(_PICTURES_FILE)
+    folder.write(PAGE_FILE, _rendered(template, pngs, has_files=True, pictures=list(picture_pngs), **context))
 
 
 def page_html(template: str, figures: Figures = (), **context: Any) -> str:
     """Return the same page, and write nothing."""
     with figure_style():
         pngs = {name: png_of(figure) for name, figure in figures}
-    return _rendered(template, pngs, has_files=False, **context)
+    return _rendered(template, pngs, has_files=False, pictures=[], **context)
 
 
 def _rendered(template: str, pngs: Mapping[str, bytes], **context: Any) -> str:

@@ -62,7 +62,7 @@ class ResultsFolder:
         try:
             stored = checksums.read_checked_json(study_file)
             data = from_known_keys(DataDescription, stored["data"])
-            study = Study(stored["settings"], data, stored.get("checks", {}))
+            study = Study(stored["settings"], data, stored.get("checks", {}), stored.get("copies"))
             _ = study.settings  # Format 1 has no checksum, so see that they can be read.
         except (Damaged, KeyError, TypeError):
             raise Damaged(
@@ -72,14 +72,17 @@ class ResultsFolder:
         return cls(path, study)
 
     @classmethod
-    def join(cls, path: Path, study: Study) -> Self:
-        """Start a folder for `study`, or open the one in `path` if it holds the same study."""
+    def join(cls, path: Path, study: Study, earlier_flags: Sequence[str] = ()) -> Self:
+        """Start a folder for `study`, or open the one in `path` if it holds the same study.
+
+        `earlier_flags` would turn off those of today's defaults that act on the study. A refusal names them.
+        """
         if not (path / "study.json").exists():
             cls(path, study)._start()
 
         # Even a new folder is read back, because another process may have written its own study.json meanwhile.
         folder = cls.open(path)
-        _require_same_settings(path, folder.study.identity, study.identity)
+        _require_same_settings(path, folder.study.identity, study.identity, earlier_flags)
         _require_same_checks(path, folder.study.checks, study.checks)
         _ = folder.output  # A folder of format 1 gets its marks while study.json still shows that format.
         if study.checks.keys() <= folder.study.checks.keys():
@@ -97,7 +100,9 @@ class ResultsFolder:
         self._write_study(self.study.checks)
 
     def _write_study(self, checks: Mapping[str, str]) -> None:
-        content = {"settings": self.study.identity, "data": asdict(self.study.data), "checks": checks}
+        content: dict[str, Any] = {"settings": self.study.identity, "data": asdict(self.study.data), "checks": checks}
+        if self.study.copies is not None:
+            content["copies"] = self.study.copies
         checksums.write_checked_json(self.path / "study.json", content)
 
     @cached_property
@@ -332,13 +337,19 @@ def _read_plan(file: Path) -> set[Run] | None:
     return None
 
 
-def _require_same_settings(path: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
+def _require_same_settings(
+    path: Path, stored: Mapping[str, Any], wanted: Mapping[str, Any], earlier_flags: Sequence[str] = ()
+) -> None:
     changes = _describe_changes(stored, wanted)
-    if changes:
-        raise UserError(
-            f"{path} holds a study with other settings: {changes}. Unlike runs are never averaged: "
-            "give another --out, or the folder's settings."
-        )
+    if not changes:
+        return
+    message = (
+        f"{path} holds a study with other settings: {changes}. Unlike runs are never averaged: "
+        "give another --out, or the folder's settings."
+    )
+    if earlier_flags and stored.get("data") != wanted.get("data"):
+        message += f" If it was begun before the defaults changed, go on with {' '.join(earlier_flags)}."
+    raise UserError(message)
 
 
 def _require_same_checks(path: Path, stored: Mapping[str, str], wanted: Mapping[str, str]) -> None:

@@ -4,13 +4,14 @@ Format 1 has no checksums and no marks, and format 2 has both. Format 3 is that 
 """
 
 import json
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from kacim.results.records import Study
-from kacim.tables.spelling import label_key, positive_by_its_word
+from kacim.tables.spelling import column_key, label_key, positive_by_its_word
 
 # The derived files that a folder of each format may hold without a mark. A later name is the user's there.
 _OF_FORMAT_1 = [
@@ -19,6 +20,7 @@ _OF_FORMAT_1 = [
     *("fits.csv", "accuracies.csv", "comparison.json", "accuracy.p[nd][gf]"),
 ]
 _OF_FORMAT_2 = ["classes.csv", *(f"figures/{name}.p[nd][gf]" for name in ("validation", "mistakes", "audit"))]
+_ID_COLUMNS_OF_FORMAT_2 = {"group", "groupid", "lesionid", "lesion", "patientid", "patient"}
 
 
 def files_without_marks(folder: Path) -> list[Path]:
@@ -62,7 +64,17 @@ def possible_sources(study: Study) -> list[dict[str, Any]]:
     if data.positive is not None:
         tasks = [{"positive": [data.positive]}, {"positive": data.positive.split("+")}]
     keywords = study.identity | {"test_data": None, "skip_bad": bool(data.skipped)}
-    return [keywords | task | {"data": source} for source in sources for task in tasks]
+    keywords |= {"group_copies": study.settings.group_copies}
+    ids: list[dict[str, Any]] = [{}, {"group_column": "none"}]  # its release knew fewer kinds of ids
+    return [keywords | task | of_ids | {"data": source} for of_ids in ids for source in sources for task in tasks]
+
+
+def flags_for_earlier_ids(header: Sequence[str], origins: Sequence[str]) -> list[str]:
+    """Return the flag that groups a source as 0.2 did, if the `origins` of its ids are now others."""
+    earlier = [name for name in dict.fromkeys(header) if column_key(name) in _ID_COLUMNS_OF_FORMAT_2]
+    if set(map(column_key, earlier)) == set(map(column_key, origins)):
+        return []
+    return [f"--group-column {shlex.quote(','.join(earlier) or 'none')}"]
 
 
 def classes_from_names(names: Sequence[str]) -> dict[str, Any]:

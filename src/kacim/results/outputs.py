@@ -66,7 +66,7 @@ STUDY = FolderKind(
     derived=(
         *("runs.csv", "classes.csv", "copies.csv", "summary.json", "tables.tex", "attributes.json", "source.json"),
         *_figures("confusion", "roc", "differences", "training", "validation", "calibration", "lambda"),
-        *_figures("mistakes", "rim", "copies"),
+        *("images.html", *_figures("mistakes", "rim", "copies")),
         *_AUDIT_FILES,
     ),
     signs=("study.json", "runs/*/run.json"),

@@ -31,6 +31,7 @@ class DataDescription:
     skipped: dict[str, str] = field(default_factory=dict)  # image → why it was left out
     demo: bool = False
     facts: list[str] = field(default_factory=list)  # what is worth knowing about the images, but needs no action
+    has_ids: bool = True  # whether any image has the id of a patient or a lesion; older folders don't say
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ class Study:
     # Fingerprints that all runs must share too, but that are no part of the folder's name. A key says in a phrase
     # what was fingerprinted, such as "the nuisance values of --test-data".
     checks: dict[str, str] = field(default_factory=dict)
+    # The sets of copies that the splits keep together, by the start of each file's hash. Another processor may find
+    # slightly other sets, so all later runs use these. None if copies are not kept together, and in folders of 0.2.
+    copies: list[list[str]] | None = None
 
     @cached_property
     def settings(self) -> SharedSettings:
@@ -69,7 +73,8 @@ class Study:
     @property
     def all_settings(self) -> dict[str, Any]:
         """The `identity`, and after it the defaults that it leaves out."""
-        return self.identity | {name: default for name, default in UNSET.items() if name not in self.identity}
+        defaults = UNSET | {"group_copies": self.copies is not None}
+        return self.identity | {name: default for name, default in defaults.items() if name not in self.identity}
 
     @property
     def design(self) -> Design:
@@ -132,6 +137,7 @@ class RunRecord:
     choice: dict[str, Any] = field(default_factory=dict)  # the tuned setting → its value
     n_validation: int = 0
     n_dropped: int = 0  # images that share a group with another side
+    n_remembered: int = 0  # images that were not held out, because the starting weights trained on their group
     left_out: str | None = None  # the site that it tested
     by_epoch: list[dict[str, float | None]] = field(default_factory=list)  # the validation loss and AUROC
     best_epoch: int | None = None  # with --patience, the epoch that was tested, counted from 1

@@ -57,10 +57,8 @@ def read_columns(source: Path | pd.DataFrame, request: AuditRequest, notes: Note
     wanted = [name for name in request.attributes if not (request.image_root and is_rim(name)) or both.find(RIM)]
     attributes = _selected(both, wanted, "--attributes", apart=[truth, *scores, *request.groups]) if wanted else []
 
-    ids = select_columns(both, group_columns(both, request.groups))
-    if not request.groups:
-        ids = [name for name in ids if name not in (truth, *scores, *attributes)]
-    elif {truth, *scores}.intersection(ids):
+    ids = select_columns(both, group_columns(both, request.groups, taken=[truth, *scores, *attributes]))
+    if {truth, *scores}.intersection(ids):
         raise UserError("The truth and the scores can't be --groups too. Give the ids of patients, or --groups none.")
 
     image = request.path_column or next(iter(image_columns(table)), None)

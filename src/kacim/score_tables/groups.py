@@ -8,15 +8,13 @@ import numpy as np
 from kacim.plumbing.notes import Notes
 from kacim.tables.attributes import Attribute
 from kacim.tables.groups import FEW_GROUPS, first_alike, id_keys, linked_rows
-from kacim.tables.roles import image_names
+from kacim.tables.roles import doubt_on_ids, image_names
 from kacim.tables.spelling import column_key, words
 
 if TYPE_CHECKING:
     from kacim.score_tables.columns import Columns
 
-# A column with one of these names, by `column_key`, is often an arm of a trial or a pair of label and site.
-_VAGUE_ID_COLUMNS = ("group", "groupid")
-# A column such as `subject_id` is never taken for the groups unasked, but it is pointed out if its values repeat.
+# A column such as `study_id` is never taken for the groups unasked, but it is pointed out if its values repeat.
 _OWNERS_OF_IMAGES = {"patient", "subject", "participant", "person", "pid", "case", "study", "exam", "lesion", "slide"}
 _WORDS_FOR_ID = {"id", "uid", "instance", "no", "nr", "number", "name"}
 
@@ -35,8 +33,10 @@ def read_groups(
     ids = {}
     for name in columns.ids:
         keys = id_keys(about.column(name))
-        is_vague = not named_groups and column_key(name) in _VAGUE_ID_COLUMNS
-        if is_vague and (objection := _objection_to(keys, about.column(columns.truth), attributes)):
+        objection = doubt_on_ids(name, about.column(name))
+        if column_key(name) in ("group", "groupid"):
+            objection = objection or _objection_to(keys, about.column(columns.truth), attributes)
+        if objection and not named_groups:
             notes.facts.append(
                 f"The column {name} {objection}, so it is not taken for patients. If it holds their ids, name it "
                 "with --groups."
@@ -83,7 +83,7 @@ def _possible_ids(columns: "Columns") -> dict[str, list[str]]:
 
 
 def _objection_to(keys: list[str | None], truth: list[str], attributes: Mapping[str, Attribute]) -> str | None:
-    """Return why a column does not look like ids, as a part of a sentence, or None."""
+    """Return why a column looks like the pairs of label and site that benchmarks call groups, or None."""
     id_count = len(set(keys) - {None})
     if id_count < FEW_GROUPS:
         return f"has only {id_count} values"

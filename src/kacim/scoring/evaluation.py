@@ -9,7 +9,7 @@ from kacim.scoring.metrics import class_scores, metric_values, reliability, roc_
 from kacim.scoring.predictions import Predictions
 
 FALSE_POSITIVE_RATES = np.linspace(0, 1, 401)  # Every ROC curve is read at these, so that runs can be averaged.
-MISTAKES = 12  # how many a run keeps, and a gallery shows
+_MISTAKES_KEPT = 120  # of which many may be copies, which a gallery shows once
 
 
 class Mistake(NamedTuple):
@@ -58,5 +58,5 @@ def _most_confident_mistakes(predictions: Predictions) -> list[Mistake]:
     worst_first = wrong_rows[np.argsort(-confidence[wrong_rows], kind="stable")]
     return [
         Mistake(confidence[row], predictions.ids[row], predictions.truth[row], predictions.predicted[row])
-        for row in worst_first[:MISTAKES]
+        for row in worst_first[:_MISTAKES_KEPT]
     ]

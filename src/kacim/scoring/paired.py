@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy  # which loads `scipy.stats` only when it is used
 
 LEVEL = 0.05  # of every test, which is two-sided
 _DECIMALS = 12  # Differences are rounded, so that those which are equal as fractions tie as floats too.
@@ -34,7 +34,7 @@ def paired_difference(differences: Sequence[float], test_to_train: float | None)
     pairs = len(values)
     mean = float(values.mean())
     nonzero = values[values != 0]
-    signed_ranks = np.sign(nonzero) * stats.rankdata(np.abs(nonzero))
+    signed_ranks = np.sign(nonzero) * scipy.stats.rankdata(np.abs(nonzero))
 
     plain_interval = None
     corrected_interval = None
@@ -62,16 +62,16 @@ def _wilcoxon_p(signed_ranks: np.ndarray) -> float:
         return 1.0
     if len(signed_ranks) <= _MOST_PAIRS_ENUMERATED:
         # `wilcoxon` would try the same signs one at a time, which takes seconds for each test.
-        return float(stats.permutation_test((signed_ranks,), np.sum, permutation_type="samples").pvalue)
-    return float(stats.wilcoxon(signed_ranks).pvalue)
+        return float(scipy.stats.permutation_test((signed_ranks,), np.sum, permutation_type="samples").pvalue)
+    return float(scipy.stats.wilcoxon(signed_ranks).pvalue)
 
 
 def _student(mean: float, variance_of_mean: float, degrees_of_freedom: int) -> tuple[tuple[float, float], float]:
     """Return the 95% interval of a mean by Student's t, and the two-sided p-value of its being zero."""
     standard_error = math.sqrt(variance_of_mean)
-    margin = float(stats.t.ppf(1 - LEVEL / 2, degrees_of_freedom)) * standard_error
+    margin = float(scipy.stats.t.ppf(1 - LEVEL / 2, degrees_of_freedom)) * standard_error
     if standard_error:
-        pvalue = float(2 * stats.t.sf(abs(mean) / standard_error, degrees_of_freedom))
+        pvalue = float(2 * scipy.stats.t.sf(abs(mean) / standard_error, degrees_of_freedom))
     else:
         pvalue = 1.0 if mean == 0 else 0.0
     return (mean - margin, mean + margin), pvalue

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from rich.progress import Progress, TaskID
 
+from kacim.analysis.copies import copies_in
 from kacim.config.arms import Run
 from kacim.config.settings import Settings
 from kacim.data.catalog import Catalog
@@ -36,6 +37,9 @@ def _say_data(catalog: Catalog) -> None:
     say(f"Source:   {catalog.how}")
     for fact in data.facts:
         say(f"          {fact}")
+    if catalog.joins_copies:
+        copies = copies_in(catalog)
+        say(f"Copies:   {sum(map(len, copies))} images in {len(copies)} sets, each of which stays on one side")
     if data.skipped:
         say(f"          {len(data.skipped)} images left out; the report lists them", "yellow")
 
@@ -46,6 +50,8 @@ def _say_split(kind: str, seed: int, split: Split) -> None:
     say(f"Split:    {kind}; seed {seed} has {sizes}")
     if split.dropped:
         say(f"          {split.dropped} images dropped, as they share a group with another side", "yellow")
+    if split.remembered:
+        say(f"          {split.remembered} images not held out, as --weights was trained on their group", "yellow")
 
 
 def _say_runs(plan: Plan, shard: tuple[int, int] | None) -> None:

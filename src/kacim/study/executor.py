@@ -10,7 +10,6 @@ import numpy as np
 
 from kacim.config.arms import Run
 from kacim.config.settings import SPECS, Recipe
-from kacim.data.splits import with_validation
 from kacim.plumbing import checksums
 from kacim.regularizers.registry import find_regularizer
 from kacim.results import migrations
@@ -23,6 +22,7 @@ from kacim.training.checkpoints import remove_checkpoints
 from kacim.training.classifier import KacIMClassifier
 from kacim.training.cluster import from_first_rank
 from kacim.training.fit import RunResult, RunSpec, fit
+from kacim.training.memory import Memory, short_hashes
 from kacim.training.model_file import ModelCard, Origin, model_bytes
 from kacim.training.workspace import Workspace
 
@@ -119,8 +119,7 @@ class Executor:
     def _trial(self, spec: RunSpec, fits: _Fits, number: int) -> _Trial:
         """Train with a validation part of the training side in place of the test side, and return the score there."""
         workspace = self.workspace
-        groups = workspace.store.catalog.groups
-        split = with_validation(spec.split, groups, workspace.data.validation_fraction, spec.seed)
+        split = workspace.with_validation(spec.split, spec.seed)
         # The trial is scored after each epoch only if the run itself is.
         split = replace(split, test=split.validation, validation=spec.split.validation)
         result = fit(replace(spec, split=split), workspace, fits.checkpoint(number), fits.on_progress(number))
@@ -160,6 +159,7 @@ class Executor:
             choice=choice,
             n_validation=len(spec.split.validation),
             n_dropped=spec.split.dropped,
+            n_remembered=spec.split.remembered,
             left_out=spec.split.left_out,
             by_epoch=result.by_epoch,
             best_epoch=result.best_epoch,
@@ -169,11 +169,12 @@ class Executor:
         curves = dict(zip(CURVES, result.model.history.T.tolist(), strict=True))
         model_file = None
         if self.save_models and record.finished:
-            model_file = partial(self._model_file, result.model, spec.recipe, record)
+            model_file = partial(self._model_file, result.model, spec, record)
         self.results.save(record, curves, result.predictions, model_file, validation=result.validation_predictions)
 
-    def _model_file(self, model: KacIMClassifier, recipe: Recipe, record: RunRecord) -> bytes:
+    def _model_file(self, model: KacIMClassifier, spec: RunSpec, record: RunRecord) -> bytes:
         """Return the content of the run's model file."""
+        recipe = spec.recipe
         encoder = self.workspace.encoder
         hardware = self.workspace.hardware
         classes = self.workspace.store.catalog.classes.as_json()
@@ -195,10 +196,12 @@ class Executor:
             origin=origin,
             frozen_width=self.workspace.features.shape[1] if recipe.freeze else None,
         )
+        trained_on = short_hashes(self.workspace.store.catalog.digests)[spec.split.train]
+        memory = Memory.after_training(encoder.memory, trained_on, recipe.freeze)
         if recipe.freeze:
             adapter = model.encoder  # the run trained on the features, and never held the encoder itself
-            return model_bytes(encoder.load(0), adapter, model.head, card)
-        return model_bytes(model.encoder, None, model.head, card)
+            return model_bytes(encoder.load(0), adapter, model.head, card, memory)
+        return model_bytes(model.encoder, None, model.head, card, memory)
 
 
 def _best_choice(choices: list[dict[str, Any]], trials: list[_Trial]) -> dict[str, Any]:

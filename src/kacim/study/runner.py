@@ -3,26 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
-
-import numpy as np
 
 from kacim.analysis.audits import StoredAttributes
-from kacim.analysis.controls import add_controls, list_copies
+from kacim.analysis.controls import add_controls
+from kacim.analysis.copies import list_copies
 from kacim.analysis.gallery import delete_gallery, save_gallery
 from kacim.analysis.source import save_source
 from kacim.config.arms import Arm, Run
 from kacim.config.named_sources import DEMO_NOTICE
 from kacim.config.settings import DataSettings, Recipe, Settings
 from kacim.data.catalog import Catalog
-from kacim.data.inventory import columns_of_test_data, holds_labels
 from kacim.plumbing.progress import bars, say
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
 from kacim.results.folder import ResultsFolder
-from kacim.results.records import Study
 from kacim.study.arms import choices_of, plan_arms
 from kacim.study.display import StudyDisplay, say_plan
 from kacim.study.executor import Executor
+from kacim.study.folders import find_folder, join_folder
 from kacim.study.notices import uneven_seeds, unused_settings
 from kacim.study.plan import Plan, pending_runs, plan_runs, shard_of
 from kacim.study.watching import Callbacks, Loggers, Watching
@@ -55,12 +52,12 @@ def run_study(
     _check_recipes(arms, recipe)
     workspace = Workspace.open(settings.part(DataSettings), recipe, hardware)
     runs = plan_runs(arms, settings.seed, settings.runs or workspace.distinct_splits())
-    study = _study_of(settings, workspace)
-    path = Path(settings.out) if settings.out else study.default_folder
+    settings = replace(settings, split_column=workspace.data.split_column)
+    path, _ = find_folder(settings, workspace)
     workspace.check(sorted({run.seed for run in runs}), tunes=any(arm.grid for arm in arms))
     _check_regularizers(arms, workspace, recipe, built_in_too=prepare_only or not (path / "study.json").exists())
 
-    results = ResultsFolder.join(path, study)
+    results = join_folder(settings, workspace)
     executor = Executor(workspace, recipe, results, settings.save_models, watching)
     shard = shard_of(runs, settings.shard)
     precision = None if prepare_only else hardware.precision
@@ -87,23 +84,6 @@ def run_study(
         else:
             delete_gallery(results)
     return results
-
-
-def _study_of(settings: Settings, workspace: Workspace) -> Study:
-    """Return what all runs in the results folder must share."""
-    catalog = workspace.store.catalog
-    identity = settings.identity() | workspace.identity()
-    # --labels changes the subgroups of a nuisance, and so the runs. For other columns it changes only the audit.
-    if settings.nuisance and holds_labels(settings.nuisance, settings):
-        identity["labels"] = [identity["nuisance"]]
-
-    # These are checked like the identity, but are no part of the folder's name, which must stay as it was released.
-    checks = {}
-    if settings.test_data:
-        test_rows = np.flatnonzero(catalog.fixed_test)
-        for name, column in columns_of_test_data(settings).items():
-            checks[f"the {name} values of --test-data"] = catalog.fingerprint(test_rows, [column])
-    return Study(identity, catalog.description, checks)
 
 
 def _check_recipes(arms: Sequence[Arm], recipe: Recipe) -> None:

@@ -34,8 +34,29 @@ def linked_rows(columns: Iterable[Any], rows: int) -> np.ndarray:
     >>> linked_rows([["a", "a", "b", "c"], ["p", "q", "q", None]], rows=4).tolist()
     [0, 0, 0, 3]
     """
-    # The graph has an edge from each row to itself, and to the first row that holds each of its keys.
+    # The graph has an edge from each row to the first row that holds each of its keys.
     targets = np.concatenate([np.arange(rows), *map(first_alike, columns)])
-    sources = np.arange(len(targets)) % rows
-    _, components = connected_components(coo_array((np.ones(len(targets)), (sources, targets))), directed=False)
+    return _components(np.arange(len(targets)) % rows, targets, rows)
+
+
+def joined_by_pairs(groups: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    """Return `groups`, which are numbered by their first rows, after joining the two rows of each pair, (m, 2)."""
+    sources = np.concatenate([np.arange(len(groups)), pairs[:, 0]])
+    return _components(sources, np.concatenate([groups, pairs[:, 1]]), len(groups))
+
+
+def _components(sources: np.ndarray, targets: np.ndarray, rows: int) -> np.ndarray:
+    """Return the first row of each row's component, in the graph with these edges."""
+    graph = coo_array((np.ones(len(targets)), (sources, targets)), shape=(rows, rows))
+    _, components = connected_components(graph, directed=False)
     return first_alike(components)
+
+
+def members_by_key(keys: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    """Return some `rows` in a part for each of their keys. `keys` has an integer for every row.
+
+    >>> members_by_key(np.array([7, 3, 7, 3]), np.array([0, 1, 2]))
+    [array([1]), array([0, 2])]
+    """
+    ordered = rows[np.argsort(keys[rows], kind="stable")]
+    return np.split(ordered, np.flatnonzero(np.diff(keys[ordered])) + 1)

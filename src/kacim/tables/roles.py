@@ -6,13 +6,18 @@ from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from kacim.tables import NO_COLUMN
+from kacim.tables.groups import FEW_GROUPS, id_keys
 from kacim.tables.reading import Table
 from kacim.tables.spelling import column_key, spaced_at_capitals, text_key
 
 # The usual names of columns, in order of preference.
 ID_COLUMNS = ("image_id", "image_name", "isic_id", "id")
 PATH_COLUMNS = ("path", "image_path", "file_path", "file", "file_name", "image", *ID_COLUMNS)
-GROUP_COLUMNS = ("group", "group_id", "lesion_id", "lesion", "patient_id", "patient")
+GROUP_COLUMNS = (
+    *("group", "group_id", "lesion_id", "lesion", "patient_id", "patient"),
+    *("subject_id", "subject", "case_id", "case", "participant_id", "participant"),
+)
+_VAGUE_GROUP_COLUMNS = ("group", "case")  # with few values, these may hold a label or a trial's arm
 
 _READABLE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
 # These files count as images, though they can't be read, so that they are reported and not passed over.
@@ -64,11 +69,25 @@ def _with_underscores(name: str) -> str:
 # The groups
 
 
-def group_columns(table: Table, named: Collection[str]) -> list[str]:
-    """Return the columns of ids that a flag has `named`, which may be none, or else all that have a usual name."""
+def group_columns(table: Table, named: Collection[str], taken: Collection[str] = ()) -> list[str]:
+    """Return the columns of ids that a flag has `named`, which may be none.
+
+    Without the flag, they are all that have a usual name and are not `taken` for another role.
+    """
     if [column_key(name) for name in named] == [NO_COLUMN]:
         return []
-    return list(named) or table.present(GROUP_COLUMNS)
+    if named:
+        return [name for entry in named for name in ([entry] if table.find(entry) else entry.split(","))]
+    taken_keys = set(map(column_key, taken))
+    return [name for name in table.present(GROUP_COLUMNS) if column_key(name) not in taken_keys]
+
+
+def doubt_on_ids(column: str, cells: Iterable[object]) -> str | None:
+    """Return why a column that was only found by its name may hold no ids, as a part of a sentence, or None."""
+    if column_key(column) not in _VAGUE_GROUP_COLUMNS:
+        return None
+    id_count = len(set(id_keys(cells)) - {None})
+    return f"has only {id_count} values" if id_count < FEW_GROUPS else None
 
 
 # The images

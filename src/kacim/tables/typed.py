@@ -39,19 +39,19 @@ def read_typed(
     expected: Collection[str],
     labels: Collection[str] = (),
     decimal: str | None = None,
-    gaps: bool = False,
+    gaps: Collection[str] = (),
 ) -> pd.DataFrame:
     """Return the columns `names` as a frame, whose index is the row number that a spreadsheet shows.
 
     The file is read block by block, so that a long one need not fit in memory as text. `expected` helps to find its
-    header. Columns of text, and those in `labels`, are categoricals. A missing value is an error, unless `gaps`.
+    header. Columns of text, and those in `labels`, are categoricals. A missing value is an error outside `gaps`.
     """
     holds_labels = dict.fromkeys(labels, True)  # of the others, a column's first filled cells decide
     blocks = []
     for block in table_blocks(path, expected, _ROWS_PER_BLOCK):
         columns = {}
         for name in names:
-            filled = _filled_cells(block, name, gaps)
+            filled = _filled_cells(block, name, name in gaps)
             if filled.empty:
                 continue
             if name not in holds_labels:

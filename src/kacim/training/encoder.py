@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import timm
 import torch
 from huggingface_hub import try_to_load_from_cache
@@ -18,6 +19,7 @@ from kacim.plumbing.errors import UserError, short_cause, short_list
 from kacim.results.folder import MODEL_FILE
 from kacim.training.architecture import describe
 from kacim.training.frozen import Adapter
+from kacim.training.memory import NO_HASHES, Memory
 from kacim.training.model_file import read_weights
 from kacim.training.network import has_channels_last, pooled
 
@@ -55,16 +57,28 @@ class EncoderSource:
         """What a model file needs beside the name, to rebuild the encoder."""
         return self._size_options | self._description.hub_options
 
-    @cached_property
+    @property
     def normalization(self) -> Normalization:
         """The mean and deviation that the starting weights were trained with."""
-        config = self._description.config
-        if self.file and self.file.suffix == ".safetensors":
-            self.load()  # which refuses a file that can't be read
-            _, card = read_weights(self.file)
-            if card:
-                return tuple(card["mean"]), tuple(card["std"])
-        return tuple(config.mean), tuple(config.std)
+        card, _ = self._card_and_memory
+        if card:
+            return tuple(card["mean"]), tuple(card["std"])
+        return tuple(self._description.config.mean), tuple(self._description.config.std)
+
+    @property
+    def memory(self) -> np.ndarray:
+        """The short hashes of the files that the starting weights were trained on, as far as kacim trained them."""
+        _, memory = self._card_and_memory
+        return memory.encoder if memory else NO_HASHES
+
+    @cached_property
+    def _card_and_memory(self) -> tuple[dict[str, Any] | None, Memory | None]:
+        """What the file of weights says of itself, if it is a model that kacim saved."""
+        if not self.file or self.file.suffix != ".safetensors":
+            return None, None
+        self.load()  # which refuses a file that can't be read
+        weights, card = read_weights(self.file)
+        return card, Memory.take_from(weights)
 
     def weights_identity(self) -> str:
         """Return what a results folder records of the starting weights: "pretrained", "none" or a file's hash."""

@@ -21,9 +21,10 @@ from kacim.results import migrations
 from kacim.results.folder import MODEL_FILE
 from kacim.training.architecture import empty_encoder
 from kacim.training.frozen import Adapter, Stages, feature_probe, matching_stages
+from kacim.training.memory import Memory
 from kacim.training.network import Pooling, has_channels_last, make_head
 
-FORMAT = 3
+FORMAT = 4
 _FIRST_FORMAT_WITH_CHECKSUM = 2
 _HEADER_LENGTH_BYTES = 8  # a safetensors file starts with the length of its JSON header
 _UNREADABLE = (safetensors.SafetensorError, KeyError, TypeError, ValueError, AttributeError, RuntimeError)
@@ -83,7 +84,9 @@ def _checksum(description: str, weights: dict[str, Tensor]) -> str:
 # Writing
 
 
-def model_bytes(encoder: nn.Module, adapter: nn.Module | None, head: nn.Module, card: ModelCard) -> bytes:
+def model_bytes(
+    encoder: nn.Module, adapter: nn.Module | None, head: nn.Module, card: ModelCard, memory: Memory | None = None
+) -> bytes:
     """Return the content of a model file. `encoder` is the timm model, and `adapter` follows it if it was frozen."""
     origin = card.origin | Origin(timm=timm.__version__)
     if card.frozen_width:
@@ -91,6 +94,8 @@ def model_bytes(encoder: nn.Module, adapter: nn.Module | None, head: nn.Module, 
 
     state = _network(encoder, adapter, head).state_dict()
     weights = {name: values.cpu().contiguous().clone() for name, values in state.items()}
+    if memory:
+        weights.update(memory.tensors())
     return file_bytes(weights, replace(card, origin=origin))
 
 
@@ -143,8 +148,8 @@ def model_file_at(path: str | Path) -> Path:
     return path / MODEL_FILE if path.is_dir() else path
 
 
-def read_network(path: Path) -> tuple[nn.Module, ModelCard]:
-    """Return the network in eval mode and its card, from the file or from the run's folder that holds it.
+def read_network(path: Path) -> tuple[nn.Module, ModelCard, Memory | None]:
+    """Return the network in eval mode, its card and its memory, from the file or from the run's folder that holds it.
 
     The network maps normalised images (n, 3, size, size) to logits (n, classes), through its parts `encoder`,
     `pooling`, `adapter` and `head`. Nothing is fetched.
@@ -159,12 +164,13 @@ def read_network(path: Path) -> tuple[nn.Module, ModelCard]:
             raise ValueError("it has no description")
         card = ModelCard(**stored_card)
         card.origin.setdefault("classes", migrations.classes_from_names(card.classes))
+        memory = Memory.take_from(weights)
         network = _rebuilt_network(card, weights, path)
     except UserError:
         raise
     except _UNREADABLE as error:
         raise UserError(f"{path} is not a whole kacim model ({short_cause(error)}). {remedy}") from None
-    return network.to(memory_format=torch.channels_last).eval(), card
+    return network.to(memory_format=torch.channels_last).eval(), card, memory
 
 
 def _rebuilt_network(card: ModelCard, weights: dict[str, Tensor], path: Path) -> nn.Module:

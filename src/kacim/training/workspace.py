@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from kacim.config.settings import DataSettings, ModelSettings, Recipe
 from kacim.data.batches import ImageStore
 from kacim.data.pixels import PixelCache
-from kacim.data.splits import Split, make_split, with_validation
+from kacim.data.splits import Split, make_split, with_validation, without_remembered
 from kacim.data.transforms import Normalize
 from kacim.plumbing.caches import cached_folder
 from kacim.plumbing.errors import UserError
@@ -25,6 +25,7 @@ from kacim.tables.spelling import text_key
 from kacim.training.encoder import EncoderSource
 from kacim.training.frozen import Adapter, Stages
 from kacim.training.hardware import Hardware
+from kacim.training.memory import short_hashes
 from kacim.training.network import autocast
 from kacim.training.trainer import isolated
 
@@ -48,7 +49,8 @@ class Workspace:
     def open(cls, data: DataSettings, model: ModelSettings, hardware: Hardware) -> Self:
         """Read the images into the cache, and return the workspace."""
         encoder = EncoderSource(model.encoder, model.weights, data.image_size)  # a wrong name is refused first
-        return cls(data, ImageStore(data, with_traits=hardware.is_global_zero), encoder, hardware)
+        store = ImageStore(data, with_traits=hardware.is_global_zero)
+        return cls(replace(data, split_column=store.catalog.split_column), store, encoder, hardware)
 
     @cached_property
     def features(self) -> Tensor:
@@ -88,7 +90,17 @@ class Workspace:
 
     def split(self, seed: int) -> Split:
         """Return the seed's training, validation and test images."""
-        return make_split(self.store.catalog, self.data, seed)
+        return self._without_remembered(make_split(self.store.catalog, self.data, seed))
+
+    def with_validation(self, split: Split, seed: int) -> Split:
+        """Return the split with a validation part, on which a setting can be tuned."""
+        return self._without_remembered(with_validation(split, self.store.catalog, self.data.validation_fraction, seed))
+
+    def _without_remembered(self, split: Split) -> Split:
+        catalog = self.store.catalog
+        if len(self.encoder.memory) == 0:
+            return split
+        return without_remembered(split, catalog.groups, np.isin(short_hashes(catalog.digests), self.encoder.memory))
 
     def distinct_splits(self) -> int:
         """Return how many seeds in a row test each fold or left-out value once. For other splits it is 1."""
@@ -103,7 +115,7 @@ class Workspace:
         for seed in seeds[: self.distinct_splits()]:
             split = self.split(seed)
             if tunes:
-                split = with_validation(split, self.store.catalog.groups, self.data.validation_fraction, seed)
+                split = self.with_validation(split, seed)
             batch_size = min(self.data.batch_size, len(split.train))
             if batch_size < 2 * ranks:
                 raise UserError(
@@ -112,10 +124,10 @@ class Workspace:
                 )
 
     def identity(self) -> dict[str, str | None]:
-        """Return what the names of the columns, the encoder and the sources stand for, as a results folder has it."""
+        """Return what the names of the columns and the encoder stand for, as a results folder has it."""
         columns = {setting: text_key(column) for setting, column in self.data.columns().items()}
         encoder = {"encoder": self.encoder.name, "weights": self.encoder.weights_identity()}
-        return {**columns, **encoder, **self.store.catalog.fingerprints(self.data)}
+        return {**columns, **encoder}
 
 
 def cached_features(cache: PixelCache, encoder: EncoderSource, hardware: Hardware) -> Tensor:

@@ -3,10 +3,11 @@
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from kacim.data.manifest import POOLED, Entry, Manifest
+from kacim.data.manifest import FOLDER_IDS, SPLIT_COLUMN, Entry, Manifest
 from kacim.data.sources.files import Tree
+from kacim.data.sources.sides import leave_out_unlabelled_test_side, side_of_entry
 from kacim.plumbing.errors import short_list
-from kacim.tables.spelling import column_key, names_an_outcome, side_in, side_of, words
+from kacim.tables.spelling import column_key, group_key, names_an_outcome, side_in, side_of, words
 
 # Numbered folders with one of these words, such as images_001 and images_002, are no classes.
 _WORDS_FOR_PARTS = {
@@ -15,30 +16,56 @@ _WORDS_FOR_PARTS = {
 }
 # But with one of these too, as in lesion_type_1, they are.
 _WORDS_FOR_CLASSES = {"class", "grade", "stage", "type", "label", "level", "category"}
+# Loaders that want a class folder make people put a test side with no labels into one with such a name.
+_NO_CLASS = {"unknown", "unlabeled", "unlabelled", "nolabel", "images", "test", "all", "data", "dummy"}
 
 
 def list_class_folders(root: Path, images: Tree, columns: Sequence[str]) -> Manifest:
     """Return the images in `<class>/…` or `<train, val or test>/<class>/…`, below any folders that only wrap those.
 
-    The sides above the classes are the column `split`, which the entries carry if it is among `columns`.
+    The sides are the column `split`, also under any spelling of that among `columns`. Folders below a class are ids.
     """
     folders_by_image = _without_wrappers({name: name.split("/")[:-1] for name in images})
     side_folders = _side_folders(folders_by_image.values())
-    split_columns = [column for column in columns if column_key(column) == "split"] if side_folders else []
+    split_columns = [SPLIT_COLUMN, *(column for column in columns if column_key(column) == SPLIT_COLUMN)]
 
     manifest = Manifest(root, "folder names as classes")
-    if side_folders and not split_columns:
-        manifest.unused_splits.append(POOLED)
-
+    subfolders = {}
     for name, folders in folders_by_image.items():
         below_side = _below_side(folders, side_folders) if side_folders else folders
-        if below_side:
-            cells = {column: _side_cell(folders[0]) for column in split_columns}
-            manifest.entries.append(Entry(name, images[name], label=below_side[0], cells=cells))
-        else:
-            manifest.problems[name] = "lies in no class folder"
+        entry = Entry(name, images[name], label=below_side[0] if below_side else "")
+        if side_folders and folders and (folders[0] in side_folders or side_in(folders[0]) == "test"):
+            entry.cells = dict.fromkeys(split_columns, _side_cell(folders[0]))
+        subfolders[name] = below_side[1:]
+        manifest.entries.append(entry)
+
+    labels_in_training = {entry.label for entry in manifest.entries if side_of_entry(entry) != "test"} - {""}
+    leave_out_unlabelled_test_side(
+        manifest, lambda label: not label or (column_key(label) in _NO_CLASS and label not in labels_in_training)
+    )
+    manifest.problems = {entry.name: "lies in no class folder" for entry in manifest.entries if not entry.label}
+    manifest.entries = [entry for entry in manifest.entries if entry.label]
+    _read_subfolders(manifest, subfolders, split_columns)
     manifest.how += f": {short_list(sorted(manifest.distinct_labels()))}"
     return manifest
+
+
+def _read_subfolders(manifest: Manifest, subfolders: dict[str, list[str]], split_columns: list[str]) -> None:
+    """Give the entries their ids from the first level at which a class has several folders. That may be the sides'."""
+    for level in range(max(map(len, subfolders.values()), default=0)):
+        deep_enough = [entry for entry in manifest.entries if len(subfolders[entry.name]) > level]
+        folders = [subfolders[entry.name][level] for entry in deep_enough]
+        labels = [entry.label for entry in deep_enough]
+        if len(set(zip(labels, folders, strict=True))) == len(set(labels)):
+            continue
+        are_sides = all(map(side_of, set(folders))) and not manifest.has_column(SPLIT_COLUMN)
+        for entry, folder in zip(deep_enough, folders, strict=True):
+            if are_sides:
+                entry.cells = dict.fromkeys(split_columns, folder)
+            elif group_key(folder) is not None:
+                entry.groups = ((FOLDER_IDS, folder),)
+        if not are_sides:
+            return
 
 
 def _without_wrappers(folders_by_image: dict[str, list[str]]) -> dict[str, list[str]]:

@@ -123,8 +123,10 @@ class Finder:
     def _find(self, reference: str, table_folder: Path) -> Tree:
         """Return the one image that `reference` names, from the root or from the table's folder, or else nothing."""
         path = PurePosixPath(reference)
-        from_table = table_folder.as_posix() / path
-        return self._at(str(path)) or self._at(str(from_table)) or self._find_by_name(reference)
+        found = self._at(str(path))
+        if not found and table_folder.parts:
+            found = self._at(str(table_folder.as_posix() / path))
+        return found or self._find_by_name(reference)
 
     def _at(self, name: str) -> Tree:
         """Return the file at exactly that path, or else nothing."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kacim.config.settings import SourceSettings
-from kacim.data.manifest import POOLED, Manifest
+from kacim.data.manifest import Manifest
 from kacim.data.pixels import FORMATS
 from kacim.data.sources import ham10000
 from kacim.data.sources.archives import is_archive
@@ -19,6 +19,7 @@ from kacim.data.sources.columns import (
     read_labels,
 )
 from kacim.data.sources.files import Finder, Tree, masks_among
+from kacim.data.sources.sides import has_own_split
 from kacim.data.sources.table import NoImagesFound, list_table
 from kacim.plumbing.errors import UserError, short_list
 from kacim.tables.cells import ROWS_SAMPLED
@@ -92,7 +93,7 @@ def _notes_on_unread_files(manifest: Manifest, finder: Finder, masks: set[str]) 
     read_tables = [table.path for table in manifest.tables]
     files = {name for name, file in finder.files.items() if file not in read_tables}
     images = set(finder.images)
-    accounted_for = {entry.name for entry in manifest.entries} | set(manifest.problems)
+    accounted_for = {entry.name for entry in manifest.entries} | {*manifest.problems, *manifest.unlabelled}
     if finder.inside_archives:
         accounted_for.update(filter(is_archive, finder.tree))
 
@@ -146,7 +147,7 @@ def _tables_or_folders(
             if not (isinstance(error, NoImagesFound) and (are_optional or len(label_tables) > 1)):
                 raise UserError(f"{error} {_OR_FOLDERS}" if folders_suffice else str(error)) from None
     if manifests:
-        from_tables = _merged(manifests, columns)
+        from_tables = _merged(manifests)
         return _reconcile(class_folders, from_tables) if are_optional else from_tables
 
     if table_flags:
@@ -204,7 +205,7 @@ def _column_of_folders(top: Table, folder_names: Collection[str]) -> str | None:
     return None
 
 
-def _merged(manifests: dict[str, Manifest], columns: Sequence[str]) -> Manifest:
+def _merged(manifests: dict[str, Manifest]) -> Manifest:
     """Return the manifests of a folder's tables as one. They must be one for each side, or for each subfolder."""
     merged, *others = manifests.values()
     if not others:
@@ -219,14 +220,15 @@ def _merged(manifests: dict[str, Manifest], columns: Sequence[str]) -> Manifest:
         merged.problems |= manifest.problems
         merged.tables += manifest.tables
         merged.notes.warnings += manifest.notes.warnings
-        merged.unused_splits += manifest.unused_splits
+        merged.notes.facts += manifest.notes.facts
+        merged.doubts_on_ids |= manifest.doubts_on_ids
+        merged.unlabelled += manifest.unlabelled
+        merged.unused_splits |= manifest.unused_splits
     share_images = len({entry.name for entry in merged.entries}) < len(merged.entries)
     if share_images or not (one_for_each_side or one_for_each_folder):
         raise UserError(
             f"{merged.root} has several tables of labels: {short_list(manifests, 6)}. Give one in place of the folder."
         )
-    if None not in sides and "split" not in map(column_key, columns):
-        merged.unused_splits.append(POOLED)
     merged.how += f"; in all, the tables {short_list(manifests)}"
     return merged
 
@@ -234,10 +236,11 @@ def _merged(manifests: dict[str, Manifest], columns: Sequence[str]) -> Manifest:
 def _reconcile(class_folders: Manifest, table: Manifest) -> Manifest:
     """Return the one to use of two manifests of the same images, and refuse them if they disagree.
 
-    A table that sorts the images as the folders do is needed only if it has groups.
+    A table that sorts the images as the folders do is needed only if it has groups, or sides that they lack.
     """
     if _sort_alike(class_folders, table):
-        if not any(entry.groups for entry in table.entries):
+        adds_sides = has_own_split(table) and not has_own_split(class_folders)
+        if not table.id_origins() and not adds_sides:
             return class_folders
         lists_every_image = len(table.entries) + len(table.problems) >= len(class_folders.entries)
         if lists_every_image:

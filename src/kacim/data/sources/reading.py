@@ -7,26 +7,31 @@ from pathlib import Path
 from kacim.config.fields import FRAME_NAME, FrameSource
 from kacim.config.named_sources import find_ham10000
 from kacim.config.settings import SourceSettings
-from kacim.data.manifest import Entry, Manifest
+from kacim.data.manifest import SPLIT_COLUMN, Entry, Manifest
 from kacim.data.sources import ham10000
 from kacim.data.sources.archives import is_folder_or_archive
 from kacim.data.sources.columns import expected_columns
 from kacim.data.sources.demo import demo_table
 from kacim.data.sources.files import Finder
 from kacim.data.sources.folder import list_folder
+from kacim.data.sources.ids import id_columns_of, settle_ids
 from kacim.data.sources.table import list_table
 from kacim.plumbing.errors import UserError, short_list
 from kacim.tables import NO_COLUMN
 from kacim.tables.joins import join
 from kacim.tables.reading import TABLE_SUFFIXES, Table, read_table
-from kacim.tables.roles import PATH_COLUMNS, columns_behind, group_columns, image_columns
+from kacim.tables.roles import PATH_COLUMNS, columns_behind, image_columns
 from kacim.tables.spelling import column_key, group_key
 
 Source = str | FrameSource | Table
 
 
 def read_manifest(
-    source: Source, settings: SourceSettings, columns: Sequence[str] = (), to_predict: bool = False
+    source: Source,
+    settings: SourceSettings,
+    columns: Sequence[str] = (),
+    to_predict: bool = False,
+    trusted_ids: Sequence[str] = (),
 ) -> Manifest:
     """Return the images of the demo, of HAM10000, or of a folder, an archive, a table or a DataFrame.
 
@@ -36,19 +41,31 @@ def read_manifest(
         columns: The further columns that the entries carry, where the source or the metadata has them.
         to_predict: List every image as the user names it, also one with no label and one that comes twice. The source
             may then be a single image, and the further columns are a table's ids.
+        trusted_ids: The origins of ids that are known to be patients, however few they are in this source.
     """
-    if not settings.metadata:
-        return _list_source(source, settings, columns, to_predict)
+    if settings.metadata:
+        manifest = _with_metadata(source, settings, columns, to_predict)
+    else:
+        manifest = _list_source(source, settings, columns, to_predict)
+    settle_ids(manifest, settings, trusted_ids, to_predict)
+    return manifest
 
+
+def _with_metadata(source: Source, settings: SourceSettings, columns: Sequence[str], to_predict: bool) -> Manifest:
     if isinstance(settings.metadata, FrameSource):
         metadata = settings.metadata.table
     else:
-        metadata = read_table(Path(settings.metadata), [*columns, *PATH_COLUMNS])
-    id_columns = metadata.present(group_columns(metadata, settings.named_groups))
-    source_settings = replace(settings, group_column=None) if id_columns else settings
+        metadata = read_table(Path(str(settings.metadata)), [*columns, *PATH_COLUMNS])
+    id_columns, doubts = id_columns_of(metadata, settings)
+    id_columns = metadata.present(id_columns)
+    source_settings = settings
+    if id_columns and settings.group_column:  # a column that the flag names is the only one that groups images
+        source_settings = replace(settings, group_column=NO_COLUMN)
     manifest = _list_source(source, source_settings, [name for name in columns if not metadata.find(name)], to_predict)
+    manifest.doubts_on_ids |= doubts
     if manifest.entries:  # otherwise its problems say why it has none
-        _join(manifest, metadata, metadata.present([*columns, *manifest.default_attributes]), id_columns, settings)
+        wanted = dict.fromkeys([*columns, *manifest.default_attributes, SPLIT_COLUMN])
+        _join(manifest, metadata, metadata.present(wanted), id_columns, settings)
     return manifest
 
 
@@ -113,9 +130,11 @@ def _folder_to_predict(source: str, finder: Finder, settings: SourceSettings) ->
     except UserError as error:
         manifest = Manifest(finder.root, why_unlabelled=str(error))
     entries = {file: Entry(name, file) for name, file in finder.images.items()}
-    entries |= {entry.file: Entry(entry.name, entry.file, entry.label) for entry in manifest.entries}
+    entries |= {entry.file: Entry(entry.name, entry.file, entry.label, entry.groups) for entry in manifest.entries}
     named = [replace(entry, name=(Path(source) / entry.name).as_posix()) for entry in entries.values()]
-    manifest = Manifest(manifest.root, manifest.how, named, {}, manifest.tables, why_unlabelled=manifest.why_unlabelled)
+    manifest = Manifest(
+        manifest.root, manifest.how, named, tables=manifest.tables, why_unlabelled=manifest.why_unlabelled
+    )
     if not named:
         manifest.notes.warnings.append(f"{source} holds no images.")
     return manifest
@@ -132,7 +151,7 @@ def _join(
     cells = {name: joined.table.column(name) for name in joined.table.header}
     for row, entry in enumerate(manifest.entries):
         entry.cells = entry.cells | {name: cells[name][row] for name in columns}
-        if settings.group_column and id_columns:  # a column that the flag names is the only one that groups images
+        if settings.group_column and id_columns:
             entry.groups = ()
         known_ids = {(column_key(name), group_key(cell)) for name, cell in entry.groups}
         for name in id_columns:

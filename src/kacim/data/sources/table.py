@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kacim.config.settings import SourceSettings
 from kacim.data.classes import unlabelled_keys
-from kacim.data.manifest import POOLED, Entry, Manifest
+from kacim.data.manifest import SPLIT_COLUMN, Entry, Manifest
 from kacim.data.sources import ham10000
 from kacim.data.sources.archives import is_folder_or_archive
 from kacim.data.sources.columns import (
@@ -19,9 +19,11 @@ from kacim.data.sources.columns import (
     read_labels,
 )
 from kacim.data.sources.files import Finder, Tree
+from kacim.data.sources.ids import id_columns_of
+from kacim.data.sources.sides import leave_out_unlabelled_test_side
 from kacim.plumbing.errors import UserError, short_list
 from kacim.tables.reading import Table
-from kacim.tables.roles import ID_COLUMNS, columns_behind, group_columns, image_names
+from kacim.tables.roles import ID_COLUMNS, columns_behind, image_names
 from kacim.tables.spelling import column_key, group_key, is_missing, label_key, side_in, side_of
 
 
@@ -46,7 +48,8 @@ def list_table(
     path_column = choose_path_column(table, settings)
     path_columns = columns_behind(table, path_column)
     references = image_names(table, path_column)
-    groups = {name: table.column(name) for name in group_columns(table, settings.named_groups)}
+    id_columns, manifest.doubts_on_ids = id_columns_of(table, settings)
+    groups = {name: table.column(name) for name in id_columns}
     taken = [*path_columns, *groups, *columns]
     if to_predict:
         columns = _named_once(table, [*path_columns, *ID_COLUMNS])
@@ -66,12 +69,13 @@ def list_table(
     sides = [_side_in_names(posixpath.dirname(next(iter(row_images), "")), table.path.stem) for row_images in images]
     has_several_sides = len(set(sides) - {""}) > 1
     # Where the table has no column `split`, the names stand for it. A folder may hold a table for each side.
-    if any(sides) if folder_finder else has_several_sides:
-        cells = {name: sides for name in columns if column_key(name) == "split"} | cells
+    if not to_predict:
+        if table.find(SPLIT_COLUMN):
+            cells = {SPLIT_COLUMN: table.column(SPLIT_COLUMN)} | cells
+        if any(sides) if folder_finder else has_several_sides:
+            cells = {name: sides for name in (SPLIT_COLUMN, *columns) if column_key(name) == SPLIT_COLUMN} | cells
 
-    manifest.unused_splits += _unused_split_columns(table, columns)
-    if has_several_sides and not manifest.unused_splits and set(columns) <= set(settings.attributes):
-        manifest.unused_splits.append(POOLED)
+    manifest.unused_splits = dict(_unused_split_columns(table, columns))
     group_origin = " and ".join(repr(table.find(name) or name) for name in groups) or "no column"
     manifest.how = (
         f"the table {table.path.name}: images from {table.find(path_column) or path_column!r}, "
@@ -149,21 +153,22 @@ def _side_in_names(folder: str, table_name: str) -> str:
     return next(filter(None, [*map(side_of, names), *map(side_in, names)]), "")
 
 
-def _unused_split_columns(table: Table, used_columns: Sequence[str]) -> Iterator[str]:
-    """Yield a sentence for each column that looks like a split, and is not among `used_columns`."""
+def _unused_split_columns(table: Table, used_columns: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Yield each column that looks like a split and is not among `used_columns`, with a sentence on it."""
     for name, column in table.frame.items():
         values = [cell for cell in map(str, column.dropna().unique()) if not is_missing(cell)]
         if name in map(table.find, used_columns) or len(values) < 2:
             continue
         if column_key(name) == "split" or all(map(side_of, values)):
-            yield f"The column {name!r} looks like a split, and is not used. To use it, give --split-column."
+            yield name, f"The column {name!r} looks like a split, and is not used. To use it, give --split-column."
         elif column_key(name) in ("fold", "kfold"):
-            yield f"The column {name!r} looks like a split, and is not used. To use it, give --leave-out."
+            yield name, f"The column {name!r} looks like a split, and is not used. To use it, give --leave-out."
 
 
 def _keep_each_labelled_image_once(manifest: Manifest, table: Table, settings: SourceSettings) -> None:
     """Move the images with no label to the manifest's problems, and leave out rows that repeat an earlier one."""
     unlabelled = unlabelled_keys(manifest.distinct_labels(), [*settings.positive, *settings.keep_labels])
+    leave_out_unlabelled_test_side(manifest, lambda label: label_key(label) in unlabelled)
     entries: dict[str, Entry] = {}
     repeats = []
     for entry in manifest.entries:

@@ -1,7 +1,7 @@
-"""Finding images that are one picture, after re-saving, resizing, a change of brightness, a flip or a quarter turn.
+"""Finding copies of a whole picture by its thumbnail, which works where it is too small or smooth for keypoints.
 
-Each image is reduced to a grey thumbnail. Short keys, which no flip or turn changes, propose a few partners for each,
-and only those pairs are compared in full. Crops, and other photographs of the same thing, are mostly not found.
+It allows for re-saving, resizing, a change of brightness, a flip and a quarter turn. Short keys, which no flip or turn
+changes, propose a few partners for each image, and only those pairs are compared in full.
 """
 
 from collections.abc import Iterator
@@ -53,9 +53,8 @@ class Copies:
     blank: np.ndarray  # (n,) true for an image with no detail, which is a copy of nothing
 
 
-def thumbnail_of(image: Image.Image) -> np.ndarray:
-    """Return the image as (64, 64) grey levels from 0 to 255, which are not rounded to whole numbers."""
-    grey = image.convert("L")
+def thumbnail_of(grey: Image.Image) -> np.ndarray:
+    """Return a grey image as (64, 64) levels from 0 to 255, which are not rounded to whole numbers."""
     # Shrinking by whole factors is much quicker than a filter, and is harmless this far above the thumbnail's size.
     factors = [max(1, side // (3 * THUMBNAIL_SIDE)) for side in grey.size]
     size = (THUMBNAIL_SIDE, THUMBNAIL_SIDE)
