@@ -15,6 +15,7 @@ def test_the_default_preset_shows_the_defaults():
 def test_the_paper_preset_undoes_the_three_departures():
     ours, paper = asdict(load_settings(data="x")), asdict(load_settings("paper", data="x"))
     changed = {key: value for key, value in paper.items() if value != ours[key]}
+    assert changed.pop("pool_sides") and not changed.pop("group_copies")  # as a split by image implies
     assert changed == {"lambdas": (0.2,), "split": "image", "encoder": "resnet18.tv_in1k", "prior_bias": False}
 
 
@@ -111,10 +112,10 @@ def test_yaml_that_repeats_a_key_or_explodes_is_refused(text, cause):
         from_yaml(text)
 
 
-def test_only_grouping_copies_changes_a_folders_identity():
+def test_the_controls_are_no_part_of_the_settings_identity():
     identity = load_settings(data="x").identity()
     assert load_settings(data="x", labels=["site"], rim=False).identity() == identity
-    assert load_settings(data="x", group_copies=True).identity() == identity | {"group_copies": True}
+    assert load_settings(data="x", group_copies=False).identity() == identity
 
 
 def test_copies_cannot_be_grouped_in_a_split_by_image():

@@ -90,7 +90,7 @@ def test_no_split_parts_a_group(flags, images, seed):
     labels, groups = np.array(images).T
     description = SimpleNamespace(classes=["a", "b", "c"])
     catalog = SimpleNamespace(
-        labels=labels, groups=groups, fixed_test=np.zeros(len(labels), bool), description=description
+        labels=labels, groups=groups, id_groups=groups, joins_copies=False, split_column=None, fixed_test=np.zeros(len(labels), bool), description=description
     )
     folds = stratified_folds(labels, groups, 3, seed)
     assert len(set(zip(groups, folds, strict=True))) == len(set(groups))
