@@ -54,7 +54,10 @@ def test_any_table_is_read_or_refused(content, score, skip_bad):
         for predictions in table.models.values():
             assert np.isfinite(predictions.scores).all() and len(predictions.scores) == len(predictions.truth)
     with suppress(UserError):
-        assert list(read_typed(path, ["p", "site"], expected=["p", "site"], gaps=skip_bad)) == ["p", "site"]
+        assert list(read_typed(path, ["p", "site"], expected=["p", "site"], gaps=["p", "site"] * skip_bad)) == [
+            "p",
+            "site",
+        ]
 
 
 # A user's table is trimmed and normalised as it is read, so these names are as such a table gives them.
@@ -90,7 +93,13 @@ def test_no_split_parts_a_group(flags, images, seed):
     labels, groups = np.array(images).T
     description = SimpleNamespace(classes=["a", "b", "c"])
     catalog = SimpleNamespace(
-        labels=labels, groups=groups, id_groups=groups, joins_copies=False, split_column=None, fixed_test=np.zeros(len(labels), bool), description=description
+        labels=labels,
+        groups=groups,
+        id_groups=groups,
+        joins_copies=False,
+        split_column=None,
+        fixed_test=np.zeros(len(labels), bool),
+        description=description,
     )
     folds = stratified_folds(labels, groups, 3, seed)
     assert len(set(zip(groups, folds, strict=True))) == len(set(groups))

@@ -88,11 +88,12 @@ def mean_of(table, name):
 
 
 @pytest.mark.slow
-def test_the_tutorial_finds_both_faults_mends_them_and_hands_over_a_model(monkeypatch):
+def test_the_tutorial_keeps_copies_together_mends_the_frame_and_hands_over_a_model(monkeypatch):
     follow("docs/tutorial.md", monkeypatch)
 
     assert mean_of("results/first/audit.csv", "auroc_alone") > 0.8
-    assert mean_of("results/first/runs.csv", "n_leaked") > 100
+    assert len(column("results/first/copies.csv", "path")) > 600
+    assert mean_of("results/first/runs.csv", "n_leaked") == 0
     assert mean_of("results/mended/audit.csv", "auroc_alone") < 0.6
     assert mean_of("results/mended/runs.csv", "n_leaked") == 0
     mended_auroc = mean_of("results/mended/runs.csv", "auroc")

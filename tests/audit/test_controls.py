@@ -125,7 +125,7 @@ def test_a_plain_folder_gets_the_rims_warning_and_its_strip_until_they_are_turne
     assert "rims alone" in summary["warnings"][0]
     assert capsys.readouterr().out.count("with the middle hidden") == 1
     page = Path("out/report.html").read_text("utf-8")
-    assert page.count("with the middle hidden") == 1 and 'class="rim"' in page
+    assert page.count("with the middle hidden") == 1 and 'class="rim"' in Path("out/images.html").read_text("utf-8")
 
     code = "import sys; from kacim.cli.main import main; main(['report', 'out', '--no-gallery']); "
     subprocess.run([sys.executable, "-c", code + "assert 'torch' not in sys.modules"], check=True)
@@ -152,7 +152,7 @@ def test_a_rim_that_separates_the_classes_gets_the_strongest_warning_and_no_with
 @pytest.mark.slow
 def test_copies_are_counted_and_left_out_of_the_rim_until_they_are_grouped(photos, capsys):
     root = write_folder(Path("images"), photos[:80], copy="re-saved")
-    summary = train(root)
+    summary = train(root, "--no-group-copies")
     predictions = pd.read_csv("out/runs/baseline-seed0/predictions.csv")
     pictures = predictions.path.str.replace("-copy", "")
     unleaked = predictions[pictures.duplicated(keep=False)]  # both copies are tested
@@ -160,16 +160,16 @@ def test_copies_are_counted_and_left_out_of_the_rim_until_they_are_grouped(photo
     assert int(run["n_leaked"]) == len(predictions) - len(unleaked) > 20
     expected = roc_auc_score(unleaked.truth == "malignant", unleaked.p_malignant)
     assert float(run["auroc_unleaked"]) == pytest.approx(expected)
-    assert sum("--group-copies" in warning for warning in summary["warnings"]) == 1
+    assert sum("--no-group-copies" in warning for warning in summary["warnings"]) == 1
     assert Path("out/figures/copies.png").exists()
     assert pd.read_csv("out/copies.csv").groupby("set").size().tolist() == [2] * 80
     # The labels are random, so only memory could score.
     assert not any("rims alone" in warning for warning in summary["warnings"])
     assert sum(int(row["n"]) for row in read_rows("out/subgroups.csv")) == len(unleaked)
 
-    assert main(["train", *tiny_flags(root), "--group-copies"]) == 2
-    assert "group_copies" in capsys.readouterr().err
-    summary = train(root, "--group-copies", out="grouped")
+    assert main(["train", *tiny_flags(root)]) == 2
+    assert "go on with --no-group-copies" in capsys.readouterr().err
+    summary = train(root, out="grouped")
     assert read_rows("grouped/runs.csv")[0]["n_leaked"] == "0" and summary["data"]["groups"] == 80
 
 
@@ -178,7 +178,7 @@ def test_copies_in_a_fixed_test_set_are_found_and_the_rim_can_be_added_later(pho
     trained = write_folder(Path("trained"), photos[:60], "tint", share=0.9)
     tested = write_folder(Path("tested"), photos[60:], "tint", share=0.9)
     save(COPYING["turned"](photos[0]), tested / "benign" / "turned.png")
-    train(trained, "--no-rim", test_data=tested)
+    train(trained, "--no-rim", "--no-group-copies", test_data=tested)
     assert read_rows("out/runs.csv")[0]["n_leaked"] == "1"
 
     assert main(["report", "out", "--rim"]) == 0

@@ -85,7 +85,7 @@ def test_a_table_in_each_side_of_a_split():
     for side in ("train", "valid", "test"):
         images(f"set/{side}/0.png", f"set/{side}/1.png")
         Path(f"set/{side}/_classes.csv").write_text("filename, ridged, smooth\n0.png, 0, 1\n1.png, 1, 0\n")
-    assert found("set").classes == {"ridged": 3, "smooth": 3} and has_note(found("set"), "own split is used")
+    assert found("set").classes == {"ridged": 3, "smooth": 3} and "own split is used" in found("set").facts[0]
     catalog = inspect(shutil.make_archive("set", "zip", "set"), split_column="split")
     sides = dict(zip(catalog.paths, catalog.columns["split"], strict=True))
     assert sides["valid/0.png"] == "val" and sides["test/1.png"] == "test"
@@ -96,7 +96,7 @@ def test_json_lines():
     images(*(f"set/{row['file_name']}" for row in rows), "set/test/extra.png")
     Path("set/metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
     assert found("set").classes == {"0": 2, "1": 2}
-    assert has_note(found("set"), "no row names", "test/extra.png") and has_note(found("set"), "own split is used")
+    assert has_note(found("set"), "no row names", "test/extra.png") and "own split is used" in found("set").facts[0]
 
 
 @pytest.mark.parametrize("sides", [("train_set", "val_set"), ("seg_train/seg_train", "seg_test"), ("Train2", "TestB")])

@@ -115,3 +115,9 @@ def test_traits_are_computed_once_whatever_the_order_of_the_files(monkeypatch):
     np.testing.assert_array_equal(second.rims, first.rims[::-1])
     assert second.sets_of_copies("cba") == [[2, 0]]
     assert second.sizes[1].tolist() == [80, 80] and second.formats.tolist() == ["PNG"] * 3
+
+
+def test_a_crop_and_a_turn_of_a_form_stay_with_it():
+    forms = [form(seed) for seed in range(12)]
+    views = [forms[2].crop((30, 60, 560, 760)), forms[5].rotate(10, Image.Resampling.BICUBIC, fillcolor=255)]
+    assert sets_of(forms + views) == [*range(12), 2, 5]

@@ -55,7 +55,7 @@ def test_the_validation_part_gives_a_threshold_that_predict_uses(study, lesions,
     assert f"Threshold: {threshold:.6g}" in printed and "validation images" in printed
     assert Path(RUN, "model.safetensors").read_bytes() == before
     with safetensors.safe_open(NEW, "pt") as file:
-        assert json.loads(file.metadata()["kacim"])["format"] == 3
+        assert json.loads(file.metadata()["kacim"])["format"] == 4
 
     positives = [row for row in predicted(NEW, *side(lesions, "validation")) if row["truth"] == "malignant"]
     assert [row["label"] for row in positives].count("benign") == (len(positives) + 1) * 3 // 10 - 1
@@ -89,11 +89,20 @@ def test_images_that_the_run_saw_are_noticed(study, lesions, capsys):
     assert main(["calibrate", RUN, str(lesions), "--out", NEW]) == 0
     shown = capsys.readouterr()
     record = json.loads(Path(RUN, "run.json").read_bytes())
-    assert f"trained on {record['n_train']} of these" in shown.err
+    assert f"on their group: {record['n_train']}." in shown.err
     assert f"used {record['n_test']} of its images" in shown.out and "Sensitivity" not in shown.out
     assert main(["calibrate", RUN, *side(lesions, "validation"), "--out", NEW]) == 0
     shown = capsys.readouterr()
     assert "trained on" not in shown.err and "Sensitivity" in shown.out
+
+
+def test_a_model_with_no_memory_is_still_warned_of_in_its_runs_folder(study, lesions, capsys, monkeypatch):
+    def forget(weights):
+        del weights["memory.encoder"], weights["memory.head"]
+
+    monkeypatch.setattr("kacim.training.memory.Memory.take_from", forget)
+    assert main(["calibrate", RUN, str(lesions), "--out", NEW]) == 0
+    assert "The run trained on 14 of these" in capsys.readouterr().err
 
 
 def test_noise_and_traps_are_warned_of(study):

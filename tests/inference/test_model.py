@@ -35,7 +35,7 @@ def test_flips_are_averaged_and_then_calibrated(frozen):
     path = write_model(frozen=frozen, test_flips=True, calibration=CALIBRATION)
     rows = predicted(path)
     files = [Path(row["path"]) for row in rows]
-    network, card = read_network(Path(path))
+    network, card, _ = read_network(Path(path))
     pixels = torch.from_numpy(np.stack([read_image(file, SIZE) for file in files]))
     images = Normalize(tuple(card.mean), tuple(card.std))(pixels)
     views = [images, images.flip(2), images.flip(3), images.flip(2, 3)]

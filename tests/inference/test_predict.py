@@ -50,8 +50,10 @@ def test_a_tables_ids_and_labels_join_back_and_are_scored(lesions, capsys):
     found, shown = read_rows("p.csv"), capsys.readouterr()
     assert [row["image_id"] for row in found] == [row[0] for row in rows] and "'scar'" in shown.err
     assert [row["truth"] for row in found] == ["", "scar", *(row["label"] for row in read_rows(lesions)[2:])]
-    auroc = roc_auc_score([row["truth"] for row in found[2:]], [float(row["p_malignant"]) for row in found[2:]])
-    assert f" {100 * auroc:.1f} " in shown.out and "the 56 images with a label" in shown.out
+    tested = {row["path"][:-4] for row in read_rows(RUN / "predictions.csv")}
+    new = [row for row in found[2:] if row["image_id"] in tested]
+    auroc = roc_auc_score([row["truth"] for row in new], [float(row["p_malignant"]) for row in new])
+    assert f" {100 * auroc:.1f} " in shown.out and f"the {len(new)} images with a label" in shown.out
 
 
 @pytest.mark.slow

@@ -36,7 +36,8 @@ def test_the_numbers_follow_from_the_saved_predictions(lesions):
 
     page = Path("out/report.html").read_text(encoding="utf-8")
     assert "too few runs" in page and "too few steps" in page
-    assert [source[:10] for source in re.findall(r'(?:src|href)="([^"#][^"]*)', page)] == ["data:image"] * 8
+    sources = [source[:10] for source in re.findall(r'(?:src|href)="([^"#][^"]*)', page)]
+    assert set(sources) == {"data:image", "images.htm"} and sources.count("data:image") == 6
     assert len(list(Path("out/figures").iterdir())) == 16
 
     shutil.rmtree("out/runs/kacim-0.1-seed1")

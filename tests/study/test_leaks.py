@@ -209,8 +209,17 @@ def test_equal_folders_under_two_classes_are_one_patient():
     assert inspect("set").description.groups == 24
 
 
+def test_a_folder_that_may_wrap_one_classs_patients_is_refused():
+    patients("set/{label}/p{patient}/{visit}.png", 48)
+    shutil.move("set/benign", "images")
+    Path("set/benign").mkdir()
+    shutil.move("images", "set/benign")
+    with pytest.raises(UserError, match="benign has the one folder images"):
+        inspect("set")
+
+
 def test_few_folders_and_a_pattern_that_fits_nothing_are_refused():
-    patients("set/{label}/batch{visit}/{patient}.png")
+    patients("set/{label}/batch{visit}/day{patient}/0.png")
     with pytest.raises(UserError, match=r"--group-pattern '(.*)'.*--group-column none") as refusal:
         inspect("set")
     assert inspect("set", group_pattern=re.search("'(.*)'", str(refusal.value))[1]).description.groups == 2
@@ -246,14 +255,15 @@ def test_a_sources_own_split_is_used_as_it_is(layout, names, expected):
     assert list(map(things, sides(source))) == expected
 
 
-@pytest.mark.parametrize("folder", ["test", "test/unknown", None])
+@pytest.mark.parametrize("folder", ["test", "test/unknown", "", "-1"])
 def test_where_the_test_side_has_no_labels_the_validation_side_is_tested(folder):
     own_split("{side}/{label}", ["train", "val"])
-    unlabelled = write_image(Path("set", folder or "test", "test-0.png"), 99)
+    is_a_table = not folder.startswith("test")
+    unlabelled = write_image(Path("set", "test" if is_a_table else folder, "test-0.png"), 99)
     source = "set"
-    if folder is None:
+    if is_a_table:
         rows = [[file, file.parent.name, file.name.split("-")[0]] for file in Path("set").glob("*/*/*.png")]
-        source = write_table(Path("t.csv"), [["path", "label", "split"], *rows, [unlabelled, "", "test"]])
+        source = write_table(Path("t.csv"), [["path", "label", "split"], *rows, [unlabelled, folder, "test"]])
     assert list(map(things, sides(source))) == [{"train"}, set(), {"val"}]
 
 

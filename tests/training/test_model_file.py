@@ -103,7 +103,7 @@ def test_its_saved_model_predicts_without_the_hub(hub, lesions, tmp_path, flags)
     assert main(["predict", str(run), str(tested), "--image-root", str(lesions.parent), "--out", "p.csv"]) == 0
     again, saved = ([float(row["p_malignant"]) for row in read_rows(path)] for path in ("p.csv", tested))
     assert again == pytest.approx(saved, abs=1e-5)
-    assert stored_card(run / FILE)["format"] == 3  # which an older release refuses
+    assert stored_card(run / FILE)["format"] == 4  # which an older release refuses
 
 
 def test_a_size_that_only_the_hubs_config_has_is_kept(hub):
@@ -194,7 +194,7 @@ def test_a_frozen_model_from_a_timm_without_stages_predicts(monkeypatch, is_olde
         logits = save_frozen()
     if is_older_file:
         forget_timm(FILE)
-    network, card = read_network(FILE)
+    network, card, _ = read_network(FILE)
     assert_close(network(IMAGES), logits)
 
     Path("again.safetensors").write_bytes(file_bytes(read_weights(FILE)[0], card))
@@ -228,7 +228,7 @@ def test_a_model_with_no_calibration_has_no_key_for_one():
     save_frozen()
     keys = "format encoder encoder_options head feature_width classes image_size mean std test_flips accelerator"
     assert list(stored_card(FILE)) == [*keys.split(), "precision", "origin", "frozen_width"]
-    assert stored_card(FILE)["format"] == 3
+    assert stored_card(FILE)["format"] == 4
 
 
 def test_the_cache_does_not_mix_the_features_of_two_versions(lesions, monkeypatch):

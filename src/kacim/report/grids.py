@@ -246,7 +246,7 @@ def prediction_grids(predictions: Predictions, has_positive: bool) -> list[Grid]
     main_scores = metric_values(predictions, has_positive, main_only=True)
     defined = [name for name, value in main_scores.items() if value is not None]
     images = len(predictions.truth)
-    caption = f"Scores in percent, on {images} images with a label. They flatter if these repeat training images."
+    caption = f"Scores in percent, on the {images} images with a label. Re-saved training images flatter them."
     overall = Grid(caption, _titles(defined), [[percent(main_scores[name]) for name in defined]], text_columns=0)
 
     rows = []

@@ -54,8 +54,11 @@ def run_study(
     runs = plan_runs(arms, settings.seed, settings.runs or workspace.distinct_splits())
     settings = replace(settings, split_column=workspace.data.split_column)
     path, _ = find_folder(settings, workspace)
+    is_begun = (path / "study.json").exists()
+    if is_begun:
+        join_folder(settings, workspace)  # of all refusals, that of a folder with other settings says the most
     workspace.check(sorted({run.seed for run in runs}), tunes=any(arm.grid for arm in arms))
-    _check_regularizers(arms, workspace, recipe, built_in_too=prepare_only or not (path / "study.json").exists())
+    _check_regularizers(arms, workspace, recipe, built_in_too=prepare_only or not is_begun)
 
     results = join_folder(settings, workspace)
     executor = Executor(workspace, recipe, results, settings.save_models, watching)

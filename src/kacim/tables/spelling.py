@@ -23,6 +23,7 @@ _SIDE_BY_NAME = {
     "validate": "val",
     "validation": "val",
     "dev": "val",
+    "eval": "val",
     "test": "test",
     "testing": "test",
     "holdout": "test",

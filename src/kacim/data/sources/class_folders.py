@@ -1,12 +1,14 @@
 """Images that are labelled by the names of their folders, and folders that only look like classes."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from kacim.data.manifest import FOLDER_IDS, SPLIT_COLUMN, Entry, Manifest
 from kacim.data.sources.files import Tree
-from kacim.data.sources.sides import leave_out_unlabelled_test_side, side_of_entry
+from kacim.data.sources.sides import leave_out_unlabelled_test_side
 from kacim.plumbing.errors import short_list
+from kacim.tables.groups import FEW_GROUPS
 from kacim.tables.spelling import column_key, group_key, names_an_outcome, side_in, side_of, words
 
 # Numbered folders with one of these words, such as images_001 and images_002, are no classes.
@@ -16,8 +18,6 @@ _WORDS_FOR_PARTS = {
 }
 # But with one of these too, as in lesion_type_1, they are.
 _WORDS_FOR_CLASSES = {"class", "grade", "stage", "type", "label", "level", "category"}
-# Loaders that want a class folder make people put a test side with no labels into one with such a name.
-_NO_CLASS = {"unknown", "unlabeled", "unlabelled", "nolabel", "images", "test", "all", "data", "dummy"}
 
 
 def list_class_folders(root: Path, images: Tree, columns: Sequence[str]) -> Manifest:
@@ -39,10 +39,7 @@ def list_class_folders(root: Path, images: Tree, columns: Sequence[str]) -> Mani
         subfolders[name] = below_side[1:]
         manifest.entries.append(entry)
 
-    labels_in_training = {entry.label for entry in manifest.entries if side_of_entry(entry) != "test"} - {""}
-    leave_out_unlabelled_test_side(
-        manifest, lambda label: not label or (column_key(label) in _NO_CLASS and label not in labels_in_training)
-    )
+    leave_out_unlabelled_test_side(manifest, lambda label: not label)
     manifest.problems = {entry.name: "lies in no class folder" for entry in manifest.entries if not entry.label}
     manifest.entries = [entry for entry in manifest.entries if entry.label]
     _read_subfolders(manifest, subfolders, split_columns)
@@ -65,7 +62,34 @@ def _read_subfolders(manifest: Manifest, subfolders: dict[str, list[str]], split
             elif group_key(folder) is not None:
                 entry.groups = ((FOLDER_IDS, folder),)
         if not are_sides:
+            if doubt := _doubt_on_folders(deep_enough, subfolders, level):
+                manifest.doubts_on_ids[FOLDER_IDS] = f"In {manifest.root}, {doubt}"
             return
+
+
+def _doubt_on_folders(entries: list[Entry], subfolders: dict[str, list[str]], level: int) -> str | None:
+    """Return why the folders at that level below the classes may not be patients, with the remedies, or None."""
+    names = sorted({subfolders[entry.name][level] for entry in entries})
+    depth = entries[0].name.count("/") - len(subfolders[entries[0].name]) + level
+    remedy = (
+        f"If each must stay on one side of a split, give --group-pattern '^(?:[^/]+/){{{depth}}}([^/]+)/'. If not, "
+        "give a pattern of your own, or --group-column none."
+    )
+    if len(set(map(group_key, names))) < FEW_GROUPS:
+        listed = short_list(names, 4)
+        return f"the classes hold {len(names)} folders ({listed}), which may be patients or mere batches. {remedy}"
+
+    paths_by_class = defaultdict(set)
+    for entry in entries:
+        paths_by_class[entry.label].add(tuple(subfolders[entry.name][level : level + 2]))
+    for label, paths in paths_by_class.items():
+        folder, *others = {path[0] for path in paths}
+        if not others and len(paths) > 1:
+            return (
+                f"the class {label} has the one folder {folder} where others have patients, and that has several "
+                f"inside. It may be a patient like those, or only wrap its patients. {remedy}"
+            )
+    return None
 
 
 def _without_wrappers(folders_by_image: dict[str, list[str]]) -> dict[str, list[str]]:

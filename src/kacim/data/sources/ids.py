@@ -7,8 +7,8 @@ import numpy as np
 
 from kacim.config.settings import SourceSettings
 from kacim.data.manifest import FOLDER_IDS, PATTERN_IDS, Entry, Manifest
-from kacim.plumbing.errors import UserError, short_list
-from kacim.tables.groups import FEW_GROUPS, linked_rows
+from kacim.plumbing.errors import UserError
+from kacim.tables.groups import linked_rows
 from kacim.tables.reading import Table
 from kacim.tables.roles import doubt_on_ids, group_columns
 from kacim.tables.spelling import column_key, group_key
@@ -41,16 +41,7 @@ def settle_ids(manifest: Manifest, settings: SourceSettings, trusted: Collection
 
     For images to predict, such columns and folders are only not used.
     """
-    doubts = dict(manifest.doubts_on_ids)
-    folders = {group_key(name) for entry in manifest.entries for origin, name in entry.groups if origin == FOLDER_IDS}
-    if 0 < len(folders) < FEW_GROUPS:
-        doubts[FOLDER_IDS] = (
-            f"The classes of {manifest.root} hold {len(folders)} folders ({short_list(sorted(map(str, folders)), 4)}), "
-            "which may be patients or mere batches. If each must stay on one side of a split, give --group-pattern "
-            "'([^/]+)/[^/]+$', or a pattern of your own. If not, give --group-column none."
-        )
-    doubts = {origin: refusal for origin, refusal in doubts.items() if origin not in trusted}
-
+    doubts = {origin: refusal for origin, refusal in manifest.doubts_on_ids.items() if origin not in trusted}
     unused = set(doubts)
     has_other_ids = manifest.id_origins() != [FOLDER_IDS]
     if settings.group_column or settings.group_pattern or (has_other_ids and FOLDER_IDS in doubts):

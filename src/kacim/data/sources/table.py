@@ -160,7 +160,8 @@ def _unused_split_columns(table: Table, used_columns: Sequence[str]) -> Iterator
         if name in map(table.find, used_columns) or len(values) < 2:
             continue
         if column_key(name) == "split" or all(map(side_of, values)):
-            yield name, f"The column {name!r} looks like a split, and is not used. To use it, give --split-column."
+            remedy = "give --split-column, with train, val or test in each row"
+            yield name, f"The column {name!r} looks like a split, and is not used. To use it, {remedy}."
         elif column_key(name) in ("fold", "kfold"):
             yield name, f"The column {name!r} looks like a split, and is not used. To use it, give --leave-out."
 

@@ -14,7 +14,7 @@ _RANSAC_TRIES = 200
 _SCALES = (0.4, 2.5)
 _MOST_STRETCH = 1.6
 _LEAST_INLIERS = 5
-# A mere shift keeps most keypoints. One that only a few of them fit has laid one grid on another.
+# A shift, a flip or a quarter turn keeps most keypoints. One that only a few fit has laid one grid on another.
 _MOST_CHANGE_IN_A_SHIFT = 0.03
 _LEAST_INLIERS_OF_A_SHIFT = 12
 
@@ -44,8 +44,9 @@ def strength_of_link(first: Sketch, second: Sketch, is_mirrored: bool) -> float:
     alignment = align(first, second, is_mirrored)
     if alignment is None:
         return 0
-    is_a_shift = np.abs(alignment.affine[:, :2] - np.eye(2)).max() < _MOST_CHANGE_IN_A_SHIFT
-    if is_a_shift and alignment.inliers < _LEAST_INLIERS_OF_A_SHIFT:
+    linear = alignment.affine[:, :2]
+    keeps_a_grid = np.abs(linear - linear.round()).max() < _MOST_CHANGE_IN_A_SHIFT and np.abs(linear).max() < 1.5
+    if keeps_a_grid and alignment.inliers < _LEAST_INLIERS_OF_A_SHIFT:
         return 0
     return _detail_correlation(first, second, alignment.affine)
 
@@ -134,7 +135,12 @@ def _detail(grey: np.ndarray, zoom: float) -> np.ndarray:
 
 
 def _patches(image: np.ndarray) -> np.ndarray:
-    """Return the whole patches of an image, as (patches, pixels)."""
+    """Return the whole patches of an image, as (patches, pixels), less the means of their rows and columns.
+
+    That takes out the lines of a grid, which would agree wherever they were laid.
+    """
     down, across = (side // _PATCH for side in image.shape)
     blocks = image[: down * _PATCH, : across * _PATCH].reshape(down, _PATCH, across, _PATCH)
+    blocks = blocks - blocks.mean(axis=1, keepdims=True)
+    blocks -= blocks.mean(axis=3, keepdims=True)
     return blocks.swapaxes(1, 2).reshape(-1, _PATCH**2)

@@ -120,10 +120,10 @@ def _nearest(keys: np.ndarray, centres: np.ndarray) -> np.ndarray:
     return closeness.argmax(axis=1).astype(np.uint8)
 
 
-def proposed_pairs(keys: Keys, sets: np.ndarray, is_searching: np.ndarray) -> np.ndarray:
-    """Return pairs of images from different `sets`, with the best supported first.
+def proposed_pairs(keys: Keys, sets: np.ndarray, is_searching: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return pairs of images from different `sets`, the best supported first, and each image's likeliest partner.
 
-    The result is (m, 3): the two images, and 1 if one seems to be the other's mirror image.
+    The pairs are (m, 3): the two images, and 1 if one seems to be the other's mirror image.
     Each set whose images are searching gets its few best. Both arguments have a value for each image.
     """
     voted_for = np.zeros((len(keys.images), len(keys.partitions), NEIGHBOURS), np.int32)
@@ -143,17 +143,20 @@ def proposed_pairs(keys: Keys, sets: np.ndarray, is_searching: np.ndarray) -> np
     list(in_parallel(lambda ballot: ballot(), ballots, "Matching keypoints"))
 
     starts = np.searchsorted(keys.images, np.arange(len(sets) + 1))
+    likeliest_partners = np.arange(len(sets))
     support: dict[tuple[int, ...], float] = {}
     for members in members_by_key(sets, np.flatnonzero(is_searching)):
         candidates = []
         for image in members.tolist():
             rows = slice(starts[image], starts[image + 1])
-            for total, choice in _best_choices(voted_for[rows], votes[rows]):
+            for total, choice in reversed(_best_choices(voted_for[rows], votes[rows])):
                 partner, is_mirrored = divmod(choice, 2)
+                likeliest_partners[image] = partner  # the best comes last
                 candidates.append((total, (min(image, partner), max(image, partner), is_mirrored)))
         for total, pair in sorted(candidates, reverse=True)[:_PARTNERS]:
             support[pair] = total
-    return np.array(sorted(support, key=support.__getitem__, reverse=True), np.int64).reshape(-1, 3)
+    pairs = sorted(support, key=support.__getitem__, reverse=True)
+    return np.array(pairs, np.int64).reshape(-1, 3), likeliest_partners
 
 
 def _votes(keys: Keys, sets: np.ndarray, is_searching: np.ndarray, cell: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -35,8 +35,8 @@ def one_thread_a_task() -> Iterator[None]:
 def find_views(sketches: Sketches) -> Copies:
     """Return the sets of images that show one thing."""
     copies = _copies_by_thumbnail(sketches)
-    sets = _joined_by_keypoints(sketches, copies.sets)
-    return Copies(without_templates(sketches, sets), copies.blank)
+    sets, likeliest_partners = _joined_by_keypoints(sketches, copies.sets)
+    return Copies(without_templates(sketches, sets, likeliest_partners), copies.blank)
 
 
 def _copies_by_thumbnail(sketches: Sketches) -> Copies:
@@ -46,20 +46,23 @@ def _copies_by_thumbnail(sketches: Sketches) -> Copies:
     return find_copies(thumbnails)
 
 
-def _joined_by_keypoints(sketches: Sketches, sets: np.ndarray) -> np.ndarray:
-    """Return the `sets`, (n,), joined wherever two of their images show one thing.
+def _joined_by_keypoints(sketches: Sketches, sets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the `sets`, (n,), joined wherever two images show one thing, and each image's likeliest partner, (n,).
 
     The members of a large set use up each other's votes. So one that has grown searches again, outside itself.
     """
     keys = Keys.of(sketches)
-    is_searching = np.ones(len(sets), bool)
-    while is_searching.any():
+    pairs, likeliest_partners = proposed_pairs(keys, sets, is_searching=np.ones(len(sets), bool))
+    keys = keys._replace(partitions=keys.partitions[:1])  # from here on many keys of a set vote, so one is enough
+    while len(pairs) > 0:
         earlier_sizes = np.bincount(sets)[sets]
-        sets = _joined_if_alike(sketches, sets, proposed_pairs(keys, sets, is_searching))
+        sets = _joined_if_alike(sketches, sets, pairs)
         sizes = np.bincount(sets)[sets]
-        keys = keys._replace(partitions=keys.partitions[:1])  # many keys of a set vote, so one partition is enough
         is_searching = (sizes > earlier_sizes) & (sizes > NEIGHBOURS)
-    return sets
+        if not is_searching.any():
+            break
+        pairs, _ = proposed_pairs(keys, sets, is_searching)
+    return sets, likeliest_partners
 
 
 def _joined_if_alike(sketches: Sketches, sets: np.ndarray, pairs: np.ndarray) -> np.ndarray:
