@@ -4,7 +4,7 @@ python benchmarks/views.py lesions HAM10000 [PAPERS_SET]   # also draws weakest-
 python benchmarks/views.py patients XRAYS
 python benchmarks/views.py planted SOURCE --images 2000 --copies 100
 python benchmarks/views.py augmented HAM10000 OUT          # writes a set for `kacim train`
-python benchmarks/views.py speed FOLDER --images 10000 100000
+python benchmarks/views.py speed --images 10000 100000
 
 With --peer, the first three give cleanvision's figures on the same images. Install that first.
 """
@@ -17,6 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageEnhance, ImageOps
@@ -30,7 +31,7 @@ from kacim.data.views.alignment import strength_of_link
 from kacim.data.views.search import find_views, one_thread_a_task
 from kacim.data.views.sketches import Sketch
 from kacim.plumbing.process import in_parallel, keep_freed_memory
-from kacim.tables.groups import first_alike, linked_rows, members_by_key
+from kacim.tables.groups import linked_rows, members_by_key
 
 RANDOM = np.random.default_rng(2027)
 
@@ -204,17 +205,19 @@ def write_augmented(ham10000, out):
     pd.DataFrame(rows, columns=["path", "label", "lesion_id"]).to_csv(Path(out, "lesions.csv"), index=False)
 
 
-def measure_speed(folder, counts):
-    """Time the decoding and the search for that many different images. Each is a mosaic of four in `folder`."""
-    originals = sorted(path for path in Path(folder).rglob("*") if path.suffix in (".jpg", ".webp", ".png"))
-    tiles = [np.asarray(open_image(path).resize((224, 224))) for path in originals]
+def write_blotches(file):
+    """Write a JPEG of 224 px that is unlike any other: noise at three scales, as shades, spots and grain."""
+    random = np.random.default_rng(int(file.stem))
+    layers = [cv2.resize(random.standard_normal((side, side), np.float32), (224, 224)) for side in (6, 30, 112)]
+    levels = 128 + 20 * layers[0] + 10 * layers[1] + 5 * layers[2]
+    Image.fromarray(levels.clip(0, 255).astype(np.uint8)).convert("RGB").save(file, quality=90)
+
+
+def measure_speed(counts):
+    """Time the decoding and the search for that many different images."""
     with tempfile.TemporaryDirectory() as scratch:
         files = [Path(scratch, f"{number}.jpg") for number in range(max(counts))]
-        for file in files:
-            corners = RANDOM.integers(112, size=(4, 2))
-            parts = [tiles[RANDOM.integers(len(tiles))][top : top + 112, left : left + 112] for top, left in corners]
-            Image.fromarray(np.vstack([np.hstack(parts[:2]), np.hstack(parts[2:])])).save(file, quality=90)
-        del tiles, parts
+        list(in_parallel(write_blotches, files, "Drawing"))
         digests = list(digests_of(files))
         for count in counts:
             for attempt in ("first", "cached"):
@@ -222,21 +225,21 @@ def measure_speed(folder, counts):
                 traits = load_traits(dict(zip(digests[:count], files, strict=False)), SMALL_SIDE, Path(scratch))
                 seconds = time.perf_counter() - started
                 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-                sets = len(set(first_alike(traits.copy_sets)))
+                sets = len(set(traits.copy_sets))
                 print(f"{count} images in {sets} sets, {attempt}: {seconds:.1f} s, peak {peak:.2f} GB", flush=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("what", choices=["lesions", "patients", "planted", "augmented", "speed"])
-    parser.add_argument("sources", nargs="+")
+    parser.add_argument("sources", nargs="*")
     parser.add_argument("--images", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--copies", type=int, default=100, help="of each kind")
     parser.add_argument("--peer", action="store_true")
     args = parser.parse_args()
     keep_freed_memory()
     if args.what == "speed":
-        measure_speed(*args.sources, args.images)
+        measure_speed(args.images)
     elif args.what == "augmented":
         write_augmented(*args.sources)
     elif args.what == "planted":

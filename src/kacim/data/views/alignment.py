@@ -22,7 +22,7 @@ _PATCH = 17  # pixels a side
 _LEAST_DETAIL = 0.1  # the root mean square below which a patch is blank
 _LEAST_PATCHES = 5
 _BLURS = (0.7, 2)  # pixels; the detail lies between them
-_LEAST_CORRELATION = 0.22
+_LEAST_CORRELATION = 0.15
 
 
 class Alignment(NamedTuple):
