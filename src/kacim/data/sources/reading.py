@@ -152,7 +152,7 @@ def _join(
     for row, entry in enumerate(manifest.entries):
         entry.cells = entry.cells | {name: cells[name][row] for name in columns}
         if settings.group_column and id_columns:
-            entry.groups = ()
+            entry.groups = ()  # the named column replaces the ids that the source has
         known_ids = {(column_key(name), group_key(cell)) for name, cell in entry.groups}
         for name in id_columns:
             key = group_key(cells[name][row])

@@ -166,10 +166,10 @@ def _refined(frame: Sketch, sketch: Sketch, start: np.ndarray) -> np.ndarray:
     """Return the map near `start` under which the grey levels correlate best."""
     inverse = cv2.invertAffineTransform(start).astype(np.float32)
     try:
-        _, inverse = cv2.findTransformECC(frame.grey, sketch.grey, inverse, cv2.MOTION_AFFINE, _ECC_STOP)
+        _, refined = cv2.findTransformECC(frame.grey, sketch.grey, inverse, cv2.MOTION_AFFINE, _ECC_STOP)
     except cv2.error:  # it raises where the images have nothing in common
         return start
-    return cv2.invertAffineTransform(inverse)
+    return cv2.invertAffineTransform(refined)
 
 
 def _fit_of(frame: Sketch, sketch: Sketch, affine: np.ndarray) -> float:
