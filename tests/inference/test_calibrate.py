@@ -102,7 +102,7 @@ def test_a_model_with_no_memory_is_still_warned_of_in_its_runs_folder(study, les
 
     monkeypatch.setattr("kacim.training.memory.Memory.take_from", forget)
     assert main(["calibrate", RUN, str(lesions), "--out", NEW]) == 0
-    assert "The run trained on 14 of these" in capsys.readouterr().err
+    assert "The run may have trained on 14 of these" in capsys.readouterr().err
 
 
 def test_noise_and_traps_are_warned_of(study):

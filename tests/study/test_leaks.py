@@ -309,7 +309,7 @@ def test_predict_and_calibrate_leave_out_the_groups_that_a_model_trained_on(mode
     capsys.readouterr()
     assert main(["predict", "m.safetensors", "more.csv", "--out", "p.csv"]) == 0
     said = " ".join("".join(capsys.readouterr()).split())
-    assert "on 40 images" in said and "their group: 41" in said and len(read_rows("p.csv")) == 81
+    assert "on the 40 images with a label" in said and "their group: 41" in said and len(read_rows("p.csv")) == 81
 
     shutil.copytree("set", "copy")
     for source, out in (("m.safetensors", "c.safetensors"), ("c.safetensors", "d.safetensors")):
