@@ -5,7 +5,6 @@ from contextlib import contextmanager
 
 import cv2
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 from threadpoolctl import threadpool_limits
 
 from kacim.data.views.alignment import show_one_thing
@@ -15,7 +14,7 @@ from kacim.data.views.templates import without_templates
 from kacim.data.views.thumbnails import THUMBNAIL_SIDE, Copies, find_copies
 from kacim.plumbing.process import cores, in_parallel
 from kacim.plumbing.progress import bar
-from kacim.tables.groups import first_alike
+from kacim.tables.groups import joined_by_pairs
 
 _PAIRS_A_TASK = 32
 
@@ -67,7 +66,6 @@ def _joined_by_keypoints(sketches: Sketches, sets: np.ndarray) -> tuple[np.ndarr
 
 def _joined_if_alike(sketches: Sketches, sets: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """Return the `sets` after comparing `pairs` (m, 3). A pair that earlier ones have put in one set is passed over."""
-    joined = DisjointSet(np.unique(sets).tolist())
 
     def links_among(some_pairs: list[list[int]]) -> list[list[int]]:
         return [
@@ -79,12 +77,11 @@ def _joined_if_alike(sketches: Sketches, sets: np.ndarray, pairs: np.ndarray) ->
     block_size = 16 * _PAIRS_A_TASK * cores()
     with bar("Comparing images", len(pairs)) as advance:
         for start in range(0, len(pairs), block_size):
-            block = pairs[start : start + block_size].tolist()
-            apart = [pair for pair in block if not joined.connected(*sets[pair[:2]])]
-            tasks = [apart[first : first + _PAIRS_A_TASK] for first in range(0, len(apart), _PAIRS_A_TASK)]
-            for links in in_parallel(links_among, tasks, None):
-                for link in links:
-                    joined.merge(*sets[link])
+            block = pairs[start : start + block_size]
+            apart = block[sets[block[:, 0]] != sets[block[:, 1]]].tolist()
+            tasks = [apart[place : place + _PAIRS_A_TASK] for place in range(0, len(apart), _PAIRS_A_TASK)]
+            links = [link for found in in_parallel(links_among, tasks, None) for link in found]
+            sets = joined_by_pairs(sets, np.array(links, np.int64).reshape(-1, 2))
             for _ in block:
                 advance()
-    return first_alike([joined[name] for name in sets.tolist()])
+    return sets
