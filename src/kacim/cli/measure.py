@@ -115,7 +115,7 @@ def run(args: Namespace) -> int:
     names = list(dict.fromkeys(roles.x + roles.y + roles.groups + roles.given))
     labels = select_columns(top, args.labels) + roles.groups
     # With --pairs, an empty column is skipped and not refused, so it must be read.
-    gaps = [] if args.groups else roles.groups
+    gaps = [] if args.groups else roles.groups  # ids that nobody asked for may be missing
     if args.pairs or args.missing == "drop":
         gaps = names
     frame = read_typed(top.path, names, expected, labels, args.decimal, gaps)

@@ -36,13 +36,8 @@ MAX_RUNS = 10_000
 RIM = "rim"  # the attribute that comes from the images themselves, unless the user has a column of that name
 TUNING_LAMBDAS = (0.1, 0.5, 0.9)
 NEED_IMAGES = ("flips", "crop", "augment", "test_flips")  # these act on images, which --freeze does not keep
-POOLING = (
-    "split",
-    "folds",
-    "leave_out",
-    "test_fraction",
-    "test_data",
-)  # each asks for another split than a source's own
+# Each of these asks for another split than a source's own.
+POOLING = ("split", "folds", "leave_out", "test_fraction", "test_data")
 _SHORT_PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
 
 SomePart = TypeVar("SomePart", bound="Part")
