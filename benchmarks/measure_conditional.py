@@ -12,7 +12,6 @@ import machine
 import numpy as np
 
 import kacim
-from kacim.measures.cautions import ApproximateTestWarning, FixedColumnWarning
 
 LEVEL = 0.05
 Sample = tuple[np.ndarray, np.ndarray, np.ndarray]  # x (n,), y (n,), and the given numbers z (n, q)
@@ -30,22 +29,26 @@ LINKS: dict[str, Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]] = {
 
 # x and y are each the curve plus standard normal noise. The keys are the count of given numbers and the curve's name.
 ROUGH_ROWS = 700
-ROUGH_POWER_SAMPLES = 50
+POWER_SAMPLES = 50
 NOISE_CORRELATION = 0.2  # in the samples that measure power
 CURVES: dict[tuple[int, str], Curve] = {
     (1, "a step of 5"): lambda z: 5.0 * (z[:, 0] >= 0.5),
+    (1, "a step of 3"): lambda z: 3.0 * (z[:, 0] >= 0.5),
+    (1, "a step of 1.5"): lambda z: 1.5 * (z[:, 0] >= 0.5),
     (1, "ten seasons of amplitude 2"): lambda z: 2 * np.sin(20 * np.pi * z[:, 0]),
+    (1, "ten seasons of amplitude 0.5"): lambda z: 0.5 * np.sin(20 * np.pi * z[:, 0]),
     (2, "a step of 5 in the first"): lambda z: 5.0 * (z[:, 0] >= 0.5),
     (2, "ten seasons of amplitude 2 in the first"): lambda z: 2 * np.sin(20 * np.pi * z[:, 0]),
-}
-OTHER_CURVES: dict[tuple[int, str], Curve] = {
-    (1, "a steep line, 50 z"): lambda z: 50 * z[:, 0],
-    (1, "a step of 3"): lambda z: 3.0 * (z[:, 0] >= 0.5),
-    (1, "ten seasons of amplitude 0.5"): lambda z: 0.5 * np.sin(20 * np.pi * z[:, 0]),
     (2, "a step of 5 in their mean"): lambda z: 5.0 * (z.mean(1) >= 0.5),
     (2, "ten seasons of amplitude 2 in their mean"): lambda z: 2 * np.sin(20 * np.pi * z.mean(1)),
+    (2, "a step of 3 at a BMI of 30"): lambda z: 3.0 * ((50 + 70 * z[:, 0]) / (1.5 + z[:, 1] / 2) ** 2 > 30),
+    (5, "30 times their product"): lambda z: 30 * z.prod(1),
+    (5, "a sum of products of three"): lambda z: 12 * sum(np.roll(z - 0.5, k, 1)[:, :3].prod(1) for k in range(5)),
+    (1, "a steep line, 50 z"): lambda z: 50 * z[:, 0],
+    (1, "a smooth curve"): lambda z: 2 * np.sin(5 * z[:, 0]),
+    (2, "a smooth curve of both"): lambda z: 2 * np.sin(3 * z[:, 0]) + 2 * z.prod(1),
+    (5, "a plane"): lambda z: 2 * z.sum(1),
 }
-
 # Here x and y have no noise at all.
 FIXED: dict[tuple[int, str], tuple[Curve, Curve]] = {
     (1, "two lines"): (lambda z: 1.8 * z[:, 0] + 32, lambda z: z[:, 0] + 273.15),
@@ -94,16 +97,10 @@ def peer_pvalue(name: str, x: np.ndarray, y: np.ndarray, z: np.ndarray) -> float
     return CIT(np.column_stack([x, y, z]), name)(0, 1, given_columns)
 
 
-def rejected_and_warned(draw: Callable[[int], Sample], samples: int) -> list[str]:
-    """Return the percentage of samples that the test rejects, and that in which it warns of rough or fixed sides."""
-    rejected = []
-    warned = []
-    for seed in range(samples):
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            pvalue = kacim_pvalue(*draw(seed), seed=seed, permutations=199, steps=1)
-        rejected.append(pvalue <= LEVEL)
-        warned.append(any(warning.category in (ApproximateTestWarning, FixedColumnWarning) for warning in caught))
-    return [f"{100 * np.mean(rejected):.1f}", f"{100 * np.mean(warned):.0f}"]
+def rejected_and_answered(draw: Callable[[int], Sample], samples: int) -> list[str]:
+    """Return the percentage of samples that the test rejects, and that in which it gives a p-value."""
+    pvalues = np.array([kacim_pvalue(*draw(seed), seed=seed, permutations=199, steps=1) for seed in range(samples)])
+    return [f"{100 * np.mean(pvalues <= LEVEL):.1f}", f"{100 * np.mean(~np.isnan(pvalues)):.0f}"]
 
 
 def power_table(samples: int, with_peers: bool) -> None:
@@ -122,31 +119,33 @@ def power_table(samples: int, with_peers: bool) -> None:
         machine.row([f"seconds at {rows} rows", *(f"{seconds:.3g}" for seconds in times)])
 
 
-def rough_table(curves: dict[tuple[int, str], Curve], null_samples: int, power_samples: int) -> None:
-    machine.header("given numbers", "both sides follow", f"% false alarms of {null_samples}", "% warned", "% found")
-    for (numbers, name), curve in curves.items():
-        under_null = rejected_and_warned(partial(rough_sample, curve, numbers, 0), null_samples)
-        power, _ = rejected_and_warned(partial(rough_sample, curve, numbers, NOISE_CORRELATION), power_samples)
+def rough_table(null_samples: int) -> None:
+    machine.header(
+        "given numbers", "both sides follow", f"% false alarms of {null_samples}", "% with a p-value", "% found"
+    )
+    for (numbers, name), curve in CURVES.items():
+        under_null = rejected_and_answered(partial(rough_sample, curve, numbers, 0), null_samples)
+        power, _ = rejected_and_answered(partial(rough_sample, curve, numbers, NOISE_CORRELATION), POWER_SAMPLES)
         machine.row([numbers, name, *under_null, power])
 
 
 def fixed_table(null_samples: int) -> None:
-    machine.header("given numbers", "the sides are", "% false alarms", "% warned")
+    machine.header("given numbers", "the sides are", "% false alarms", "% with a p-value")
     for (numbers, name), curves in FIXED.items():
-        machine.row([numbers, name, *rejected_and_warned(partial(fixed_sample, curves, numbers), null_samples)])
+        machine.row([numbers, name, *rejected_and_answered(partial(fixed_sample, curves, numbers), null_samples)])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=100, help="for the table of power, and for the other curves")
-    parser.add_argument("--null-samples", type=int, default=500, help="for steps, seasons and fixed sides")
+    parser.add_argument("--samples", type=int, default=100, help="for the table of power")
+    parser.add_argument("--null-samples", type=int, default=300, help="for rough and fixed sides")
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
+    warnings.simplefilter("ignore")
     print(machine.describe())
     power_table(args.samples, with_peers=not args.no_peers)
-    rough_table(CURVES, args.null_samples, ROUGH_POWER_SAMPLES)
+    rough_table(args.null_samples)
     fixed_table(args.null_samples)
-    rough_table(OTHER_CURVES, args.samples, ROUGH_POWER_SAMPLES)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ encoder: resnet18.a1_in1k
 prior_bias: true
 
 image_size: 224
+# A small set gets more epochs, smaller batches and a higher rate, unless you give these three yourself.
 epochs: 3
 batch_size: 128
 lr: 0.0002

@@ -8,6 +8,7 @@ test_fraction: 0.5
 
 encoder: resnet18.tv_in1k
 prior_bias: false
+adapt: [] # a small set gets these same epochs, batches and rate
 
 image_size: 224
 epochs: 3

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -18,19 +17,24 @@ from kacim.tables import NO_COLUMN
 from kacim.tables.attributes import Attribute
 from kacim.tables.groups import id_keys, linked_rows
 from kacim.tables.joins import Joined, join
+from kacim.tables.kinds import Kind, kind_of
 from kacim.tables.reading import Table, read_table
 from kacim.tables.roles import PATH_COLUMNS, doubt_on_ids, group_columns, listed_names
 from kacim.tables.spelling import column_key
 
 
 def choose_attributes(
-    results: ResultsFolder, names: Sequence[str], metadata: str | None, labels: Sequence[str] = ()
+    results: ResultsFolder,
+    names: Sequence[str],
+    metadata: str | None,
+    labels: Sequence[str] = (),
+    numbers: Sequence[str] = (),
 ) -> None:
     """Store the columns `names` in a results folder, in place of those it had, so that its report audits them.
 
     Each is looked for in the file `metadata`, then among those that the folder has, then in the study's own tables,
-    and last in the others beside the images. The numbers in the columns `labels` are the names of classes. With
-    `labels` alone, the folder keeps its columns.
+    and last in the others beside the images. `labels` and `numbers` are the flags of those names. With them alone,
+    the folder keeps its columns. A column that they do not name is read as the folder has read it so far.
     """
     if list(names) == [NO_COLUMN]:
         StoredAttributes().save(results)
@@ -44,7 +48,7 @@ def choose_attributes(
     names = names or (second_tables[0].present(ham10000.ATTRIBUTES) if second_tables else list(stored.columns))
     if not names:
         raise UserError(f"Say which columns of {metadata or 'a table'} to audit, with --attributes.")
-    label_names = _label_names(names, labels, stored)
+    kinds = _kinds_of(names, listed_names(labels), listed_names(numbers), stored)
 
     stored_table = Table(results.path, pd.DataFrame({"path": stored.paths, **stored.columns}, dtype=object))
     source = possible_sources(results)[0]
@@ -52,10 +56,11 @@ def choose_attributes(
     tables = [*second_tables, stored_table, *_tables_about(paths, own_files, expected)]
     other_tables = _tables_about(paths, sorted(Path(results.study.data.root).glob("*")), expected)
     columns = {}
+    attributes = {}
     for name in names:
         joined = _joined_column(name, paths, tables, other_tables)
         columns[name] = joined.table.column(name)
-        Attribute.checked(name, columns[name], images["truth"].to_numpy(), as_labels=name in label_names)
+        attributes[name] = Attribute.checked(name, columns[name], images["truth"].to_numpy(), kinds[name])
         if joined.unmatched:
             say(f"{joined.lack}, so {name} is missing there.", "yellow")
 
@@ -63,7 +68,7 @@ def choose_attributes(
         stored = StoredAttributes(
             paths, columns, _wider_groups(images, second_tables[0], names) if second_tables else None
         )
-    replace(stored, labels=label_names).save(results)
+    stored.read_as(attributes).save(results)
 
 
 def _tested_images(results: ResultsFolder) -> pd.DataFrame:
@@ -76,14 +81,18 @@ def _tested_images(results: ResultsFolder) -> pd.DataFrame:
     return images[~images.index.duplicated()]
 
 
-def _label_names(names: Sequence[str], labels: Sequence[str], stored: StoredAttributes) -> list[str]:
-    """Return those of `names` whose numbers are the names of classes. Without `labels`, a column stays as it was."""
-    if list(labels) == [NO_COLUMN]:
-        return []
-    for label in listed_names(labels):
-        if column_key(label) not in map(column_key, names):
-            raise UserError(f"--labels {label!r} is not one of the attributes. {suggestion(label, names)}")
-    return [name for name in names if column_key(name) in map(column_key, listed_names(labels) or stored.labels)]
+def _kinds_of(
+    names: Sequence[str], labels: Sequence[str], numbers: Sequence[str], stored: StoredAttributes
+) -> dict[str, Kind | None]:
+    """Return what the flags say that each column holds, or else the folder. `--labels none` forgets the folder's."""
+    for name in {*labels, *numbers} - {NO_COLUMN}:
+        if column_key(name) not in map(column_key, names):
+            flag = kind_of(name, labels, numbers)
+            raise UserError(f"--{flag} {name!r} is not one of the attributes. {suggestion(name, names)}")
+    earlier = {column_key(name): attribute.kind for name, attribute in stored.attributes.items()}
+    if NO_COLUMN in labels:
+        earlier = {}
+    return {name: kind_of(name, labels, numbers) or earlier.get(column_key(name)) for name in names}
 
 
 def _tables_about(paths: Sequence[str], files: Sequence[Path], expected: Sequence[str]) -> list[Table]:

@@ -1,6 +1,6 @@
 """A results folder's attributes, and each run's audit of them, which is computed once and then stored."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +18,8 @@ from kacim.plumbing.progress import bar
 from kacim.results.folder import ResultsFolder
 from kacim.results.records import short_hash
 from kacim.scoring.predictions import Predictions
-from kacim.tables.attributes import Attribute
+from kacim.tables.attributes import Attribute, usual_kind
+from kacim.tables.kinds import kind_of
 
 ATTRIBUTES = "attributes.json"
 _AUDIT_FILE = "audit.json"  # in each run's folder
@@ -33,7 +34,9 @@ class StoredAttributes:
     paths: Sequence[str] = ()  # the images
     columns: dict[str, list[str]] = field(default_factory=dict)  # each has a cell for each image
     groups: list[int] | None = None  # of the images, if the audit is to use these in place of the predictions'
-    labels: Sequence[str] = ()  # the columns whose numbers are the names of classes
+    # The columns that are read as classes, and those read as amounts. Any other is read as its `usual_kind`.
+    labels: Sequence[str] = ()
+    numbers: Sequence[str] = ()
 
     @classmethod
     def read(cls, results: ResultsFolder) -> Self:
@@ -47,6 +50,16 @@ class StoredAttributes:
             results.damage[file] = f"{ATTRIBUTES} is damaged"
         return cls()
 
+    def read_as(self, attributes: Mapping[str, Attribute]) -> Self:
+        """Return these columns, with a record of those that `attributes` has not read in the usual way."""
+        unusual = {
+            name: attributes[name].kind
+            for name in self.columns
+            if attributes[name].kind != usual_kind(self.columns[name])
+        }
+        labels = [name for name, kind in unusual.items() if kind == "labels"]
+        return replace(self, labels=labels, numbers=[name for name in unusual if name not in labels])
+
     def save(self, results: ResultsFolder) -> None:
         """Store these in place of those that the folder had. With no columns, delete those and their audits."""
         if self.columns:
@@ -59,7 +72,8 @@ class StoredAttributes:
     @cached_property
     def attributes(self) -> dict[str, Attribute]:
         """The attribute in each column."""
-        return {name: Attribute.parse(name, cells, name in self.labels) for name, cells in self.columns.items()}
+        kinds = {name: kind_of(name, self.labels, self.numbers) for name in self.columns}
+        return {name: Attribute.parse(name, cells, kinds[name]) for name, cells in self.columns.items()}
 
     @cached_property
     def _row_of_path(self) -> dict[str, int]:
@@ -104,9 +118,11 @@ def _audits_of_run(
     stored_audits = read_derived(file, AUDIT_VERSION).get(predictions_checksum, {})
     audits = {}
     for name, key in keys.items():
-        # A column is audited anew if it is now read as classes where it was read as numbers, or the other way round.
-        if key in stored_audits and stored_audits[key]["is_cut"] == (stored.attributes[name].names is None):
-            audits[name] = AttributeAudit.from_json(stored_audits[key])
+        audit = AttributeAudit.from_json(stored_audits[key]) if key in stored_audits else None
+        # A column is audited anew if it is now read as another kind, or if an earlier release stored only a mean.
+        is_of_its_kind = audit and audit.is_cut == (stored.attributes[name].kind == "numbers")
+        if audit and is_of_its_kind and (audit.by_class or len(results.classes) == 2):
+            audits[name] = audit
     if len(audits) == len(keys) == len(stored_audits) or not keys:
         return audits
 

@@ -111,7 +111,7 @@ def _about_the_hardware(scored: Sequence[RunRecord]) -> Iterator[str]:
 
 def _about_the_steps(study: Study, scored: Sequence[RunRecord]) -> Iterator[str]:
     steps = max(record.steps for record in scored)
-    if steps < FEW_STEPS and not _is_the_demo_as_shipped(study):
+    if steps < FEW_STEPS and not (study.settings.freeze or _is_the_demo_as_shipped(study)):
         learners = "the network and the frequencies" if _has_a_regularizer(scored) else "the network"
         yield (
             f"A run has too few steps ({steps}, under {FEW_STEPS}) for {learners} to settle. "

@@ -1,21 +1,33 @@
 """Arms beside a baseline, on the runs that can be paired: the core of a summary and of a comparison of studies."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from kacim.analysis.audits import StoredAttributes
-from kacim.analysis.pairing import Comparison, Matrix, MatrixSpread, Pair, compare_arms, confusion_rates
+from kacim.analysis.pairing import (
+    Comparison,
+    Matrix,
+    MatrixSpread,
+    Pair,
+    compare_arms,
+    confusion_rates,
+    tested_to_untested,
+)
+from kacim.analysis.verdict import baseline_at_chance
 from kacim.config.arms import Arm
 from kacim.plumbing.errors import short_list
 from kacim.results.folder import ResultsFolder
 from kacim.results.records import Design, RunRecord, Study
-from kacim.scoring.aurocs import effective_images, pooled_estimate, rests_on_few_images
-from kacim.scoring.intervals import interval, mean_of_known
+from kacim.scoring.aurocs import CHANCE, effective_images, rests_on_few_images
+from kacim.scoring.intervals import mean_of_known
 from kacim.scoring.metrics import CLASS_METRICS, METRICS, metric_values
+from kacim.scoring.paired import paired_difference
 from kacim.scoring.predictions import Predictions
 from kacim.tables.spelling import text_key
 
@@ -48,7 +60,8 @@ class ArmSummary:
     seconds: float  # the median of a run
     lambdas: list[float]  # one for each run
     choices: list[dict[str, object]]  # what each run chose, where the arm is tuned
-    auroc_interval: tuple[float, float] | None  # on a fixed test set: the 95% interval over its images
+    auroc_interval: tuple[float, float] | None  # the 95% interval of the mean, over images or over left-out sites
+    beats_chance: bool  # whether the interval over images lies above an AUROC of one half
 
     def images_tested(self, label: int) -> float:
         """Return the mean number of a class's images in a run's test set."""
@@ -109,10 +122,14 @@ def contrast_arms(study: Study, runs: Mapping[Arm, ArmRuns], baseline: Arm, is_o
         return Contrast(study, [], [], None, {}, None, None)
     first = next(iter(shown.values()))
     caveat = _few_images_caveat(first, study.settings.nuisance) if pairs_by_arm and study.settings.nuisance else None
+    arms = [_summarize_arm(arm, *arm_runs) for arm, arm_runs in shown.items()]
+    comparisons = compare_arms(pairs_by_arm, study, caveat, "the baseline" if is_one_study else baseline.name)
+    if is_one_study and "auroc" in arms[0].metrics and not arms[0].beats_chance:
+        comparisons = [replace(pairs, verdict=baseline_at_chance(pairs.arm.name)) for pairs in comparisons]
     return Contrast(
         study,
-        [_summarize_arm(arm, *arm_runs) for arm, arm_runs in shown.items()],
-        compare_arms(pairs_by_arm, study, caveat, "the baseline" if is_one_study else baseline.name),
+        arms,
+        comparisons,
         *_majority_guess(first.records, study),
         n_train=mean_of_known(record.n_train for record in first.records),
         n_test=mean_of_known(record.n_test for record in first.records),
@@ -124,6 +141,8 @@ def _summarize_arm(arm: Arm, results: ResultsFolder, records: Sequence[RunRecord
     by_class = {}
     for label, name in enumerate(results.classes):
         by_class[name] = _spreads([evaluation.by_class[label] for evaluation in evaluations], CLASS_METRICS)
+    over_images = _interval_over_images(records, results)
+    lowest_auroc, _ = over_images or (mean_of_known(record.metrics["auroc"] for record in records), None)
     return ArmSummary(
         arm=arm,
         seeds=[record.run.seed for record in records],
@@ -134,16 +153,32 @@ def _summarize_arm(arm: Arm, results: ResultsFolder, records: Sequence[RunRecord
         seconds=float(np.median([record.seconds for record in records])),
         lambdas=[record.weight for record in records],
         choices=[record.choice for record in records if record.choice],
-        auroc_interval=_mean_auroc_interval(records, results) if results.study.design == Design.FIXED else None,
+        auroc_interval=_interval_over_sites(records) if results.study.design == Design.SITES else over_images,
+        beats_chance=(lowest_auroc or 0) > CHANCE,
     )
 
 
-def _mean_auroc_interval(records: Sequence[RunRecord], results: ResultsFolder) -> tuple[float, float] | None:
-    """Return the mean of the ends of the runs' intervals. The runs share their images, so more don't narrow it."""
-    all_predictions = (results.predictions(record.run) for record in records)
-    intervals = [interval(pooled_estimate(predictions), predictions.group_indices) for predictions in all_predictions]
-    known = [bounds for bounds in intervals if bounds]
-    return tuple(np.mean(known, axis=0).tolist()) if known else None
+def _interval_over_images(records: Sequence[RunRecord], results: ResultsFolder) -> tuple[float, float] | None:
+    """Return the 95% interval of the runs' mean AUROC. It is as wide as that of one run, on average.
+
+    Only where the runs test small and different parts of the images is it narrower, by Nadeau and Bengio's factor.
+    """
+    evaluations = [results.evaluation(record.run) for record in records]
+    by_run = [(found.scores["auroc"], *found.auroc_interval) for found in evaluations if found.auroc_interval]
+    if not by_run:
+        return None
+    auroc, low, high = np.mean(np.array(by_run, float), axis=0).tolist()
+    share = tested_to_untested(records, results.study)
+    factor = 1 if share is None else min(1, math.sqrt(1 / len(by_run) + share))
+    return auroc - factor * (auroc - low), auroc + factor * (high - auroc)
+
+
+def _interval_over_sites(records: Sequence[RunRecord]) -> tuple[float, float] | None:
+    """Return Student's 95% interval of the left-out sites' mean AUROC, which needs two sites with an AUROC."""
+    aurocs = pd.Series([record.metrics["auroc"] for record in records], dtype=float)
+    by_site = aurocs.groupby([record.left_out for record in records]).mean().dropna()
+    bounds = paired_difference(list(by_site), None).plain_interval if len(by_site) > 1 else None
+    return bounds and (max(0, bounds[0]), min(1, bounds[1]))
 
 
 def _spreads(scores_by_run: Sequence[Mapping[str, float | None]], names: Iterable[str]) -> dict[str, Spread]:

@@ -6,22 +6,25 @@ A report can't count on finding the images, so each run keeps the outcome in its
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
 from kacim.analysis.audits import AUDIT_VERSION, StoredAttributes, read_derived
+from kacim.analysis.file_controls import file_controls
 from kacim.audit.auditing import audit_attribute
-from kacim.audit.figures import AttributeAudit
+from kacim.audit.conclusions import Conclusion
+from kacim.audit.figures import AttributeAudit, Control
 from kacim.audit.rim import NoRim, Rim, require_enough, rim_scores
 from kacim.config.arms import Run
-from kacim.config.settings import SplitSettings, is_rim
+from kacim.config.settings import RIM, DataSettings, is_rim
 from kacim.data.catalog import Catalog
 from kacim.data.splits import Split, make_split
 from kacim.data.traits import Traits
 from kacim.plumbing import checksums
 from kacim.plumbing.progress import bar
 from kacim.results.folder import ResultsFolder
-from kacim.scoring.aurocs import auroc, class_auroc
+from kacim.scoring.aurocs import auroc
 from kacim.scoring.predictions import POSITIVE, Predictions
 
 _FILE = "controls.json"
@@ -35,7 +38,7 @@ class RimControl:
 
     audit: AttributeAudit | None = None
     reason: str | None = None  # completes "The rim was not scored: …"
-    shown_class: int = POSITIVE  # or of several, the one that the rim tells best
+    shown_class: int = POSITIVE  # or of several, the one that the rim puts most in doubt
     most_alike: list[str] = field(default_factory=list)  # the images whose rims look most like that class
     least_alike: list[str] = field(default_factory=list)
     cross_fitted: bool = False  # whether an earlier release let folds stand in for the run's training side
@@ -49,6 +52,8 @@ class Controls:
     leaks: dict[str, str] | None = None
     auroc_unleaked: float | None = None
     rim: RimControl | None = None  # None where it is turned off
+    # What the size and the format of all the study's files predict, where the rim is wanted. Earlier releases lack it.
+    files: dict[str, list[Control]] | None = None
 
 
 def stored_controls(results: ResultsFolder, runs: Sequence[Run]) -> dict[Run, Controls]:
@@ -61,7 +66,9 @@ def stored_controls(results: ResultsFolder, runs: Sequence[Run]) -> dict[Run, Co
         rim = stored["rim"]
         if rim:
             rim = RimControl(**rim | {"audit": rim["audit"] and AttributeAudit.from_json(rim["audit"])})
-        controls_by_run[run] = Controls(stored["leaks"], stored["auroc_unleaked"], rim)
+        files = stored.get("files")
+        files = files and {trait: [Control(*control) for control in controls] for trait, controls in files.items()}
+        controls_by_run[run] = Controls(stored["leaks"], stored["auroc_unleaked"], rim, files)
     return controls_by_run
 
 
@@ -74,11 +81,11 @@ def remove_rim(results: ResultsFolder) -> None:
     """Take the rim out of every run's controls."""
     for run, controls in stored_controls(results, results.scored_runs()).items():
         if controls.rim:
-            _save(results, run, replace(controls, rim=None))
+            _save(results, run, replace(controls, rim=None, files=None))
 
 
 def add_controls(
-    results: ResultsFolder, runs: Sequence[Run], catalog: Catalog, settings: SplitSettings, wants_rim: bool
+    results: ResultsFolder, runs: Sequence[Run], catalog: Catalog, settings: DataSettings, wants_rim: bool
 ) -> None:
     """Make and store the controls that `runs` lack. They all have predictions, and come seed by seed."""
     traits = catalog.traits
@@ -102,6 +109,7 @@ def add_controls(
 
     stored = stored_controls(results, runs)
     lacking = [run for run in runs if not _is_complete(stored.get(run, Controls()), with_rim)]
+    files = file_controls(catalog, Path(settings.cache_dir)) if lacking and wants_rim else None
     with bar("Checking copies and rims" if lacking else None, len(lacking)) as advance:
         for run in lacking:
             advance()
@@ -122,7 +130,7 @@ def add_controls(
                     rim = _rim_control(predictions, Rim(kept, scores_of(run.seed)[rows[kept]], unleaked.groups))
             except NoRim as reason:
                 rim = RimControl(reason=str(reason))
-            _save(results, run, Controls(leaks, auroc(unleaked), rim))
+            _save(results, run, Controls(leaks, auroc(unleaked), rim, files))
 
 
 def _is_complete(controls: Controls, with_rim: bool) -> bool:
@@ -131,7 +139,7 @@ def _is_complete(controls: Controls, with_rim: bool) -> bool:
         return False
     if controls.rim is None:
         return not with_rim
-    return with_rim and not controls.rim.cross_fitted
+    return with_rim and not controls.rim.cross_fitted and controls.files is not None
 
 
 def _copies_on_the_training_side(traits: Traits, split: Split) -> np.ndarray:
@@ -147,11 +155,12 @@ def _rim_control(predictions: Predictions, rim: Rim) -> RimControl:
     by_rim = replace(predictions[rim.rows], scores=rim.scores)
     has_leaks = len(rim.rows) < len(predictions.truth)
     require_enough(by_rim.truth, "to score that have no copy on the training side" if has_leaks else "to score")
-    aurocs = {label: class_auroc(is_positive, scores) or 0 for label, is_positive, scores in by_rim.against_the_rest()}
-    shown_class = max(aurocs, key=aurocs.__getitem__)
+    audit = audit_attribute(predictions, rim)
+    worst_class = Conclusion("", RIM, [audit]).worst.label
+    shown_class = POSITIVE if worst_class is None else worst_class
     ascending = [by_rim.ids[row] for row in np.argsort(rim.scores[:, shown_class], kind="stable")]
     return RimControl(
-        audit_attribute(predictions, rim),
+        audit,
         shown_class=shown_class,
         most_alike=ascending[::-1][:_EXTREMES_KEPT],
         least_alike=ascending[:_EXTREMES_KEPT],

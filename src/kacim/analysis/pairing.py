@@ -90,7 +90,7 @@ def compare_arms(
 def _paired_differences(pairs: Sequence[Pair], study: Study) -> dict[str, PairedDifference]:
     """Return the tested difference in each metric that at least one pair has."""
     differences_by_unit = _differences_by_site if study.design == Design.SITES else _differences_by_seed
-    test_to_train = _test_to_train(pairs, study)
+    test_to_train = tested_to_untested([pair.baseline for pair in pairs], study)
     tested = {}
     for metric in METRICS:
         differences = [value for value in differences_by_unit(pairs, metric).values() if value is not None]
@@ -99,14 +99,14 @@ def _paired_differences(pairs: Sequence[Pair], study: Study) -> dict[str, Paired
     return tested
 
 
-def _test_to_train(pairs: Sequence[Pair], study: Study) -> float | None:
+def tested_to_untested(records: Sequence[RunRecord], study: Study) -> float | None:
     """Return n_test / (N − n_test) for the corrected interval, or None where the seeds don't draw the test sets."""
     if study.design in (Design.FIXED, Design.SITES):
         return None
     images_split: float = study.data.images  # N: those that each seed splits anew
     if study.settings.explore:
         images_split *= 1 - study.settings.test_fraction
-    n_test = float(np.mean([pair.baseline.n_test or 0 for pair in pairs]))
+    n_test = float(np.mean([record.n_test or 0 for record in records]))
     return n_test / (images_split - n_test)
 
 

@@ -34,7 +34,9 @@ def add_rim_to_study(results: ResultsFolder, cache_dir: Path) -> Catalog:
     cause = "They, their labels or their groups have changed."
     for keywords in possible_sources(results):
         try:
-            settings = Settings(**checked(keywords | {"cache_dir": cache_dir}))
+            settings = Settings(
+                **checked(migrations.with_guesses_stated(keywords, results.study) | {"cache_dir": cache_dir})
+            )
             catalog = inspect_data(settings)
             if settings.keeps_copies_together:
                 catalog = with_stored_copies(catalog, results)

@@ -12,7 +12,8 @@ from kacim.analysis.controls import Controls, stored_controls
 from kacim.analysis.copies import lines_on_conflicts, listed_copies
 from kacim.analysis.gallery import Gallery
 from kacim.audit.conclusions import Audit, Subject
-from kacim.audit.sentences import OWN_COLUMN_NOTE, verdict
+from kacim.audit.figures import Control
+from kacim.audit.sentences import OWN_COLUMN_NOTE, headline, warnings_on_files
 from kacim.config.arms import BASELINE, Run
 from kacim.config.settings import RIM, is_rim
 from kacim.plumbing.errors import short_list
@@ -38,6 +39,7 @@ class Summary(Contrast):
     audit: Audit
     gallery: Gallery
     leak: Leak | None  # if test images have copies on the training side; its warning is among the others
+    file_warnings: dict[str, Control]  # that the files' size or format predicts a class; they are among the others
     missing: list[str]  # the runs that were planned and have no record
     warnings: list[str]  # what the reader should act on
     notes: list[str]  # plain facts about the data and the study
@@ -77,12 +79,14 @@ def summarize(results: ResultsFolder) -> Summary:
 
     warnings = [*warnings_on(results, records), *_warnings_on_arms(contrast, runs)]
     if conflicts := lines_on_conflicts(copies):
-        count, *sets = conflicts
-        warnings.append(f"{count} They are: {'; '.join(sets)}.")
+        warnings.append(f"{conflicts[0]} copies.csv lists them.")  # a path may hold a patient's id
+    of_files = next((of_run.files for of_run in controls.values() if of_run.files), {})
+    file_warnings = warnings_on_files(of_files, results.classes)
+    warnings[:0] = file_warnings
     if leak:
         warnings.insert(0, leak.warning)
     if audit.rim and audit.rim.is_a_concern:
-        warnings.insert(0, verdict(audit, audit.rim))
+        warnings.insert(0, headline(audit, audit.rim))
     if unaudited_runs:
         names = list_of_runs(unaudited_runs)
         warnings.append(f"The audit lacks runs that test other images: {names}. Give --attributes again.")
@@ -93,6 +97,7 @@ def summarize(results: ResultsFolder) -> Summary:
         audit=audit,
         gallery=Gallery.of(results, runs, controls),
         leak=leak,
+        file_warnings=file_warnings,
         missing=list(map(str, results.missing(records))),
         warnings=warnings,
         notes=notes,

@@ -7,7 +7,7 @@ from typing import Literal
 from kacim.plumbing.formats import interval, p_in_a_sentence, points
 from kacim.scoring.paired import LEVEL, PairedDifference, holm, pairs_needed
 
-Outcome = Literal["better", "worse", "no detectable difference", "too few runs", "undefined"]
+Outcome = Literal["better", "worse", "no detectable difference", "too few runs", "undefined", "baseline at chance"]
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,14 @@ def verdicts(
     return verdict_of
 
 
+def baseline_at_chance(name: str) -> Verdict:
+    """Return the verdict on an arm whose baseline has learned nothing that could be improved on."""
+    sentence = (
+        f"No verdict on {name}: the baseline is no better than chance, so a difference from it would mean little."
+    )
+    return Verdict("baseline at chance", False, None, None, sentence)
+
+
 def _holm_by_name(pvalues: Mapping[str, float]) -> dict[str, float]:
     return dict(zip(pvalues, holm(list(pvalues.values())), strict=True))
 
@@ -66,7 +74,7 @@ class _Judge:
         """Return the verdict on an arm whose runs lack the metric."""
         cause = "the test sets have a single class"
         if self.metric != "AUROC":
-            cause += " in each subgroup"
+            cause = "a class shares no subgroup with another class"
         return Verdict("undefined", False, None, None, f"No verdict on {name}: {cause}, so {self.metric} is undefined.")
 
     def verdict(self, name: str, difference: PairedDifference, wilcoxon_p: float, corrected_p: float | None) -> Verdict:

@@ -20,7 +20,7 @@ from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError
 from kacim.plumbing.notes import Notes
 from kacim.report.audit_page import audit_html, write_audit
-from kacim.report.sheets import audit_sheet, comparisons_sheet, subgroups_sheet
+from kacim.report.sheets import audit_classes_sheet, audit_sheet, comparisons_sheet, subgroups_sheet
 from kacim.results.outputs import AUDIT, MARKS, OutputFolder, require_writable
 from kacim.score_tables.reading import read_score_table
 from kacim.score_tables.request import AuditRequest
@@ -48,6 +48,11 @@ class AuditResults:
     def summary(self) -> pd.DataFrame:
         """audit.csv: a row for each model and attribute."""
         return audit_sheet(self.audit).frame()
+
+    @property
+    def classes(self) -> pd.DataFrame:
+        """audit_classes.csv: a row for each model, attribute and class. With two classes it has no rows."""
+        return audit_classes_sheet(self.audit).frame()
 
     @property
     def subgroups(self) -> pd.DataFrame:
@@ -91,6 +96,7 @@ def run_audit(
     threshold: float | None = None,
     score_kind: str | None = None,
     labels: Names = None,
+    numbers: Names = None,
     metadata: TableSource | None = None,
     path_column: str | None = None,
     skip_bad: bool = False,
@@ -112,14 +118,15 @@ def run_audit(
         groups: Columns of ids, such as patients and lesions. Rows that share any id are one group. By default they
             are known by their names, and "none" takes each row as independent.
         positive: The positive classes, where the names do not tell.
-        keep_labels: Labels to take as classes, though they look missing (NA), unknown or joined (a;b).
+        keep_labels: Labels that count as they stand, though they look missing (NA), uncertain, misspelt or joined.
         threshold: A score above it is positive. It is on the scale of a single column, and a probability for a model
             with several. The default is 0.5, for probabilities.
         score_kind: "models", or one model's "probabilities", "percentages" or "logits", where the table does not tell.
         labels: The attributes whose numbers are the names of classes.
+        numbers: The attributes whose whole numbers are amounts.
         metadata: A second DataFrame or file, with the truth, attributes or ids of each image.
         path_column: The column that names the images, by which `metadata` is joined and the images are found.
-        skip_bad: Whether to leave out rows that lack a truth or a score, in place of refusing the table.
+        skip_bad: Whether to leave out rows that lack a clear truth or a score, in place of refusing the table.
         decimal: The decimal mark of the scores, "." or ",", where the numbers do not tell.
         image_root: The folder or archive that holds the table's images. It adds the attribute `rim`.
         cache_dir: A folder that keeps what is computed from those images, for the next call.
@@ -140,6 +147,7 @@ def run_audit(
         threshold=None if threshold is None else float(threshold),
         score_kind=score_kind,
         labels=_names(labels, "labels"),
+        numbers=_names(numbers, "numbers"),
         metadata=None if metadata is None else _frame_or_path(metadata, "metadata"),
         path_column=path_column,
         skip_bad=skip_bad,

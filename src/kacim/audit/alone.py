@@ -4,17 +4,18 @@ import numpy as np
 import pandas as pd
 
 from kacim.audit.canonical import canonical_order
-from kacim.scoring.aurocs import weighted_wins
-from kacim.scoring.intervals import mean_of_known
+from kacim.audit.figures import Control
+from kacim.scoring.aurocs import standard_error_of_chance, weighted_wins
+from kacim.scoring.intervals import NORMAL_QUANTILE, mean_of_known
 
 _HALVINGS = 50  # of the groups: with one, luck moves a weak attribute by several points
 
 
-def auroc_alone(truth: np.ndarray, subgroups: np.ndarray, groups: np.ndarray) -> float | None:
-    """Return the AUROC that the attribute reaches with no image. All arguments are (n,) whole numbers.
+def controls_alone(truth: np.ndarray, subgroups: np.ndarray, groups: np.ndarray, class_count: int) -> list[Control]:
+    """Return the AUROC that the attribute reaches with no image, for each class. The arrays are (n,) whole numbers.
 
     The groups are dealt at random into two halves. Each value's share of a class is counted on one half, and used
-    as the score on the other. The result is the mean over both ways, over several deals and over the classes.
+    as the score on the other. The result is the mean over both ways and over several deals.
     """
     order = canonical_order(np.empty((len(truth), 0)), [truth, subgroups], groups)
     truth = truth[order]
@@ -22,7 +23,7 @@ def auroc_alone(truth: np.ndarray, subgroups: np.ndarray, groups: np.ndarray) ->
     groups, group_names = pd.factorize(groups[order])
 
     classes = np.unique(truth).tolist()
-    if len(classes) == 2:
+    if class_count == 2:
         classes = classes[1:]  # the first would give the same figure
     aurocs: dict[int, list[float | None]] = {label: [] for label in classes}
 
@@ -37,7 +38,13 @@ def auroc_alone(truth: np.ndarray, subgroups: np.ndarray, groups: np.ndarray) ->
         for label in classes:
             aurocs[label].append(_auroc_of_shares(label, counted=first_half, scored=second_half))
             aurocs[label].append(_auroc_of_shares(label, counted=second_half, scored=first_half))
-    return mean_of_known(map(mean_of_known, aurocs.values()))
+    controls = []
+    for label in classes:
+        if (auroc := mean_of_known(aurocs[label])) is not None:
+            positives, negatives = (len(np.unique(groups[side])) for side in (truth == label, truth != label))
+            low = auroc - NORMAL_QUANTILE * standard_error_of_chance(positives, negatives)
+            controls.append(Control(label if class_count > 2 else None, auroc, low, len(classes)))
+    return controls
 
 
 def _count_table(cells: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

@@ -5,14 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from kacim.audit.alone import auroc_alone
+from kacim.audit.alone import controls_alone
 from kacim.audit.conclusions import Audit, ModelComparison, Subject
-from kacim.audit.figures import AttributeAudit, Figures, RimFacts
+from kacim.audit.figures import AttributeAudit, ClassAudit, Figures, RimFacts
 from kacim.audit.independence import ConditionalTest, conditional_test
 from kacim.audit.rim import Rim, separates_the_classes
 from kacim.audit.subgroups import subgroup_rows
-from kacim.scoring.aurocs import SubgroupAurocs, effective_images, pooled_estimate, subgroup_estimates
-from kacim.scoring.intervals import Difference, Estimate, difference, interval
+from kacim.scoring.aurocs import (
+    SubgroupAurocs,
+    class_estimate,
+    effective_images,
+    estimates_by_class,
+    mean_of_classes,
+    pooled_estimate,
+    subgroup_estimates,
+)
+from kacim.scoring.intervals import Difference, Estimate, difference, interval, mean_of_known
 from kacim.scoring.predictions import POSITIVE, Predictions
 from kacim.tables.attributes import Attribute
 
@@ -39,41 +47,65 @@ def audit_attribute(predictions: Predictions, attribute: Attribute | Rim) -> Att
     """Return what one attribute of the images does to a model's AUROC, and whether the scores depend on it."""
     image_count = len(predictions.truth)
     predictions, paired_within = _divided(predictions, attribute)
-    aurocs = subgroup_estimates(predictions, paired_within)
-    test = None
-    rim_facts = None
+    groups = predictions.group_indices
+    by_class = estimates_by_class(predictions, paired_within)
     if isinstance(attribute, Attribute):
         subgroups = attribute.subgroups()
-        alone = auroc_alone(predictions.truth, subgroups.indices, predictions.group_indices)
+        controls = controls_alone(predictions.truth, subgroups.indices, groups, predictions.class_count)
         values = attribute.values
         is_cut = attribute.names is None
+        rim_facts = None
     else:
         subgroups = attribute.subgroups(predictions.classes)
-        alone, alone_low = attribute.control(predictions.truth)
-        rim_facts = RimFacts(alone_low, left_out=image_count - len(attribute.rows))
+        controls = attribute.controls(predictions.truth)
         values = attribute.scores[:, POSITIVE] if predictions.class_count == 2 else attribute.scores
         is_cut = True
-        aurocs = replace(aurocs, worst_pair=None)  # small bins leave only the far-apart ones enough images for it
-        if separates_the_classes(alone):
-            # A bin that straddles the gap between the classes would give figures of no meaning.
-            aurocs = SubgroupAurocs(None, None, None)
-            test = ConditionalTest(reason="the rim separates the classes entirely")
+        rim_facts = RimFacts(left_out=image_count - len(attribute.rows))
+    control_of = {POSITIVE if control.label is None else control.label: control for control in controls}
 
-    estimates = _named_estimates(aurocs) | {"auroc": pooled_estimate(predictions)}
-    if estimates["auroc"] is None:
+    classes = []
+    for label, aurocs in by_class.items():
+        _, alone, alone_low, _ = control_of.get(label, (None,) * 4)
+        if rim_facts:
+            # Small bins leave only the far-apart ones enough images for a worst pair. And a bin that straddles a gap
+            # between the classes would give figures of no meaning.
+            by_class[label] = (
+                SubgroupAurocs(None, None, None) if separates_the_classes(alone) else replace(aurocs, worst_pair=None)
+            )
+        pooled = class_estimate(predictions.truth == label, predictions.scores[:, label])
+        figures = _figures(pooled, by_class[label], alone, groups)
+        classes.append(ClassAudit(label if predictions.class_count > 2 else None, figures, alone_low, len(by_class)))
+
+    mean_alone = mean_of_known(control.auroc for control in controls) if len(controls) == len(by_class) else None
+    figures = _figures(pooled_estimate(predictions), mean_of_classes(by_class.values()), mean_alone, groups)
+    if figures.auroc is None:
         test = ConditionalTest(reason="the images have only one class")
-    elif aurocs.within is None and rim_facts is None:
+    elif any(aurocs.within for aurocs in by_class.values()):
+        test = conditional_test(predictions, values, are_labels=not is_cut)
+    elif rim_facts:
+        test = ConditionalTest(reason="the rim separates the classes entirely")
+    else:
         test = ConditionalTest(reason="none of its values has two classes, so it can't be told from the label")
-    test = test or conditional_test(predictions, values, are_labels=not is_cut)
+    return AttributeAudit(
+        replace(figures, kappa=test.kappa, pvalue=test.pvalue),
+        effective_images(predictions, paired_within),
+        subgroup_rows(predictions, subgroups),
+        is_cut,
+        test.reason,
+        test.caveats,
+        rim_facts,
+        classes,
+    )
 
-    figures = {"auroc_alone": alone, "auroc_worst_pair": aurocs.worst_pair, "kappa": test.kappa, "pvalue": test.pvalue}
-    for name, estimate in estimates.items():
+
+def _figures(pooled: Estimate | None, aurocs: SubgroupAurocs, alone: float | None, groups: np.ndarray) -> Figures:
+    """Return the AUROCs with their intervals, given each image's group (n,)."""
+    figures = {"auroc_alone": alone, "auroc_worst_pair": aurocs.worst_pair}
+    for name, estimate in (_named_estimates(aurocs) | {"auroc": pooled}).items():
         if estimate is not None:
-            low, high = interval(estimate, predictions.group_indices) or (None, None)
+            low, high = interval(estimate, groups) or (None, None)
             figures |= {name: estimate.value, f"{name}_low": low, f"{name}_high": high}
-    effective_counts = effective_images(predictions, paired_within)
-    rows = subgroup_rows(predictions, subgroups)
-    return AttributeAudit(Figures(**figures), effective_counts, rows, is_cut, test.reason, test.caveats, rim_facts)
+    return Figures(**figures)
 
 
 def _divided(predictions: Predictions, attribute: Attribute | Rim) -> tuple[Predictions, np.ndarray]:

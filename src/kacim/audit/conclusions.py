@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kacim.audit.figures import AttributeAudit, Figures, Subgroup
-from kacim.audit.rim import Control
+from kacim.audit.figures import AttributeAudit, ClassAudit, Figures, Subgroup
 from kacim.config.arms import BASELINE
 from kacim.scoring.aurocs import rests_on_few_images
 from kacim.scoring.intervals import Difference, mean_of_known
 from kacim.scoring.paired import LEVEL
+
+_LEAST_LOSS_TO_THE_RIM = 0.02  # of the AUROC. A model that keeps more than that among like rims does not need them.
 
 
 class Subject(NamedTuple):
@@ -60,11 +61,15 @@ class Conclusion:
 
     @property
     def is_a_concern(self) -> bool:
-        """Return whether a column was not cleared, or the rim predicts the label well enough for a warning."""
+        """Return whether a column was not cleared, or the rim puts the model's score in doubt."""
+        return self._is_in_doubt(self.worst) or (not self.is_rim and self.finding != Finding.NOT_FOUND)
+
+    def _is_in_doubt(self, audit: ClassAudit) -> bool:
+        """Return whether the attribute gives a class away, or the rim predicts it and the model may rest on that."""
         if not self.is_rim:
-            return self.finding != Finding.NOT_FOUND
-        low = mean_of_known(run.rim.auroc_low for run in self.runs if run.rim)
-        return Control(self.figures.auroc_alone or 0, low).is_a_concern
+            return audit.cost == math.inf or audit.control.gives_away
+        model_does_no_better = (audit.figures.auroc or 0) <= audit.control.auroc
+        return audit.control.is_a_concern and (audit.cost >= _LEAST_LOSS_TO_THE_RIM or model_does_no_better)
 
     @cached_property
     def figures(self) -> Figures:
@@ -72,23 +77,42 @@ class Conclusion:
 
         The runs share test images, so an interval is the mean of the runs' ends, and does not shrink with more runs.
         """
-        by_figure = zip(*(astuple(run.figures) for run in self.runs), strict=True)
-        means = Figures(*map(mean_of_known, by_figure))
+        means = _mean_figures([run.figures for run in self.runs])
         return replace(means, pvalue=float(np.median(self.pvalues)) if self.pvalues else None)
 
+    @cached_property
+    def classes(self) -> list[ClassAudit]:
+        """Return each class's figures as the mean over the runs, with the worst class first."""
+        audits_by_label = defaultdict(list)
+        for run in self.runs:
+            for audit in run.classes:
+                audits_by_label[audit.label].append(audit)
+        means = [
+            replace(
+                audits[0],
+                figures=_mean_figures([audit.figures for audit in audits]),
+                alone_low=mean_of_known(audit.alone_low for audit in audits),
+            )
+            for audits in audits_by_label.values()
+        ]
+        return sorted(
+            means, key=lambda audit: (self._is_in_doubt(audit), audit.cost, audit.control.auroc), reverse=True
+        )
+
     @property
-    def auroc_lost(self) -> float | None:
-        """Return the pooled AUROC less the one within the attribute's values."""
-        if self.figures.auroc is None or self.figures.auroc_within is None:
-            return None
-        return self.figures.auroc - self.figures.auroc_within
+    def worst(self) -> ClassAudit:
+        """Return the class whose score is most in doubt. Of two classes, that is the positive one."""
+        return self.classes[0]
+
+    @property
+    def gives_away(self) -> bool:
+        """Return whether the attribute alone all but decides the worst class, so that its score shows nothing."""
+        return self._is_in_doubt(self.worst) and (self.worst.cost == math.inf or self.worst.control.gives_away)
 
     @property
     def cost(self) -> float:
-        """Return the AUROC that is lost, for ranking. An attribute that decides the label leaves none, and tops all."""
-        if self.auroc_lost is not None:
-            return self.auroc_lost
-        return -math.inf if self.figures.auroc is None else math.inf
+        """Return the AUROC that the worst class loses, for ranking. An attribute that gives it away tops all."""
+        return math.inf if self.gives_away else self.worst.cost
 
     @property
     def importance(self) -> tuple[bool, float]:
@@ -198,7 +222,7 @@ class Audit:
         for subject, part in self.parts.items():
             runs_by_names[subject.arm, subject.attribute].append(part)
         ranked = [Conclusion(*names, runs) for names, runs in runs_by_names.items()]
-        ranked.sort(key=lambda conclusion: conclusion.cost, reverse=True)
+        ranked.sort(key=lambda conclusion: (conclusion.cost, not conclusion.is_rim), reverse=True)
         attributes = [conclusion.attribute for conclusion in ranked]
         if self.is_study:
             ranked.sort(key=lambda conclusion: self.arms.index(conclusion.arm))
@@ -226,10 +250,19 @@ class Audit:
         """Return the judged conclusion on the images' own rim, if it was scored."""
         return next((conclusion for conclusion in self.judged if conclusion.is_rim), None)
 
+    def title_of(self, conclusion: Conclusion) -> str:
+        """Return the attribute's name, and of several classes the worst one, whose figures stand for it in a table."""
+        label = conclusion.worst.label
+        return conclusion.attribute if label is None else f"{conclusion.attribute} ({self.classes[label]})"
+
     @property
     def is_one_quiet_line(self) -> bool:
         """Return whether only the rim was audited, and is no concern."""
         return not self.columns and self.rim is not None and not self.rim.is_a_concern
+
+
+def _mean_figures(by_run: Sequence[Figures]) -> Figures:
+    return Figures(*map(mean_of_known, zip(*map(astuple, by_run), strict=True)))
 
 
 def _mean_row(rows: Sequence[Subgroup]) -> Subgroup:

@@ -1,9 +1,49 @@
 """What is measured of one model on one attribute. docs/reference/audit-files.md defines each figure."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+import math
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Self
+
+from scipy.special import ndtri
+
+from kacim.scoring.aurocs import CHANCE
+from kacim.scoring.intervals import NORMAL_QUANTILE
 
 RATES = {"auroc": "AUROC", "sensitivity": "Sensitivity", "specificity": "Specificity"}  # of a subgroup, with titles
+
+_WARNING_AUROC = 0.6
+_GIVING_AWAY = 0.99
+# How often chance alone may pass for a shortcut, in any of the classes. It is set low because a score from folds of
+# the same images varies more than its interval allows for.
+_CHANCE_OF_A_WARNING = 0.004
+
+
+class Control(NamedTuple):
+    """How well something other than the content of an image predicts one class, against the rest."""
+
+    label: int | None  # None for the positive one of two classes
+    auroc: float
+    low: float | None  # the lower end of its 95% interval by group
+    class_count: int = 1  # how many classes were tried
+
+    @property
+    def is_a_concern(self) -> bool:
+        """Whether the AUROC is high, and surely more than luck."""
+        if self.low is None or self.low <= CHANCE or self.auroc < _WARNING_AUROC:
+            return False
+        standard_error = (self.auroc - self.low) / NORMAL_QUANTILE
+        margin = ndtri(1 - _CHANCE_OF_A_WARNING / self.class_count) * standard_error
+        return bool(self.auroc >= _GIVING_AWAY or self.auroc - margin > CHANCE)
+
+    @property
+    def gives_away(self) -> bool:
+        """Whether it all but decides the class."""
+        return self.is_a_concern and self.auroc >= _GIVING_AWAY
+
+
+def strongest(controls: list[Control]) -> Control:
+    """Return the control of the class that is predicted best, among those that are a concern if any is."""
+    return max(controls, key=lambda control: (control.is_a_concern, control.auroc))
 
 
 @dataclass(frozen=True)
@@ -27,6 +67,35 @@ class Figures:
     def with_interval(self, name: str) -> list[float | None]:
         """Return the pooled, within or balanced AUROC of that name, and the two ends of its interval."""
         return [getattr(self, name + end) for end in ("", "_low", "_high")]
+
+    @property
+    def lost(self) -> float | None:
+        """The pooled AUROC less the one within the attribute's values."""
+        if self.auroc is None or self.auroc_within is None:
+            return None
+        return self.auroc - self.auroc_within
+
+
+@dataclass(frozen=True)
+class ClassAudit:
+    """The figures of one class against the rest."""
+
+    label: int | None  # None for the positive one of two classes, and for a mean that an earlier release stored
+    figures: Figures
+    alone_low: float | None  # the lower end of the interval of `figures.auroc_alone`
+    class_count: int = 1  # how many classes were audited
+
+    @property
+    def control(self) -> Control:
+        """What the attribute reaches alone."""
+        return Control(self.label, self.figures.auroc_alone or 0, self.alone_low, self.class_count)
+
+    @property
+    def cost(self) -> float:
+        """The AUROC that is lost, for ranking. Where no images are left to compare, it tops all."""
+        if self.figures.lost is not None:
+            return self.figures.lost
+        return -math.inf if self.figures.auroc is None else math.inf
 
 
 @dataclass(frozen=True)
@@ -53,8 +122,8 @@ class Subgroup:
 class RimFacts:
     """What an audit of the rim has beyond that of a column."""
 
-    auroc_low: float | None  # the lower end of the interval of its AUROC alone
     left_out: int  # how many of the images have no score of the rim
+    auroc_low: float | None = None  # `ClassAudit.alone_low`, as earlier releases stored it
 
 
 @dataclass(frozen=True)
@@ -68,6 +137,12 @@ class AttributeAudit:
     reason: str | None  # why there is no p-value
     caveats: list[str]  # about the p-value
     rim: RimFacts | None = None
+    by_class: list[ClassAudit] = field(default_factory=list)  # earlier releases stored none
+
+    @property
+    def classes(self) -> list[ClassAudit]:
+        """The figures of each class, or else the overall ones."""
+        return self.by_class or [ClassAudit(None, self.figures, self.rim.auroc_low if self.rim else None)]
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -76,5 +151,8 @@ class AttributeAudit:
             "figures": Figures(**stored["figures"]),
             "subgroups": [Subgroup(**subgroup) for subgroup in stored["subgroups"]],
             "rim": RimFacts(**stored["rim"]) if stored.get("rim") else None,
+            "by_class": [
+                ClassAudit(**entry | {"figures": Figures(**entry["figures"])}) for entry in stored.get("by_class", [])
+            ],
         }
         return cls(**stored | parts)

@@ -5,13 +5,14 @@ That model's score is then audited as the attribute `rim`. The manual says what 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
+from kacim.audit.figures import Control
 from kacim.data.splits import stratified_folds
 from kacim.plumbing.process import cores
-from kacim.scoring.aurocs import CHANCE, pooled_estimate
+from kacim.scoring.aurocs import class_estimate
 from kacim.scoring.intervals import interval
 from kacim.scoring.predictions import POSITIVE, Predictions
 from kacim.tables.attributes import Subgroups
@@ -25,24 +26,11 @@ _SCORE_DECIMALS = 5
 _MOST_BINS = 20
 _LEAST_IN_A_BIN = 20  # images
 
-WARNING_AUROC = 0.6
 _ENTIRE_SEPARATION = 0.9995  # the least AUROC that a report prints as 100.0
 
 
 class NoRim(Exception):
     """The images do not allow the control. The message completes "The rim was not scored: …"."""
-
-
-class Control(NamedTuple):
-    """How well something other than the middle of an image predicts its label."""
-
-    auroc: float
-    low: float | None  # the lower end of its 95% interval by group
-
-    @property
-    def is_a_concern(self) -> bool:
-        """Whether that deserves a warning."""
-        return self.auroc >= WARNING_AUROC and self.low is not None and self.low > CHANCE
 
 
 def separates_the_classes(auroc: float | None) -> bool:
@@ -58,13 +46,18 @@ class Rim:
     scores: np.ndarray  # (m, classes)
     groups: Sequence[Any]  # (m,) which may be wider than the predictions', where they hold copies of one picture
 
-    def control(self, truth: np.ndarray) -> Control:
-        """Return how well the scores predict these images' classes, (m,)."""
+    def controls(self, truth: np.ndarray) -> list[Control]:
+        """Return how well the scores predict each class that these images have, given their classes (m,)."""
         predictions = Predictions(truth, self.scores, groups=self.groups)
-        estimate = pooled_estimate(predictions)
-        assert estimate is not None  # `require_enough` has passed
-        bounds = interval(estimate, predictions.group_indices)
-        return Control(estimate.value, bounds[0] if bounds else None)
+        classes = predictions.against_the_rest()
+        estimates = {label: estimate for label, *pair in classes if (estimate := class_estimate(*pair))}
+        controls = []
+        for label, estimate in estimates.items():
+            low, _ = interval(estimate, predictions.group_indices) or (None, None)
+            controls.append(
+                Control(label if predictions.class_count > 2 else None, estimate.value, low, len(estimates))
+            )
+        return controls
 
     def bins(self) -> np.ndarray:
         """Cut each class's scores into up to 20 bins of equal size, and return the images' bins (m, classes).

@@ -1,19 +1,16 @@
 """Each subgroup's counts, its rates with 95% intervals by group, and the quantiles of its scores."""
 
-from statistics import NormalDist
-
 import numpy as np
 
 from kacim.audit.figures import RATES, Subgroup
 from kacim.scoring.aurocs import class_estimate
-from kacim.scoring.intervals import Estimate, mean_estimate, mean_over_classes, wilson_interval
+from kacim.scoring.intervals import NORMAL_QUANTILE, Estimate, mean_estimate, mean_over_classes, wilson_interval
 from kacim.scoring.predictions import POSITIVE, Predictions
 from kacim.tables.attributes import Subgroups
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 LEAST_IMAGES = 10  # of a class, for a rate or for quantiles
 _MOST_CLASSES_DRAWN = 10
-_NORMAL_QUANTILE = NormalDist().inv_cdf(0.975)
 
 
 def subgroup_rows(predictions: Predictions, subgroups: Subgroups) -> list[Subgroup]:
@@ -52,6 +49,6 @@ def _rates(predictions: Predictions) -> list[list[float] | None]:
         if has_enough_positives and has_enough_negatives:
             by_class["auroc"].append(class_estimate(is_positive, scores))
     return [
-        [rate.value, *wilson_interval(rate, predictions.group_indices, _NORMAL_QUANTILE)] if rate else None
+        [rate.value, *wilson_interval(rate, predictions.group_indices, NORMAL_QUANTILE)] if rate else None
         for rate in map(mean_over_classes, by_class.values())
     ]

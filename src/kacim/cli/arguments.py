@@ -39,6 +39,7 @@ def add_setting(parser: ArgumentParser, name: str) -> None:
 def add_table_flags(parser: ArgumentParser) -> None:
     """Add the flags that say how the numbers of a table are read."""
     add_setting(parser, "labels")
+    add_setting(parser, "numbers")
     parser.add_argument(
         "--decimal",
         choices=[".", ","],

@@ -48,7 +48,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--groups",
         action="append",
         metavar="COLUMN",
-        help="a column of patients or lesions, whose rows are not independent, or none. Repeat the flag for several "
+        help="a column of patients, whose rows are not independent, or none. Repeat the flag for several "
         "(default: found by their names)",
     )
     parser.add_argument(
@@ -78,7 +78,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--path-column", metavar="COLUMN", help="the column that names the images (default: found by its name)"
     )
-    parser.add_argument("--skip-bad", action="store_true", help="leave out rows that lack a truth or a score")
+    parser.add_argument("--skip-bad", action="store_true", help="leave out rows that lack a clear truth or a score")
     add_table_flags(parser)
     parser.add_argument(
         "--out",

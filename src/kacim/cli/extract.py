@@ -64,7 +64,7 @@ def run(args: Namespace) -> int:
     from kacim.extraction.report import print_ranking, write_report
 
     protocol = Protocol.checked(args.methods, args.dimensions, args.seed, args.runs, args.pairwise_batch)
-    datasets = load_datasets(args.tables, args.target, args.ignore, args.labels, args.decimal)
+    datasets = load_datasets(args.tables, args.target, args.ignore, args.labels, args.decimal, args.numbers)
 
     folder = OutputFolder(Path(args.out), EXTRACTION, inputs=args.tables)
     ranking = write_report(compare(datasets, protocol, folder.path), protocol, folder)

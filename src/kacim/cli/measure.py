@@ -1,9 +1,10 @@
 """`kacim measure`: test one pair of sides, or a table of pairs."""
 
 import json
+import math
 import warnings
 from argparse import ArgumentParser, Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -54,7 +55,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--groups",
         default=[],
-        help="columns of patients or lesions, whose rows are not independent. Rows that share any id form one group. "
+        help="columns of patients, whose rows are not independent. Rows that share any id form one group. "
         "Or none (default: found by their names)",
         **COLUMNS,
     )
@@ -118,7 +119,7 @@ def run(args: Namespace) -> int:
     gaps = [] if args.groups else roles.groups  # ids that nobody asked for may be missing
     if args.pairs or args.missing == "drop":
         gaps = names
-    frame = read_typed(top.path, names, expected, labels, args.decimal, gaps)
+    frame = read_typed(top.path, names, expected, labels, args.decimal, gaps, select_columns(top, args.numbers))
     options = _options(frame, roles, args)
 
     with warnings.catch_warnings():
@@ -217,7 +218,8 @@ def _measure_sides(frame: "pd.DataFrame", roles: _Roles, options: dict[str, Any]
     if result.n < len(frame):
         say(f"Left out for a missing value: {len(frame) - result.n} of {len(frame)} rows.")
     if args.json:
-        print(json.dumps(asdict(result), indent=2))
+        has_no_valid_test = result.pvalue is not None and math.isnan(result.pvalue)  # JSON has no NaN
+        print(json.dumps(asdict(replace(result, pvalue=None) if has_no_valid_test else result), indent=2))
     else:
         print(printable(str(result)))
 
@@ -242,5 +244,5 @@ def _measure_pairs(frame: "pd.DataFrame", roles: _Roles, options: dict[str, Any]
         print(printable(pairs.head(_PAIRS_SHOWN).to_string(index=False, float_format="{:.3g}".format)))
         dependent = (pairs.adjusted <= _FALSE_DISCOVERY_RATE).sum()
         rate = f"{_FALSE_DISCOVERY_RATE:.0%}"
-        print(f"{dependent} of {len(pairs)} pairs are dependent, at a false discovery rate of {rate}.")
+        print(f"{dependent} of {pairs.pvalue.count()} pairs are dependent, at a false discovery rate of {rate}.")
     say(f"All pairs: {folder.path / 'pairs.csv'}. Heat map: {folder.path / 'pairs.png'}")

@@ -19,7 +19,15 @@ EXAMPLES = {
     ),
 }
 RESEARCH_NOTICE = "This is research software, not a medical device."
-IMAGE_SETTINGS = ("path_column", "label_column", "image_root", "folder_labels", "cache_dir", "accelerator")
+IMAGE_SETTINGS = (
+    "path_column",
+    "label_column",
+    "keep_labels",
+    "image_root",
+    "folder_labels",
+    "cache_dir",
+    "accelerator",
+)
 
 
 def add_model_argument(parser: ArgumentParser) -> None:

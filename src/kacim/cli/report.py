@@ -47,6 +47,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="attributes whose numbers are names and not amounts, such as the codes of sites; or none",
         **COLUMNS,
     )
+    add_setting(parser, "numbers")
     parser.add_argument(
         "--rim",
         action=BooleanOptionalAction,
@@ -66,8 +67,8 @@ def run(args: Namespace) -> int:
     from kacim.results.folder import ResultsFolder
 
     results = ResultsFolder.open(args.folder)
-    if args.attributes or args.metadata or args.labels:
-        choose_attributes(results, args.attributes, args.metadata, args.labels)
+    if args.attributes or args.metadata or args.labels or args.numbers:
+        choose_attributes(results, args.attributes, args.metadata, args.labels, args.numbers)
     if args.rim:
         catalog = add_rim_to_study(results, Path(args.cache_dir))
         save_gallery(results, catalog, unless_turned_off=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from kacim.config.fields import with_home
 from kacim.config.named_sources import source_defaults
-from kacim.config.settings import NEED_IMAGES, POOLING, TUNING_LAMBDAS, Settings, checked
+from kacim.config.settings import ADAPTED, NEED_IMAGES, POOLING, TUNING_LAMBDAS, Settings, checked
 from kacim.config.yaml_file import read_yaml
 from kacim.plumbing.errors import UserError, short_list, suggestion
 
@@ -28,10 +28,14 @@ def load_settings(config: str | Path | None = None, **overrides: Any) -> Setting
         from_config = {name: value for name, value in from_config.items() if name not in unused}
 
     chosen = from_config | from_keywords
+    if "adapt" not in from_keywords:
+        chosen["adapt"] = tuple(name for name in from_config.get("adapt", ADAPTED) if name not in from_keywords)
     chosen_lambdas = chosen.get("lambdas", ())
     if chosen.get("tune") and len(chosen_lambdas) < 2:
         chosen["lambdas"] = tuple(sorted({*TUNING_LAMBDAS, *chosen_lambdas}))
     defaults = source_defaults(chosen.pop("data", None)) | _implied_defaults(chosen)
+    if defaults["data"] == "demo":  # it has a recipe of its own
+        chosen["adapt"] = ()
     return Settings(**(defaults | chosen))
 
 
@@ -91,6 +95,9 @@ def _read_config(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
         if parent := values.pop("extends", None):
             parent_path = _find_config(str(parent), path.parent)
             inherited = _read_config(parent_path, (*children, path.resolve()))
-        return inherited | checked(values)
+        values = checked(values)
+        if not any(path.samefile(preset) for preset in presets().values()):  # its values are the user's own
+            inherited["adapt"] = [name for name in inherited.get("adapt", ADAPTED) if name not in values]
+        return inherited | values
     except UserError as error:
         raise UserError(f"{path}: {error}") from None

@@ -38,6 +38,7 @@ TUNING_LAMBDAS = (0.1, 0.5, 0.9)
 NEED_IMAGES = ("flips", "crop", "augment", "test_flips")  # these act on images, which --freeze does not keep
 # Each of these asks for another split than a source's own.
 POOLING = ("split", "folds", "leave_out", "test_fraction", "test_data")
+ADAPTED = ("epochs", "batch_size", "lr")  # a small set changes those of these that the user has not given
 _SHORT_PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
 
 SomePart = TypeVar("SomePart", bound="Part")
@@ -160,13 +161,13 @@ class SourceSettings(Part):
     )
     group_column: str | None = option(
         None,
-        "the table's column of patients or lesions, whose images stay on one side of a split, or none (default: found "
+        "the table's column of patients, whose images stay on one side of a split, or none (default: found "
         "by its name, or the folders below the classes)",
         value_name="COLUMN",
     )
     group_pattern: str | None = option(
         None,
-        "a regular expression that finds the patient or lesion in an image's path, such as 'person\\d+'. If it has "
+        "a regular expression that finds the patient in an image's path, such as 'person\\d+'. If it has "
         "brackets, the id is what they match",
         regular_expression,
         value_name="REGEX",
@@ -199,12 +200,15 @@ class SourceSettings(Part):
         value_name="COLUMN",
         many=True,
     )
+    numbers: tuple[str, ...] = option(
+        (), "columns whose numbers are amounts and not names, such as a size", value_name="COLUMN", many=True
+    )
     rim: bool = option(True, "check whether the images' outer edges alone predict the label", SWITCH)
     group_copies: bool = option(
         True, "keep copies, crops and other views of one thing on one side of each split", SWITCH
     )
     separate_groups: bool = option(
-        False, "take equal ids in different sources, sites or sides for different patients or lesions", SWITCH
+        False, "take equal ids in different sources, sites or sides for different patients", SWITCH
     )
     task: str | None = option(
         None,
@@ -219,14 +223,20 @@ class SourceSettings(Part):
         many=True,
     )
     keep_labels: tuple[str, ...] = option(
-        (), "labels to take as classes, though they look missing (NA) or joined (a;b)", value_name="LABEL", many=True
+        (),
+        "labels that count as they stand, though they look missing (NA), uncertain, misspelt or joined (a;b), or are "
+        "new to the model",
+        value_name="LABEL",
+        many=True,
     )
     folder_labels: bool = option(
         False,
         "take the folders' names as the classes, even if there is a table or they look like something else",
         SWITCH,
     )
-    skip_bad: bool = option(False, "leave out broken and missing images and list them, in place of stopping", SWITCH)
+    skip_bad: bool = option(
+        False, "leave out and list the images that are broken, missing or have no clear label", SWITCH
+    )
     cache_dir: str = option(
         "data/.cache",
         "the folder that keeps decoded images and unpacked archives for the next time",
@@ -253,7 +263,7 @@ class SplitSettings(Part):
 
     split: str = setting(
         "group",
-        "what stays whole on one side of the split: group, such as a patient or a lesion, or only each image",
+        "what stays whole on one side of the split: group, such as a patient, or only each image",
         choice("group", "image"),
         value_name="UNIT",
         identity="always",
@@ -453,6 +463,9 @@ class Recipe(BatchSettings, ModelSettings):
 
     epochs: int = setting(
         3, "the number of passes over the training images", whole(1), value_name="N", arm=True, identity="always"
+    )
+    adapt: tuple[str, ...] = option(
+        (), "which of epochs, batch_size and lr a small set may change (default: those that you do not give)", None
     )
     patience: int | None = setting(
         None,

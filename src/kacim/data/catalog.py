@@ -17,7 +17,7 @@ from kacim.config.fields import FRAME_NAME, FrameSource
 from kacim.config.settings import DataSettings
 from kacim.data.classes import Classes
 from kacim.data.decoding import SMALL_SIDE, decode_manifest, hash_files
-from kacim.data.inventory import class_indices, classes_for, holds_labels, take_inventory
+from kacim.data.inventory import class_indices, classes_for, take_inventory
 from kacim.data.manifest import Entry, Manifest
 from kacim.data.notes import facts_on, warnings_on
 from kacim.data.pixels import PixelCache
@@ -27,7 +27,7 @@ from kacim.plumbing.errors import UserError
 from kacim.results import migrations
 from kacim.results.records import DataDescription
 from kacim.tables.attributes import Attribute
-from kacim.tables.kinds import content_of
+from kacim.tables.kinds import content_of, kind_of
 from kacim.tables.spelling import classes_in, column_key, label_key, side_of, spellings
 
 _FINGERPRINT_DIGITS = 16
@@ -143,7 +143,7 @@ def load_data(
     classes = classes_for(manifest, [image for image in images if not image.fixed_test], settings)
     if settings.test_data and not images[-1].fixed_test:
         raise UserError(f"--test-data {settings.test_data} has no usable image.")
-    labels = class_indices(images, classes)
+    labels = class_indices(images, classes, settings.keep_labels)
     groups = groups_of(images, partial(_scope_of_ids, settings=settings) if settings.separate_groups else None)
     # An image whose source lacks a column has an empty cell there.
     column_names = [*images[0].cells, *(name for name in settings.audited if name in images[-1].cells)]
@@ -157,7 +157,7 @@ def load_data(
         positive=classes.positive,
         root=str(manifest.root),
         notes=manifest.notes.warnings + warnings_on(images, labels, groups, classes, cache),
-        facts=facts_on(images) + manifest.notes.facts,
+        facts=facts_on(images, labels, classes) + manifest.notes.facts,
         skipped=skipped,
         demo=settings.data in (None, "demo"),
         has_ids=bool(manifest.id_origins()),
@@ -176,7 +176,7 @@ def load_data(
         fixed_test=np.array([image.fixed_test for image in images]),
         columns=columns,
         attributes=_audited_attributes(columns, labels, settings, manifest.default_attributes),
-        label_columns=[name for name in columns if holds_labels(name, settings)],
+        label_columns=[name for name in columns if kind_of(name, settings.labels, settings.numbers) == "labels"],
         source_labels=_label_counts(images),
         description=description,
         how=manifest.how,
@@ -227,7 +227,7 @@ def _audited_attributes(
     """Return the attributes that were asked for, and those of the source's `defaults` that can be audited."""
 
     def checked(name: str) -> Attribute:
-        return Attribute.checked(name, columns[name], labels, as_labels=holds_labels(name, settings))
+        return Attribute.checked(name, columns[name], labels, kind_of(name, settings.labels, settings.numbers))
 
     attributes = {name: checked(name) for name in settings.audited if name in columns}  # the rim is no column
     for name in defaults:

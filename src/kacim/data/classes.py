@@ -6,8 +6,10 @@ compared by their `label_key`, so that spelling does not matter.
 """
 
 import re
+import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from difflib import SequenceMatcher
 from typing import Any, Self
 
 from kacim.data.sources import ham10000
@@ -19,6 +21,16 @@ _HAM10000_CLASSES = ["benign", "malignant"]
 _JOINING_MARKS = "|;"
 _DOUBTFUL_MARKS = ",+&/"  # these join findings in some tables, and are part of a name in others
 
+# These may mean that the truth is not known. They are not simply missing, since some data sets use them for a class:
+# `unknown` marks the benign lesions with no exact diagnosis in ISIC 2020.
+_UNCERTAIN = {
+    *("unknown", "unk", "unlabelled", "unlabeled", "uncertain", "unsure", "indeterminate", "undetermined", "unclear"),
+    *("equivocal", "inconclusive", "ambiguous", "ungradable", "missing", "pending", "tbd", "not available", "-"),
+}
+_WAYS_TO_SAY_YES = {"1", "true", "yes", "positive"}
+# `malignent` is this like `malignant`, by difflib's ratio, and `normal` is not so like `abnormal`.
+_LIKENESS_OF_A_MISSPELLING = 0.87
+
 
 @dataclass(frozen=True)
 class Classes:
@@ -27,9 +39,8 @@ class Classes:
     names: list[str]  # the positive class, if there is one, comes last
     positive: str | None
     index: dict[str, int]  # the key of each of the source's labels → its class
-    # These two place a label that the source lacks. They are for tasks with two classes.
-    positive_findings: frozenset[str] = frozenset()  # a label that has one of them is in the second class
-    rest_is_negative: bool = False  # any other label is in the first class
+    positive_findings: frozenset[str] = frozenset()  # of two classes, a label that has one of them is in the second
+    rest_is_negative: bool = False  # whether the first class is called "not" the second
 
     def as_json(self) -> dict[str, Any]:
         """Return the classes as a model file stores them."""
@@ -41,27 +52,41 @@ class Classes:
         positive_findings = frozenset(stored["positive_findings"])
         return cls(stored["names"], stored["positive"], stored["index"], positive_findings, stored["rest_is_negative"])
 
-    def index_of(self, label: str) -> int | None:
-        """Return the class of a label, which may come from another source, or None if it belongs to no class."""
+    def index_of(self, label: str, kept: Iterable[str] = ()) -> int | None:
+        """Return the class of a label, which may come from another source, or None if that would be a guess.
+
+        A new label is negative only if it joins known findings, or if it is among those of --keep-labels, `kept`.
+        """
         key = label_key(label)
         if key in self.index:
             return self.index[key]
         name_keys = [label_key(name) for name in self.names]
         if key in name_keys:  # a test set may say `malignant` where HAM10000 says `mel`
             return name_keys.index(key)
-        if is_missing(label):
-            return None
         if name_keys == _HAM10000_CLASSES and key in ham10000.DIAGNOSES:
             return 1 if key in ham10000.MALIGNANT else 0
         if self.positive_findings.intersection([key, *findings(key)]):
             return 1
-        return 0 if self.rest_is_negative else None
+        joins_known = joins_findings(key) and {part for known in self.index for part in findings(known)} >= {
+            *findings(key)
+        }
+        is_negative = (self.rest_is_negative and joins_known) or key in map(label_key, kept)
+        return 0 if is_negative and self.positive is not None else None
 
 
 def unlabelled_keys(labels: Iterable[str], declared: Iterable[str]) -> set[str]:
     """Return the keys of those labels that mark a missing value, unless a flag has `declared` them classes."""
     missing_keys = {label_key(label) for label in set(labels) if is_missing(label)}
     return missing_keys - {label_key(label) for label in declared if label}
+
+
+def uncertain_keys(labels: Iterable[str], declared: Iterable[str]) -> set[str]:
+    """Return the keys of those labels that may mean "not known", unless a flag has `declared` them classes."""
+    keys = {label_key(label) for label in set(labels)}
+    uncertain = keys & _UNCERTAIN
+    if {"-1", "0"} <= keys:  # as in CheXpert
+        uncertain.add("-1")
+    return uncertain - {label_key(label) for label in declared}
 
 
 def findings(label: str, marks: str = _JOINING_MARKS) -> list[str]:
@@ -101,19 +126,29 @@ def choose_classes(
         raise UserError(f"The data has a single class, {short_list(map(repr, labels.values()))}. It needs two or more.")
     if positive and task == "multiclass":
         raise UserError("--positive makes the task binary. Leave out it or --task multiclass.")
-    _require_among(labels, labels.keys(), whole, "--keep-labels")
 
     asks_for_malignant = list(map(label_key, positive)) == ["malignant"] or (task == "binary" and not positive)
     if asks_for_malignant and labels.keys() <= ham10000.DIAGNOSES:
         index = _binary_index(labels, ham10000.MALIGNANT, _HAM10000_CLASSES)
         return Classes(list(_HAM10000_CLASSES), "malignant", index, frozenset({"malignant"}))
     if positive:
-        _require_among(labels, set(labels).union(*joined.values()), positive, "--positive")
+        known_keys = set(labels).union(*joined.values())
+        for name in positive:
+            if label_key(name) not in known_keys:
+                raise UserError(f"--positive {name!r} is not a label. {suggestion(name, labels.values())}")
         _refuse_doubtful_labels(labels, splittable - joined.keys(), positive)
         return _classes_as_named(labels, joined, positive)
     if task == "binary" and len(labels) > 2:
         raise ambiguous_positive(labels.values())
     return _a_class_for_each_label(labels)
+
+
+def uncertain_labels(names: Sequence[str], things: str) -> UserError:
+    """Return the error for labels that `uncertain_keys` has found. `things` is what they label, in the plural."""
+    return UserError(
+        f"The label {' or '.join(map(repr, names))} may mean that the class is not known. Leave those {things} out "
+        f"with --skip-bad, or count them with --keep-labels {shlex.join(names)}."
+    )
 
 
 def ambiguous_positive(names: Iterable[str]) -> UserError:
@@ -124,14 +159,8 @@ def ambiguous_positive(names: Iterable[str]) -> UserError:
     )
 
 
-def _require_among(labels: Mapping[str, str], known_keys: Collection[str], names: Sequence[str], flag: str) -> None:
-    for name in names:
-        if label_key(name) not in known_keys:
-            raise UserError(f"{flag} {name!r} is not a label. {suggestion(name, labels.values())}")
-
-
 def _refuse_doubtful_labels(labels: Mapping[str, str], plain_keys: set[str], positive: Sequence[str]) -> None:
-    """Refuse a label such as `Edema, Effusion`, which would count as negative though it may hold a positive finding."""
+    """Refuse a label that would count as negative though it may be positive, as `Edema, Effusion` or `malignent`."""
     positive_keys = {label_key(name) for name in positive}
     for key in sorted(plain_keys - positive_keys):
         has_letters = re.search(r"[^\W\d]", key)  # without any, a comma or a slash is part of a number
@@ -141,6 +170,23 @@ def _refuse_doubtful_labels(labels: Mapping[str, str], plain_keys: set[str], pos
                 f"The label {labels[key]!r} may include the finding {min(included)!r}. If so, join findings with | "
                 "or name it in --positive too. If not, name it in --keep-labels."
             )
+        namesake = next((name for name in positive if _may_mean_the_same(key, label_key(name))), None)
+        if namesake and len(labels.keys() - positive_keys) > 1:
+            raise UserError(
+                f"The label {labels[key]!r} may mean {namesake!r}. If so, name it in --positive too. If not, name it "
+                "in --keep-labels."
+            )
+
+
+def _may_mean_the_same(key: str, other: str) -> bool:
+    """Return whether two labels both say yes, or differ only by a slip in a word. `type 1` and `type 2` do not."""
+    if {key, other} <= _WAYS_TO_SAY_YES:
+        return True
+    parts, other_parts = (re.findall(r"\d+|[^\W\d_]+|[^\w\s]", text) for text in (key, other))
+    return len(parts) == len(other_parts) and all(
+        SequenceMatcher(a=part, b=other_part).ratio() >= _LIKENESS_OF_A_MISSPELLING
+        for part, other_part in zip(parts, other_parts, strict=True)
+    )
 
 
 def _classes_as_named(labels: Mapping[str, str], joined: Mapping[str, list[str]], positive: Sequence[str]) -> Classes:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+import shlex
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from kacim.config.fields import FrameSource
 from kacim.config.settings import DataSettings, is_rim
-from kacim.data.classes import Classes, choose_classes
+from kacim.data.classes import Classes, choose_classes, uncertain_keys, uncertain_labels
 from kacim.data.manifest import SPLIT_COLUMN, Entry, Manifest
 from kacim.data.sources.ids import NoPathFits
 from kacim.data.sources.reading import is_table, read_manifest
@@ -18,6 +19,7 @@ from kacim.data.sources.sides import has_own_split, side_of_entry
 from kacim.data.sources.table import NoImagesFound
 from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.tables.joins import NoRowFits
+from kacim.tables.kinds import kind_of
 from kacim.tables.spelling import column_key, is_missing, label_key, side_of, spellings
 
 _NUMBER = re.compile(r"[-+]?\d[\d.,]*")
@@ -54,10 +56,10 @@ def take_inventory(settings: DataSettings, attributes: Sequence[str] = ()) -> tu
     test_entries = []
     if settings.test_data:
         test_entries = _test_entries(manifest, settings, [*columns_of_test_data(settings).values(), *attributes])
-    # A wrong flag or test label is refused before the slow part, unless missing images may be its true cause.
-    if manifest.entries and (settings.skip_bad or not manifest.problems):
-        class_indices(test_entries, classes_for(manifest, manifest.entries, settings))
     manifest.entries += test_entries
+    # A wrong flag or test label is refused before the slow part, unless missing images may be its true cause.
+    if len(manifest.entries) > len(test_entries) and (settings.skip_bad or not manifest.problems):
+        _leave_out_guesses(manifest, settings)
     return manifest, settings
 
 
@@ -87,27 +89,52 @@ def columns_of_test_data(settings: DataSettings) -> dict[str, str]:
     return {name: column for name, column in settings.columns().items() if name not in _SETTINGS_THAT_PLACE}
 
 
-def holds_labels(column: str, settings: DataSettings) -> bool:
-    """Return whether `--labels` names the column, so that its numbers are the names of classes."""
-    return column_key(column) in map(column_key, settings.labels)
-
-
 def classes_for(manifest: Manifest, entries: Iterable[Entry], settings: DataSettings) -> Classes:
     """Return the classes that the labels of some of a manifest's entries make."""
     labels = spellings(entry.label for entry in entries)
     return choose_classes(labels, settings.task or manifest.default_task, settings.positive, settings.keep_labels)
 
 
-def class_indices(entries: Sequence[Entry], classes: Classes) -> np.ndarray:
+def class_indices(entries: Sequence[Entry], classes: Classes, kept: Sequence[str]) -> np.ndarray:
     """Return each entry's class, (n,). Refuse a label of the test set that belongs to no class."""
-    indices = [classes.index_of(entry.label) for entry in entries]
+    indices = [classes.index_of(entry.label, kept) for entry in entries]
     if None in indices:
         entry = entries[indices.index(None)]
+        or_count = f", count it as {classes.names[0]!r} with --keep-labels {shlex.quote(entry.label)}"
         raise UserError(
-            f"{entry.name} has the label {entry.label!r}, which the training data lacks. "
-            f"Relabel it as one of {short_list(map(repr, classes.names))}."
+            f"{entry.name} has the label {entry.label!r}, which the training data lacks. Relabel it as one of "
+            f"{short_list(map(repr, classes.names))}{or_count if classes.positive else ''}, or leave it out with "
+            "--skip-bad."
         )
     return np.array(indices, np.int64)
+
+
+def _leave_out_guesses(manifest: Manifest, settings: DataSettings) -> None:
+    """Refuse the labels whose class would be a guess, or with --skip-bad move their images to the problems."""
+    spelling = spellings(manifest.distinct_labels())
+    for label in settings.keep_labels:
+        if label_key(label) not in spelling:
+            raise UserError(f"--keep-labels {label!r} is not a label. {suggestion(label, spelling.values())}")
+
+    def leave_out(is_a_guess: Callable[[Entry], bool], reason: str) -> None:
+        guesses = {
+            entry.name: f"has the label {entry.label!r}, {reason}" for entry in manifest.entries if is_a_guess(entry)
+        }
+        manifest.problems |= guesses
+        manifest.entries = [entry for entry in manifest.entries if entry.name not in guesses]
+
+    training_labels = {label_key(entry.label) for entry in manifest.entries if not entry.fixed_test}
+    uncertain = uncertain_keys(training_labels, [*settings.positive, *settings.keep_labels])
+    # Among several classes such a label is one of its own, which guesses nothing.
+    if uncertain and (settings.positive or len(training_labels) == 2) and settings.task != "multiclass":
+        if not settings.skip_bad:
+            raise uncertain_labels([spelling[key] for key in sorted(uncertain)], "images")
+        leave_out(lambda entry: label_key(entry.label) in uncertain, "which may mean that its class is not known")
+
+    classes = classes_for(manifest, [entry for entry in manifest.entries if not entry.fixed_test], settings)
+    if settings.skip_bad:
+        leave_out(lambda entry: classes.index_of(entry.label, settings.keep_labels) is None, "which training lacks")
+    class_indices(manifest.entries, classes, settings.keep_labels)
 
 
 def _require_column(manifest: Manifest, name: str, flag: str) -> None:
@@ -123,11 +150,12 @@ def _require_column(manifest: Manifest, name: str, flag: str) -> None:
 
 
 def _require_read_labels(columns: Sequence[str], settings: DataSettings) -> None:
-    for column in settings.labels:
+    for column in (*settings.labels, *settings.numbers):
         if column_key(column) not in map(column_key, columns):
             raise UserError(
-                f"--labels {column} says that an attribute's numbers are names, but no attribute is called so. "
-                "Name it in --attributes too. For the column of the classes, give --label-column."
+                f"--{kind_of(column, settings.labels, settings.numbers)} {column} says what an attribute's numbers "
+                "are, but no attribute is called so. Name it in --attributes too. For the column of the classes, give "
+                "--label-column."
             )
 
 

@@ -24,15 +24,19 @@ def warnings_on(
         *_on_missing_groups(images),
         *_on_few_groups(images, groups),
         *_on_conflicting_classes(images, labels),
-        *_on_new_test_labels(images, labels, classes),
         *_on_mixed_findings(classes),
         *_on_dark_images(images, cache),
     ]
 
 
-def facts_on(images: Sequence[Entry]) -> list[str]:
+def facts_on(images: Sequence[Entry], labels: np.ndarray, classes: Classes) -> list[str]:
     """Return what is worth knowing about the usable images, though it is no reason to doubt a score."""
-    return [*_on_identical_files(images), *_on_spellings(images), *filter(None, [past_the_limit(len(images))])]
+    return [
+        *_on_identical_files(images),
+        *_on_spellings(images),
+        *_on_new_test_labels(images, labels, classes),
+        *filter(None, [past_the_limit(len(images))]),
+    ]
 
 
 def _on_missing_groups(images: Sequence[Entry]) -> Iterator[str]:
@@ -41,7 +45,7 @@ def _on_missing_groups(images: Sequence[Entry]) -> Iterator[str]:
         return
     subject = "The data has no groups" if len(ungrouped) == len(images) else f"{len(ungrouped)} images have no group"
     yield (
-        f"{subject} from ids, and a search for copies misses many second photographs. If one lesion or patient has "
+        f"{subject} from ids, and a search for copies misses many second photographs. If one patient has "
         "several images, splits leak and scores are too high: give their ids in a table (--group-column), in a second "
         "one (--metadata), or in the paths (--group-pattern)."
     )
@@ -55,7 +59,7 @@ def _on_few_groups(images: Sequence[Entry], groups: np.ndarray) -> Iterator[str]
     columns = sorted({column for image in images for column, _ in image.groups})
     yield (
         f"The ids in {short_list(map(repr, columns))} make few groups: {count} for {len(groups_with_ids)} images. "
-        "Splits and the audit count each group as one patient. If these are no patients or lesions, "
+        "Splits and the audit count each group as one patient. If these are no patients, "
         "name the right column with --group-column, or give --group-column none."
     )
 

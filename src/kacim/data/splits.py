@@ -237,7 +237,7 @@ def _advice_on_few_groups(catalog: Catalog) -> str:
     count = _count_distinct(catalog.groups)
     if count >= FEW_GROUPS or count == len(catalog.groups):
         return ""
-    return " If the groups are no patients or lesions, give --group-column none."
+    return " If the groups are no patients, give --group-column none."
 
 
 def _with_wrong_labels(split: Split, share: float, class_count: int, seed: int) -> Split:

@@ -36,7 +36,12 @@ class Dataset:
 
 
 def load_datasets(
-    sources: Sequence[str], target: str | None, ignore: Sequence[str], labels: Sequence[str], decimal: str | None
+    sources: Sequence[str],
+    target: str | None,
+    ignore: Sequence[str],
+    labels: Sequence[str],
+    decimal: str | None,
+    numbers: Sequence[str] = (),
 ) -> list[Dataset]:
     """Return a data set for each distinct source, which is a table's path, or a name or an id on OpenML."""
     distinct_sources = list(dict.fromkeys(sources))
@@ -46,7 +51,7 @@ def load_datasets(
         path = Path(source)
         looks_like_path = path.suffix.lower() in TABLE_SUFFIXES or len(path.parts) > 1
         if path.exists() or looks_like_path:
-            x, y = _from_table(path, target, ignore, labels, decimal)
+            x, y = _from_table(path, target, ignore, labels, decimal, numbers)
             name = path.stem if stems.count(path.stem) == 1 else source
         else:
             x, y = _from_openml(source, target, ignore)
@@ -56,7 +61,12 @@ def load_datasets(
 
 
 def _from_table(
-    path: Path, target: str | None, ignore: Sequence[str], labels: Sequence[str], decimal: str | None
+    path: Path,
+    target: str | None,
+    ignore: Sequence[str],
+    labels: Sequence[str],
+    decimal: str | None,
+    numbers: Sequence[str] = (),
 ) -> tuple[pd.DataFrame, pd.Series]:
     """Return a table's columns and its target, which by default is the last column."""
     expected = [target] if target else []
@@ -67,7 +77,9 @@ def _from_table(
 
     columns = select_columns(top, ["*"], apart=[target_column, *select_columns(top, ignore)])
     label_columns = [target_column, *select_columns(top, labels)]
-    frame = read_typed(path, [*columns, target_column], expected, label_columns, decimal)
+    frame = read_typed(
+        path, [*columns, target_column], expected, label_columns, decimal, numbers=select_columns(top, numbers)
+    )
     return frame[columns], frame[target_column]
 
 

@@ -1,7 +1,6 @@
 """The images that a user gives to a saved model, each with its class where it has a label that the model knows."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -41,17 +40,16 @@ def given_images(
         for name, reason in manifest.problems.items():
             say(f"Left out: {name}: {reason}", "yellow")
 
-        # A folder's name need not be a label at all, so one that the model never met does not count as negative.
-        known_classes = classes if manifest.tables else replace(classes, rest_is_negative=False)
         for entry in manifest.entries:
-            truth = known_classes.index_of(entry.label)
+            truth = classes.index_of(entry.label, settings.keep_labels)
             if truth is None and not is_missing(entry.label):
                 strangers.add(entry.label)
-                entry.label = entry.label if manifest.tables else ""
+                entry.label = entry.label if manifest.tables else ""  # a folder's name need not be a label at all
             images.append(GivenImage(entry, truth))
     if strangers:
         names = short_list(map(repr, sorted(strangers)))
-        say(f"Labels that are no class of the model, and in no score: {names}.", "yellow")
+        remedy = f" --keep-labels counts those that it names as {classes.names[0]!r}." if classes.positive else ""
+        say(f"Labels that the model never met, which are in no score: {names}.{remedy}", "yellow")
     if settings.label_column and not any(image.entry.label for image in images):
         raise UserError("--label-column is for a table of labels. Give one in place of the images.")
     return images

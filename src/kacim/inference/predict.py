@@ -10,7 +10,7 @@ from torch import Tensor
 
 from kacim.data.classes import Classes
 from kacim.data.pixels import BadImage, open_image, resized
-from kacim.data.sources.columns import holds_predictions
+from kacim.data.sources.columns import TRAINED_ON, holds_predictions
 from kacim.inference.labelled import GivenImage
 from kacim.inference.model import SavedModel, as_images, load_model
 from kacim.plumbing import atomic, checksums
@@ -168,20 +168,25 @@ def _fixed_columns(classes: Sequence[str]) -> list[str]:
 
 
 def _further_columns(images: Sequence[GivenImage], classes: Sequence[str]) -> list[str]:
-    """Return the ids of the images' tables, by which the predictions join back, and `truth` if there are labels."""
+    """Return the ids of the images' tables, by which the predictions join back, and `truth` if there are labels.
+
+    Where the models were trained on some of those images, one more column marks them, so that no audit scores them.
+    """
     ids = dict.fromkeys(name for image in images for name in image.entry.cells)
     columns = [name for name in ids if name not in _fixed_columns(classes)]
     if any(image.entry.label for image in images):
         columns.append("truth")
+    if any(image.is_remembered for image in images):
+        columns.append(TRAINED_ON)
     return columns
 
 
 def write_predictions(out: Path, predicted: Sequence[Predicted], classes: Sequence[str]) -> None:
-    """Write a row for each image. A label that belongs to no class stays as its table has it."""
+    """Write a row for each image. One whose label belongs to no class has no truth."""
     columns = _further_columns([row.image for row in predicted], classes)
     rows = []
-    for (entry, truth, _), probabilities, label in predicted:
-        cells = entry.cells | {"truth": entry.label if truth is None else classes[truth]}
+    for (entry, truth, is_remembered), probabilities, label in predicted:
+        cells = entry.cells | {"truth": "" if truth is None else classes[truth], TRAINED_ON: str(is_remembered).lower()}
         rows.append([entry.name, classes[label], *shortest_floats(probabilities), *map(cells.get, columns)])
     atomic.write_text(out, csv_text(_fixed_columns(classes) + columns, rows))
     atomic.write_text(_checksum_file(out), checksums.of_file(out))

@@ -43,7 +43,7 @@ class Dependence:
 
     Attributes:
         value: κ, in [0, 1], or a peer's own statistic.
-        pvalue: The p-value of the hypothesis of independence, or None where no test was made.
+        pvalue: The p-value of the hypothesis of independence, None where no test was made, or NaN where none is valid.
         n: The number of rows that were used.
         method: The method's name, as it was asked for.
         alpha, beta: The fitted frequency of each column of x and of y, per standard deviation. The large ones show
@@ -63,6 +63,8 @@ class Dependence:
         name = f"KacIM, {self.method}" if self.method in KACIM_METHODS else self.method
         test = "" if self.pvalue is None else f", p = {self.pvalue:.3g}"
         headline = f"{name}: {self.value:.3f}{test}, {self.n} rows"
+        if self.pvalue is not None and math.isnan(self.pvalue):
+            return f"{headline}\nNo test is valid given these numbers, so nothing is shown either way."
         if self.pvalue is not None and self.pvalue > _LEVEL:
             return f"{headline}\nNo dependence is detectable at level {_LEVEL}. That does not prove independence."
 

@@ -68,13 +68,13 @@ def held_out(
         test = IndependenceTest(design, [x, y], permutations, generator)
         x_waves = test.waves(x)
         y_waves = test.waves(y)
-        pvalue = test.pvalue(x_waves, y_waves)
-        if not (x_waves.has_every_column and y_waves.has_every_column):
+        pvalue, is_rough = test.outcome(x_waves, y_waves)
+        if not (is_rough or (x_waves.has_every_column and y_waves.has_every_column)):
             # The fit may have found what the grid has no room for. Each of the two tests gets half of the level.
             pvalue_of_fit = _pvalue_along(fits[0].frequency, half_of(second_rows), permutations, generator)
-            pvalue = min(1.0, 2 * pvalue, 2 * pvalue_of_fit)
-        if x_waves.shared_roughness(y_waves):
-            warnings.warn(rough_sides_warning("x and y"), stacklevel=3)  # at the line that called `dependence`
+            pvalue = float(np.fmin(min(1.0, 2 * pvalue), 2 * pvalue_of_fit))  # which passes over a NaN
+        if is_rough:
+            warnings.warn(rough_sides_warning("x and y", pvalue), stacklevel=3)  # at the line that called `dependence`
 
     better_fit = fits[values.index(max(values))]
     return Estimate(value, better_fit.frequency / torch.cat([x_spreads, y_spreads]), better_fit.trace, pvalue)
@@ -154,4 +154,4 @@ def _pvalue_along(frequency: Tensor, half: _Half, permutations: int, generator: 
         deviation = projection.std(correction=0).clamp(min=LEAST_DEVIATION)
         sides.append(Side(projection.T / deviation))
     test = IndependenceTest(half.design, sides, permutations, generator)
-    return test.pvalue(test.waves(sides[0]), test.waves(sides[1]))
+    return test.outcome(test.waves(sides[0]), test.waves(sides[1])).pvalue

@@ -101,15 +101,16 @@ def _cautions(
     """Yield one warning for each kind of column or pair that was not tested in the usual way."""
     if skipped:
         yield UserWarning(_skipped_sentence(skipped))
-    untested = [pair for pair, measurement in measurements.items() if np.isnan(measurement.pvalue)]
+    untested = [pair for pair, measurement in measurements.items() if np.isnan(measurement.value)]
     if untested:
         yield UserWarning(f"Pairs with too few complete rows to test: {len(untested)}.")
     if fixed:
         names = short_list(dict.fromkeys(fixed))
         yield FixedColumnWarning(f"The given values fix these columns, so nothing is left of them to test: {names}.")
-    rough = [f"{x} and {y}" for (x, y), measurement in measurements.items() if measurement.is_rough]
-    if rough:
-        yield rough_sides_warning(f"in {len(rough)} of the pairs ({short_list(rough, separator='; ')}), the columns")
+    rough = {f"{x} and {y}": found.pvalue for (x, y), found in measurements.items() if found.is_rough}
+    for _, alike in pd.Series(rough, dtype=float).groupby(lambda pair: np.isnan(rough[pair])):
+        names = short_list(alike.index, separator="; ")
+        yield rough_sides_warning(f"in {len(alike)} of the pairs ({names}), the columns", alike.iloc[0])
 
 
 def _check_arguments(frame: pd.DataFrame, permutations: int) -> None:
@@ -282,10 +283,7 @@ class _SharedWork:
         y_side = self._sides[y]
         steps = _STEPS_FOR_CLASSES if max(x_side.width, y_side.width) > 2 else _STEPS_FOR_NUMBERS
         estimate = held_out(x_side, y_side, self._design, seeded(self._seed), permutations=0, steps=steps)
-        x_waves = self._waves(x)
-        y_waves = self._waves(y)
-        pvalue = self._test.pvalue(x_waves, y_waves)
-        return _Measurement(self._rows, estimate.value, pvalue, is_rough=bool(x_waves.shared_roughness(y_waves)))
+        return _Measurement(self._rows, estimate.value, *self._test.outcome(self._waves(x), self._waves(y)))
 
     def _compute_waves(self, name: Hashable) -> SideWaves:
         return self._test.waves(self._sides[name])

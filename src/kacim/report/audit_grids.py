@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from kacim.audit.conclusions import Audit, Conclusion
-from kacim.audit.figures import RATES
+from kacim.audit.conclusions import Audit
+from kacim.audit.figures import RATES, Figures
 from kacim.audit.sentences import effective_images_of
 from kacim.audit.subgroups import LEAST_IMAGES
 from kacim.plumbing.formats import NONE, interval, p_value, percent, points
@@ -14,8 +14,10 @@ _TITLES = {"auroc": "Pooled", "auroc_within": "Within", "auroc_balanced": "Balan
 
 
 def finding_grids(audit: Audit) -> list[Grid]:
-    """Return the two tables that have a row for each attribute and arm."""
-    return [_main_grid(audit), _detail_grid(audit)] if audit.parts else []
+    """Return the two tables that have a row for each attribute and arm, and for several classes one by class."""
+    if not audit.parts:
+        return []
+    return [_main_grid(audit), _detail_grid(audit), *([_class_grid(audit)] if len(audit.classes) > 2 else [])]
 
 
 def _main_grid(audit: Audit) -> Grid:
@@ -24,12 +26,12 @@ def _main_grid(audit: Audit) -> Grid:
     for conclusion in audit.conclusions:
         figures = conclusion.figures
         row = [
-            conclusion.attribute,
+            audit.title_of(conclusion),
             conclusion.arm,
             conclusion.finding,
-            _with_interval(figures.with_interval("auroc")),
-            _with_interval(figures.with_interval("auroc_within")),
-            lost_in_points(conclusion),
+            _with_interval(conclusion.worst.figures.with_interval("auroc")),
+            _with_interval(conclusion.worst.figures.with_interval("auroc_within")),
+            lost_in_points(conclusion.worst.figures),
             NONE if figures.kappa is None else f"{figures.kappa:.3f}",
             p_value(figures.pvalue),
         ]
@@ -41,6 +43,8 @@ def _main_grid(audit: Audit) -> Grid:
         "Both are in percent, with 95% intervals by group. κ and p measure the dependence of the score on the "
         f"attribute, given the label.{_note_on_runs(audit)}"
     )
+    if len(audit.classes) > 2:
+        caption += " The AUROCs here and in the next table are of the worst class, which is named in brackets."
     titles = ["Finding", "Pooled", "Within", "Lost", "κ", *(["Median p", "Flagged"] if audit.is_study else ["p"])]
     return _grid_by_arm(audit, caption, "Attribute", titles, rows, text_columns=3)
 
@@ -51,12 +55,12 @@ def _detail_grid(audit: Audit) -> Grid:
     for conclusion in audit.conclusions:
         effective_count = conclusion.fewest_effective_images
         row = [
-            conclusion.attribute,
+            audit.title_of(conclusion),
             conclusion.arm,
-            percent(conclusion.figures.auroc_alone),
-            _with_interval(conclusion.figures.with_interval("auroc_balanced")),
+            percent(conclusion.worst.figures.auroc_alone),
+            _with_interval(conclusion.worst.figures.with_interval("auroc_balanced")),
             NONE if effective_count is None else f"{effective_count:.0f}",
-            percent(conclusion.figures.auroc_worst_pair),
+            percent(conclusion.worst.figures.auroc_worst_pair),
         ]
         rows.append(row)
     caption = (
@@ -65,6 +69,26 @@ def _detail_grid(audit: Audit) -> Grid:
         "images. The worst pair is the lowest of one value's positives against one value's negatives."
     )
     return _grid_by_arm(audit, caption, "Attribute", ["Alone", "Balanced", "Effective images", "Worst pair"], rows)
+
+
+def _class_grid(audit: Audit) -> Grid:
+    """Return the table of the AUROCs of each attribute's worst classes."""
+    names = {"auroc_alone": "Alone", **_TITLES, "auroc_worst_pair": "Worst pair"}
+    rows = [
+        [
+            conclusion.attribute,
+            conclusion.arm,
+            audit.classes[of_class.label],
+            *(percent(getattr(of_class.figures, name)) for name in names),
+        ]
+        for conclusion in audit.conclusions
+        for of_class in conclusion.classes[:_MOST_CLASSES_COUNTED]
+        if of_class.label is not None
+    ]
+    caption = (
+        "The same AUROCs for each class against the rest, with the worst first. audit_classes.csv has every class."
+    )
+    return _grid_by_arm(audit, caption, "Attribute", ["Class", *names.values()], rows, text_columns=3)
 
 
 def subgroup_grid(audit: Audit, attribute: str) -> Grid:
@@ -82,6 +106,8 @@ def subgroup_grid(audit: Audit, attribute: str) -> Grid:
         "Test images, and rates in percent with 95% intervals by group. "
         f"A rate needs {LEAST_IMAGES} images of a class.{_note_on_runs(audit)}"
     )
+    if len(audit.classes) > 2:
+        caption += " Each is the mean over the classes that have so many in that subgroup."
     if effective_images := effective_images_of(audit, conclusions[0], range(len(audit.classes))):
         caption += f" The effective numbers of images in the balanced AUROC are: {effective_images}."
     count_titles = audit.classes if counts_each_class else ["Images"]
@@ -103,11 +129,9 @@ def comparison_grids(audit: Audit) -> list[Grid]:
     return [Grid(caption, ["Model", "AUROC", "Attribute", "Difference", "95% interval", "p"], rows, text_columns=3)]
 
 
-def lost_in_points(conclusion: Conclusion) -> str:
+def lost_in_points(figures: Figures) -> str:
     """Return the AUROC that is lost within the attribute's values, such as "12.1". A gain has a minus sign."""
-    if conclusion.auroc_lost is None:
-        return NONE
-    return f"{100 * conclusion.auroc_lost:z.1f}".replace("-", "−")
+    return NONE if figures.lost is None else f"{100 * figures.lost:z.1f}".replace("-", "−")
 
 
 def _grid_by_arm(

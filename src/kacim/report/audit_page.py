@@ -4,17 +4,13 @@ from kacim.audit.conclusions import Audit
 from kacim.plumbing.notes import Notes
 from kacim.report.figures.audit import audit_figures
 from kacim.report.page import page_html, write_page
-from kacim.report.sheets import audit_sheet, comparisons_sheet, subgroups_sheet
+from kacim.report.sheets import audit_sheets, comparisons_sheet
 from kacim.results.outputs import OutputFolder
 
 
 def write_audit(folder: OutputFolder, audit: Audit, table_name: str, notes: Notes) -> None:
     """Write the page, its figures and the CSV files. `notes` say how the table was read."""
-    sheets = {
-        "audit.csv": audit_sheet(audit),
-        "subgroups.csv": subgroups_sheet(audit),
-        "comparisons.csv": comparisons_sheet(audit.comparisons),
-    }
+    sheets = audit_sheets(audit) | {"comparisons.csv": comparisons_sheet(audit.comparisons)}
     write_page(folder, "audit.html", audit_figures(audit), sheets, audit=audit, table_name=table_name, notes=notes)
 
 

@@ -14,7 +14,7 @@ from kacim.report.figures.gallery import gallery_figures
 from kacim.report.latex import latex_tables
 from kacim.report.opening import Opening
 from kacim.report.page import Figures, write_page
-from kacim.report.sheets import audit_sheet, classes_sheet, runs_sheet, subgroups_sheet
+from kacim.report.sheets import audit_sheets, classes_sheet, runs_sheet
 from kacim.results.folder import ResultsFolder
 
 # The parts of a summary that summary.json has as they are.
@@ -37,12 +37,7 @@ def build_report(results: ResultsFolder) -> Summary:
 def _write_report(results: ResultsFolder, summary: Summary) -> None:
     folder = results.output
     audit = summary.audit
-    sheets = {"runs.csv": runs_sheet(summary), "classes.csv": classes_sheet(summary, results)}
-    if audit.parts:
-        sheets |= {"audit.csv": audit_sheet(audit), "subgroups.csv": subgroups_sheet(audit)}
-    else:
-        folder.remove("audit.csv")
-        folder.remove("subgroups.csv")
+    sheets = {"runs.csv": runs_sheet(summary), "classes.csv": classes_sheet(summary, results), **audit_sheets(audit)}
     atomic.write_json(folder.claim("summary.json"), _summary_json(summary))
     folder.write("tables.tex", latex_tables(summary))
     figures = _figures(summary, results)

@@ -85,10 +85,7 @@ def _with_auroc_intervals(grid: Grid, arms: Sequence[ArmSummary]) -> Grid:
     cells = [percent_interval(arm.auroc_interval) for arm in arms]
     cells.append(NONE)  # for the majority class's row
     rows = [[*row[:place], cell, *row[place:]] for row, cell in zip(grid.rows, cells, strict=True)]
-    caption = (
-        f"{grid.caption} All runs test the same images, so a deviation shows only the luck of the seed. "
-        "The AUROC's interval is over those images, by group."
-    )
+    caption = f"{grid.caption} A deviation shows only the luck of the seed. The interval is that of the mean AUROC."
     return Grid(caption, header, rows)
 
 

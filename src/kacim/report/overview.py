@@ -8,9 +8,11 @@ import numpy as np
 
 from kacim.analysis.copies import Copy, lines_of_sets, lines_on_conflicts
 from kacim.analysis.overview import DataOverview
-from kacim.audit.rim import WARNING_AUROC, Control, separates_the_classes
-from kacim.audit.sentences import COPIES_LIMITS, RIM_LIMITS
+from kacim.audit.figures import Control, strongest
+from kacim.audit.sentences import COPIES_LIMITS, RIM_LIMITS, predicted_by
 from kacim.data.catalog import Catalog
+from kacim.plumbing.formats import percent
+from kacim.scoring.intervals import mean_of_known
 
 
 def overview_json(overview: DataOverview) -> dict[str, Any]:
@@ -22,7 +24,14 @@ def overview_json(overview: DataOverview) -> dict[str, Any]:
     copies = None
     if overview.copies is not None:
         copies = [[copy.path for copy in members] for members in overview.copies]
-    return description | {"labels": catalog.source_labels, "auroc_alone": overview.aurocs_alone, "copies": copies}
+    classes = catalog.classes.names
+    by_class = {
+        name: {classes[-1 if control.label is None else control.label]: control.auroc for control in controls}
+        for name, controls in overview.controls.items()
+    }
+    means = {name: mean_of_known(aurocs.values()) for name, aurocs in by_class.items()}
+    aurocs = {"auroc_alone": means, "auroc_alone_by_class": by_class}
+    return description | {"labels": catalog.source_labels, **aurocs, "copies": copies}
 
 
 def overview_lines(overview: DataOverview) -> Iterator[str]:
@@ -37,14 +46,9 @@ def overview_lines(overview: DataOverview) -> Iterator[str]:
         yield "Labels: " + ", ".join(f"{label} {count}" for label, count in catalog.source_labels.items())
     yield f"Source: {catalog.how}"
 
-    for name in catalog.attributes:
-        auroc = overview.aurocs_alone[name]
-        if auroc is not None and auroc >= WARNING_AUROC:
-            yield f"Warning: {name} alone predicts the label, with an AUROC of {auroc:.2f}. A model may lean on it."
-        elif auroc is not None:
-            yield f"Attribute: {name} alone has an AUROC of {auroc:.2f}."
-    if overview.rim:
-        yield _rim_line(overview.rim)
+    for name, controls in overview.controls.items():
+        if controls:
+            yield _control_line(name, strongest(controls), catalog)
     yield from (f"Warning: {warning}" for warning in overview.warnings)
     if overview.copies is not None:
         yield from _copy_lines(catalog, overview.copies)
@@ -52,11 +56,17 @@ def overview_lines(overview: DataOverview) -> Iterator[str]:
     yield from (f"Left out: {image}: {reason}" for image, reason in data.skipped.items())
 
 
-def _rim_line(rim: Control) -> str:
-    if not rim.is_a_concern:
-        return f"Rim: the images' rims alone have an AUROC of {rim.auroc:.2f}, which is no cause for doubt."
-    claim = "separate the classes entirely" if separates_the_classes(rim.auroc) else "predict the label"
-    return f"Warning: the images' rims alone {claim}, with an AUROC of {rim.auroc:.2f}. {RIM_LIMITS}"
+def _control_line(name: str, control: Control, catalog: Catalog) -> str:
+    """Return the line on an attribute or on the rim, for the class that it predicts best."""
+    classes = catalog.classes.names
+    is_column = name in catalog.attributes
+    if not control.is_a_concern:
+        subject = f"Attribute: {name} alone has" if is_column else "Rim: the images' rims alone have"
+        at_most = "" if control.label is None else f" at most, for the class {classes[control.label]}"
+        return f"{subject} an AUROC of {percent(control.auroc)}{at_most}, which is no cause for doubt."
+    if is_column:
+        return f"Warning: {name} alone predicts {predicted_by(control, classes)}. A model may lean on it."
+    return f"Warning: the images' rims alone predict {predicted_by(control, classes)}. {RIM_LIMITS}"
 
 
 def _copy_lines(catalog: Catalog, copies: list[list[Copy]]) -> Iterator[str]:

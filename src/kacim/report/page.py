@@ -26,7 +26,7 @@ def write_page(
     folder: OutputFolder,
     template: str,
     figures: Figures,
-    sheets: Mapping[str, Sheet],
+    sheets: Mapping[str, Sheet | None],
     pictures: Figures = (),
     **context: Any,
 ) -> None:
@@ -35,7 +35,10 @@ def write_page(
     `pictures` are figures that show a user's images. They get a page of their own, so that this one can be sent on.
     """
     for name, sheet in sheets.items():
-        folder.write(name, csv_text(*sheet))
+        if sheet is None:
+            folder.remove(name)
+        else:
+            folder.write(name, csv_text(*sheet))
     with figure_style():
         pngs = {name: save_figure(figure, folder, f"figures/{name}") for name, figure in figures}
         picture_pngs = {name: save_figure(figure, folder, f"figures/{name}") for name, figure in pictures}

@@ -73,6 +73,28 @@ def audit_sheet(audit: Audit) -> Sheet:
     return Sheet([*Subject._fields, *figure_names, "n_effective", "finding", "reason"], rows)
 
 
+def audit_classes_sheet(audit: Audit) -> Sheet:
+    """Return audit_classes.csv, which has those AUROCs for each class. With two classes it has no rows."""
+    names = [field.name for field in fields(Figures) if field.name.startswith("auroc")]
+    rows = [
+        [*subject, audit.classes[of_class.label], *(getattr(of_class.figures, name) for name in names)]
+        for subject, part in audit.parts.items()
+        for of_class in part.by_class
+        if of_class.label is not None
+    ]
+    return Sheet([*Subject._fields, "class", *names], rows)
+
+
+def audit_sheets(audit: Audit) -> dict[str, Sheet | None]:
+    """Return the files of an audit by their names, with None for one that it does not have."""
+    by_class = audit_classes_sheet(audit)
+    return {
+        "audit.csv": audit_sheet(audit) if audit.parts else None,
+        "subgroups.csv": subgroups_sheet(audit) if audit.parts else None,
+        "audit_classes.csv": by_class if by_class.rows else None,
+    }
+
+
 def subgroups_sheet(audit: Audit) -> Sheet:
     """Return subgroups.csv, which has a row for each subgroup of each of those."""
     header = [*Subject._fields, "value", "n", "groups"]

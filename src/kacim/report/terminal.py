@@ -24,11 +24,8 @@ def print_summary(summary: Summary) -> None:
     print_lines([""])
     if summary.study.data.demo:
         print_lines([DEMO_NOTICE], "yellow")
-    print_lines(filter(None, [opening.score, *opening.comparisons]), "bold")
-    if opening.doubt in summary.warnings:
-        print_lines([f"Warning: {opening.doubt}"], "bold yellow")
-    elif opening.doubt:
-        print_lines([opening.doubt], "bold")
+    for text, is_warning, _ in opening.sentences:
+        print_lines([f"Warning: {text}" if is_warning else text], "bold yellow" if is_warning else "bold")
     _print_warnings(opening.other_warnings)
 
     print_grids(grids.main_grids(summary))

@@ -347,7 +347,7 @@ def _require_same_settings(
         f"{path} holds a study with other settings: {changes}. Unlike runs are never averaged: "
         "give another --out, or the folder's settings."
     )
-    if earlier_flags and stored.get("data") != wanted.get("data"):
+    if earlier_flags:
         message += f" If it was begun before the defaults changed, go on with {' '.join(earlier_flags)}."
     raise UserError(message)
 

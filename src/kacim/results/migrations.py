@@ -69,6 +69,18 @@ def possible_sources(study: Study) -> list[dict[str, Any]]:
     return [keywords | task | of_ids | {"data": source} for of_ids in ids for source in sources for task in tasks]
 
 
+def with_guesses_stated(keywords: dict[str, Any], study: Study) -> dict[str, Any]:
+    """Return a source's settings without the need for the flags that 0.2 did without.
+
+    It took 1 for the positive one of 1 and 2, and did not ask what an attribute's numbers are. The rim needs none.
+    """
+    if list(study.data.classes) == ["2", "1"]:
+        keywords = keywords | {"positive": ["1"]}
+    if keywords.get("nuisance"):
+        return keywords | {"attributes": (), "labels": [keywords["nuisance"]], "numbers": ()}
+    return keywords | {"attributes": (), "labels": (), "numbers": ()}
+
+
 def flags_for_earlier_ids(header: Sequence[str], origins: Sequence[str]) -> list[str]:
     """Return the flag that groups a source as 0.2 did, if the `origins` of its ids are now others."""
     earlier = [name for name in dict.fromkeys(header) if column_key(name) in _ID_COLUMNS_OF_FORMAT_2]
@@ -81,7 +93,7 @@ def classes_from_names(names: Sequence[str]) -> dict[str, Any]:
     """Return a model's `origin.classes`, as far as the names tell it. Files of formats 1 and 2 may hold only those."""
     keys = [label_key(name) for name in names]
     rest_is_negative = len(names) == 2 and keys[0] == f"not {keys[1]}"
-    has_positive = rest_is_negative or positive_by_its_word(keys) == keys[1]
+    has_positive = rest_is_negative or keys[1] in ("1", positive_by_its_word(keys))
     return {
         "names": list(names),
         "positive": names[1] if has_positive else None,

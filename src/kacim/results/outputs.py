@@ -60,7 +60,7 @@ def _figures(*names: str) -> list[str]:
     return [f"figures/{name}.p[nd][gf]" for name in names]  # as PNG and as PDF
 
 
-_AUDIT_FILES = ("audit.csv", "subgroups.csv", "report.html", *_figures("ranking", "audit"))
+_AUDIT_FILES = ("audit.csv", "audit_classes.csv", "subgroups.csv", "report.html", *_figures("ranking", "audit"))
 STUDY = FolderKind(
     "a study",
     derived=(

@@ -13,6 +13,7 @@ from kacim.plumbing.notes import Notes
 from kacim.score_tables.groups import is_named_like_ids
 from kacim.score_tables.request import AuditRequest
 from kacim.tables.joins import Joined, NoRowFits, join
+from kacim.tables.kinds import Kind, kind_of
 from kacim.tables.reading import Table, read_table
 from kacim.tables.roles import PATH_COLUMNS, group_columns, image_columns, image_names, listed_names, select_columns
 from kacim.tables.spelling import label_key
@@ -27,7 +28,7 @@ class Columns:
     truth: str
     scores: list[str]
     attributes: list[str]
-    labels: list[str]  # the attributes whose numbers are names
+    kinds: dict[str, Kind | None]  # of the attributes, as --labels and --numbers say
     ids: list[str]
     image: str | None  # the column or the pattern that names the images, if there is one
 
@@ -63,7 +64,9 @@ def read_columns(source: Path | pd.DataFrame, request: AuditRequest, notes: Note
 
     image = request.path_column or next(iter(image_columns(table)), None)
     labels = select_columns(both, request.labels)
-    columns = Columns(table, table.with_clear_numbers, truth, scores, attributes, labels, ids, image)
+    numbers = select_columns(both, request.numbers)
+    kinds = {name: kind_of(name, labels, numbers) for name in attributes}
+    columns = Columns(table, table.with_clear_numbers, truth, scores, attributes, kinds, ids, image)
     return columns if second is None else _with_second_table(columns, second, request, notes)
 
 

@@ -1,29 +1,31 @@
 """Signs that a model's scores do not mean what they were taken to mean."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from kacim.plumbing.formats import percent
 from kacim.score_tables.scales import are_probabilities
-from kacim.scoring.aurocs import CHANCE, auroc, class_auroc
+from kacim.scoring.aurocs import CHANCE, auroc, class_auroc, standard_error_of_chance
 from kacim.scoring.predictions import POSITIVE, Predictions
 
 # An AUROC is far below chance if it is under this, and also this many standard errors under one half.
 _FAR_BELOW = 0.45
 _STANDARD_ERRORS = 2
+_CLEARLY_ABOVE = 0.6
 
 
 def runs_backwards(scores: np.ndarray, is_positive: np.ndarray) -> bool:
     """Return whether the positive rows have the lower scores, by more than a useless model would by chance."""
-    positives = np.count_nonzero(is_positive)
-    negatives = len(is_positive) - positives
-    # This is the standard error of the Mann-Whitney statistic when the scores tell nothing.
-    standard_error = math.sqrt((positives + negatives + 1) / (12 * positives * negatives))
+    standard_error = standard_error_of_chance(int(is_positive.sum()), int((~is_positive).sum()))
     very_low = 0.25  # a few rows have a large standard error, but deserve the same doubt
     limit = min(_FAR_BELOW, max(very_low, CHANCE - _STANDARD_ERRORS * standard_error))
     return (class_auroc(is_positive, scores) or 0) < limit
+
+
+def ranks_well(scores: np.ndarray, is_positive: np.ndarray) -> bool:
+    """Return whether the positive rows clearly have the higher scores."""
+    return runs_backwards(scores, ~is_positive) and (class_auroc(is_positive, scores) or 0) >= _CLEARLY_ABOVE
 
 
 def doubts_about_model(model: str, predictions: Predictions) -> Iterator[str]:

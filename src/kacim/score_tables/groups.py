@@ -14,7 +14,7 @@ from kacim.tables.spelling import column_key, words
 if TYPE_CHECKING:
     from kacim.score_tables.columns import Columns
 
-# A column such as `study_id` is never taken for the groups unasked, but it is pointed out if its values repeat.
+# A column such as `study_id` may hold no patients. It links rows all the same, as that can only widen an interval.
 _OWNERS_OF_IMAGES = {"patient", "subject", "participant", "person", "pid", "case", "study", "exam", "lesion", "slide"}
 _WORDS_FOR_ID = {"id", "uid", "instance", "no", "nr", "number", "name"}
 
@@ -37,16 +37,23 @@ def read_groups(
         if column_key(name) in ("group", "groupid"):
             objection = objection or _objection_to(keys, about.column(columns.truth), attributes)
         if objection and not named_groups:
-            notes.facts.append(
-                f"The column {name} {objection}, so it is not taken for patients. If it holds their ids, name it "
-                "with --groups."
-            )
+            notes.facts.append(_not_taken(name, objection))
             continue
         ids[name] = keys
         if None in keys:
             notes.warnings.append(f"{keys.count(None)} rows have no {name}, so it links them to no other row.")
 
     groups = linked_rows(ids.values(), len(about))
+    for name, cells in {} if named_groups else _possible_ids(columns).items():
+        keys = id_keys(cells)
+        if (groups[first_alike(keys)] == groups).all():
+            continue
+        id_count = len(set(keys) - {None})
+        if id_count < FEW_GROUPS and name != columns.image:
+            notes.facts.append(_not_taken(name, f"has only {id_count} values"))
+        else:
+            ids[name] = keys
+            groups = linked_rows(ids.values(), len(about))
     group_count = len(np.unique(groups))
     if ids:
         notes.facts.append(f"The rows form {group_count} groups: those that share a {' or a '.join(ids)} are one.")
@@ -54,21 +61,18 @@ def read_groups(
         notes.facts.append("Each row is taken as independent, as --groups none asks.")
     else:
         notes.facts.append("Each row is taken as independent. If rows repeat a patient, give --groups.")
-    if named_groups:
-        return groups
-
-    if group_count < min(FEW_GROUPS, len(groups)):
+    if not named_groups and group_count < min(FEW_GROUPS, len(groups)):
         notes.warnings.append(
-            f"There are only {group_count} groups. If {' or '.join(ids)} does not hold the ids of patients or "
-            "lesions, name the column that does with --groups, or give --groups none."
+            f"There are only {group_count} groups. If {' or '.join(ids)} does not hold the ids of patients, name the "
+            "column that does with --groups, or give --groups none."
         )
-    for name, cells in _possible_ids(columns).items():
-        if (groups[first_alike(id_keys(cells))] != groups).any():
-            notes.warnings.append(
-                f"Rows that are taken as independent share a value of {name}. If that makes them one patient or one "
-                "image, the p-values are too small: name it with --groups."
-            )
     return groups
+
+
+def _not_taken(name: str, objection: str) -> str:
+    return (
+        f"The column {name} {objection}, so it is not taken for patients. If it holds their ids, name it with --groups."
+    )
 
 
 def _possible_ids(columns: "Columns") -> dict[str, list[str]]:

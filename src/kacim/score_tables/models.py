@@ -10,11 +10,12 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import logit, logsumexp
 
 from kacim.plumbing.errors import UserError, short_list
 from kacim.plumbing.notes import Notes
 from kacim.score_tables import scales
-from kacim.score_tables.doubts import may_be_confidence, runs_backwards
+from kacim.score_tables.doubts import may_be_confidence, ranks_well, runs_backwards
 from kacim.score_tables.names import ScoreName, by_label, families, model_name, name_every_class
 from kacim.score_tables.request import SEPARATE_MODELS, AuditRequest
 from kacim.score_tables.scales import Scale, are_probabilities
@@ -183,14 +184,21 @@ def _model_of_classes(columns: _Columns, scale: Scale) -> Model:
     if scale is not scales.LOGITS and not are_probabilities(probabilities):
         raise UserError(f"{columns} are outside the range of {scale.description}. Check --score-kind.")
     _warn_of_oddities(columns, probabilities, scale)
-    probability_of = dict(zip(columns.names, probabilities.T, strict=True))
     description = f"{columns} are its {scale.description}."
     threshold = columns.request.threshold
+    # Where the softmax gives exactly 1, rows would tie. Their log-odds keep them apart, in the same order.
+    takes_log_odds = scale is scales.LOGITS and np.count_nonzero(probabilities == 1) > 1
+
+    def score_of(names: Sequence[ScoreName]) -> np.ndarray:
+        is_named = np.array([name in names for name in columns.names])
+        if takes_log_odds:
+            return np.asarray(logsumexp(columns.values[:, is_named], 1) - logsumexp(columns.values[:, ~is_named], 1))
+        return np.asarray(probabilities[:, is_named].sum(axis=1))
 
     if len(columns.truth.classes.names) > 2:
         if threshold is not None:
             raise UserError("--threshold is for two classes. With more, the largest score is the prediction.")
-        scores = np.column_stack([probability_of[name] for name in _name_of_every_class(columns)])
+        scores = np.column_stack([score_of([name]) for name in _name_of_every_class(columns)])
         return Model(scores, None, f"{description} The largest is its prediction.")
 
     if threshold is not None and not 0 < threshold < 1:
@@ -202,7 +210,7 @@ def _model_of_classes(columns: _Columns, scale: Scale) -> Model:
     positive_names = _positive_names(columns, scale)
     summed = " + ".join(name.column for name in positive_names)
     description += f" Its score is the probability from {summed}, and is positive above {threshold:g}."
-    return _binary_model(np.sum([probability_of[name] for name in positive_names], axis=0), threshold, description)
+    return _binary_model(score_of(positive_names), logit(threshold) if takes_log_odds else threshold, description)
 
 
 def _name_of_every_class(columns: _Columns) -> list[ScoreName]:
@@ -213,7 +221,6 @@ def _name_of_every_class(columns: _Columns) -> list[ScoreName]:
         raise UserError(
             f"{columns} are one model's, but none is named for {short_list(map(repr, lacking))}. Name a column for "
             f"each class, like p_{lacking[0]}, or give one class as --positive and only its column as --score."
-            + columns.truth.advice_on_unknown
         )
     return [name_of[label] for label in columns.truth.labels]
 
@@ -243,22 +250,20 @@ def _positive_names(columns: _Columns, scale: Scale) -> list[ScoreName]:
 
 
 def _warn_of_oddities(columns: _Columns, probabilities: np.ndarray, scale: Scale) -> None:
-    """Warn of rows that do not sum to 1, of logits too large for the softmax, and of classes on one side only."""
+    """Warn of rows that do not sum to 1, and of classes on one side only."""
     warnings = columns.notes.warnings
     if scale is scales.POSITIVE_SHARES:
         if probabilities.sum(axis=1).max() > 1 + scales.SUM_TOLERANCE:
-            warnings.append(f"The sum of {columns} passes 1. If they are separate models, give --score-kind models.")
+            raise UserError(
+                f"The sum of {columns} passes 1. If they are separate models, give --score-kind models. If they are "
+                "one model's, give --score-kind probabilities to have them added up."
+            )
         return
 
     if odd_rows := np.count_nonzero(~scales.sums_to_one(probabilities)):
         warnings.append(
             f"In {odd_rows} of {len(probabilities)} rows, the probabilities from {columns} do not sum to 1. They are "
             "used as they are."
-        )
-    if scale is scales.LOGITS and np.count_nonzero(probabilities == 1) > 1:
-        warnings.append(
-            f"In some rows, {columns} are so far apart that the softmax gives exactly 1, and those rows tie. If they "
-            "are no logits, turn them into probabilities first."
         )
 
     name_of = by_label(columns.names)
@@ -281,7 +286,7 @@ def _model_of_column(name: ScoreName, columns: _Columns) -> Model:
         raise UserError(
             f"The truth has the classes {short_list(map(repr, truth.labels.values()))}. Say with --positive which of "
             f"them a high score in {name.column} stands for. Or give only columns that are named for the classes, one "
-            f"for each, with --score-kind probabilities if they do not sum to 1.{truth.advice_on_unknown}"
+            "for each, with --score-kind probabilities if they do not sum to 1."
         )
     scores = columns.numbers[name.column]
     is_probability = are_probabilities(scores)
@@ -296,11 +301,14 @@ def _model_of_column(name: ScoreName, columns: _Columns) -> Model:
             )
         threshold = _DEFAULT_THRESHOLD
     negative, positive = truth.classes.names
-    if may_be_confidence(scores, len(truth.labels)):
-        columns.notes.warnings.append(
+    if may_be_confidence(scores, len(truth.labels)) and columns.request.score_kind != SEPARATE_MODELS:
+        doubt = (
             f"{name.column} is never below {scores.min():.3g}, so it may be the confidence in the predicted class, "
             f"whichever that is. The audit needs the score of {positive} in every row."
         )
+        if not ranks_well(scores, (truth.indices == POSITIVE) != is_reversed):
+            raise UserError(f"{doubt} It ranks no better than chance. If it is that score, give --score-kind models.")
+        columns.notes.warnings.append(doubt)
 
     description = f"the column {name.column} holds {'probabilities' if is_probability else f'scores {extent}'}."
     if is_reversed:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from kacim.audit.rim import Rim
+from kacim.data.sources.columns import TRAINED_ON, holds_predictions
 from kacim.plumbing.errors import UserError, short_list
 from kacim.plumbing.notes import Notes
 from kacim.score_tables.columns import Columns, read_columns
@@ -41,6 +42,12 @@ def read_score_table(source: Path | pd.DataFrame, request: AuditRequest, cache_d
     """Return the predictions in a file or a DataFrame. `cache_dir` keeps what is computed from the images."""
     notes = Notes()
     columns = read_columns(source, request, notes)
+    if holds_predictions(columns.table.header) and columns.table.find(TRAINED_ON):
+        is_new = np.array([label_key(cell) != "true" for cell in columns.table.column(TRAINED_ON)])
+        if not is_new.any():
+            raise UserError(f"The model was trained on every image in {columns.table.path}. Predict new images.")
+        notes.facts.append(f"Rows that are left out, as the model was trained on them: {np.count_nonzero(~is_new)}.")
+        columns = columns[is_new]
     true_cells = columns.about.column(columns.truth)
     names = score_names(columns.scores, sorted(map(label_key, {*true_cells, *request.positive})))
     labels = {label_key(cell) for cell in true_cells if not is_missing(cell)}
@@ -63,7 +70,7 @@ def read_score_table(source: Path | pd.DataFrame, request: AuditRequest, cache_d
     models = read_models(numbers, names, truth, request, notes)
 
     attributes = {
-        name: Attribute.checked(name, columns.about.values(name), truth.indices, as_labels=name in columns.labels)
+        name: Attribute.checked(name, columns.about.values(name), truth.indices, columns.kinds[name])
         for name in columns.attributes
     }
     groups = read_groups(columns, request.groups, attributes, notes)

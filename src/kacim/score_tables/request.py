@@ -27,6 +27,7 @@ class AuditRequest:
     threshold: float | None = None
     score_kind: str | None = None
     labels: Sequence[str] = ()
+    numbers: Sequence[str] = ()
     metadata: Path | pd.DataFrame | None = None
     path_column: str | None = None
     skip_bad: bool = False

@@ -1,28 +1,17 @@
 """The true classes in a table of scores, and which of them is positive."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from difflib import get_close_matches
 
 import numpy as np
 
-from kacim.data.classes import Classes, choose_classes, findings, unlabelled_keys
-from kacim.plumbing.errors import short_list
+from kacim.data.classes import Classes, choose_classes, findings, uncertain_keys, uncertain_labels, unlabelled_keys
+from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.plumbing.notes import Notes
 from kacim.score_tables.names import ScoreName, score_names
 from kacim.score_tables.request import AuditRequest
 from kacim.tables.spelling import label_key, positive_by_its_word, spellings
-
-# These labels may mean that the truth is not known. They are not simply missing, since some data sets use them for a
-# class: `unknown` marks the benign lesions with no exact diagnosis in ISIC 2020.
-_UNKNOWN = {
-    *("unknown", "unk", "unlabelled", "unlabeled", "uncertain", "unsure", "indeterminate", "undetermined"),
-    *("missing", "pending", "not available", "-"),
-}
-_WAYS_TO_SAY_YES = {"1", "true", "yes", "positive"}
-# `malignent` is this like `malignant`, by difflib's ratio, and `normal` is not so like `abnormal`.
-_LIKENESS_OF_A_MISSPELLING = 0.87
 
 
 @dataclass(frozen=True)
@@ -34,32 +23,27 @@ class Truth:
     classes: Classes
     indices: np.ndarray  # (n,) each row's class
     positive_labels: set[str]  # one that has a column of scores may have no rows
-    unknown_labels: set[str]
 
     @property
     def negative_labels(self) -> set[str]:
         """The labels of the first class, which is the negative one of two."""
         return {label for label, index in self.classes.index.items() if index == 0}
 
-    @property
-    def advice_on_unknown(self) -> str:
-        """A sentence to end an error with, if a label such as `unknown` may be its cause."""
-        if not self.unknown_labels:
-            return ""
-        return f" --skip-bad leaves out the rows of {self.labels[min(self.unknown_labels)]!r}."
-
-
-def _unknown_labels(labels: Collection[str], request: AuditRequest, names: Sequence[ScoreName]) -> set[str]:
-    """Return those of `labels` that may mean no truth. One that a flag names, or that has its own score, is a class."""
-    classes = {*map(label_key, [*request.positive, *request.keep_labels]), *(name.label for name in names)}
-    return _UNKNOWN.intersection(labels) - classes
-
 
 def lacks_truth(cells: list[str], request: AuditRequest, names: Sequence[ScoreName]) -> np.ndarray:
-    """Return whether each row has no truth, (n,). With --skip-bad, a label such as `unknown` is none."""
-    lacking = unlabelled_keys(cells, [*request.positive, *request.keep_labels])
-    if request.skip_bad:
-        lacking |= _unknown_labels(_UNKNOWN, request, names)
+    """Return whether each row has no truth, (n,). A label such as `unknown` is none with --skip-bad, and else refused.
+
+    One that a flag names, or that has its own score, is a class.
+    """
+    declared = [*request.positive, *request.keep_labels]
+    uncertain = uncertain_keys(cells, [*declared, *(name.label for name in names if name.label)])
+    labels = spellings(cells)
+    if uncertain and not request.skip_bad:
+        raise uncertain_labels([labels[key] for key in sorted(uncertain)], "rows")
+    for label in request.keep_labels:
+        if label_key(label) not in labels:
+            raise UserError(f"--keep-labels {label!r} is not a label. {suggestion(label, labels.values())}")
+    lacking = unlabelled_keys(cells, declared) | uncertain
     return np.array([label_key(cell) in lacking for cell in cells])
 
 
@@ -75,8 +59,6 @@ def read_truth(column: str, cells: list[str], request: AuditRequest, names: Sequ
     classes = choose_classes(labels, None, positive_with_rows or positive, request.keep_labels, "--truth")
     if classes.positive is not None and not positive:
         positive = [classes.positive]
-        if labels.keys() == {"1", "2"}:
-            notes.warnings.append("Of the classes 1 and 2, 1 is taken as positive. If it is 2, give --positive 2.")
 
     keys = list(map(label_key, cells))
     truth = Truth(
@@ -85,10 +67,8 @@ def read_truth(column: str, cells: list[str], request: AuditRequest, names: Sequ
         classes=classes,
         indices=np.array([classes.index[key] for key in keys]),
         positive_labels={label_key(label) for label in positive},
-        unknown_labels=_unknown_labels(labels, request, names),
     )
     notes.facts.append(_describe(column, truth))
-    notes.warnings += _doubts_about_labels(column, truth)
     return truth
 
 
@@ -125,23 +105,3 @@ def _describe(column: str, truth: Truth) -> str:
         return f"{opening} It has {len(truth.labels)} classes: {with_counts(truth.labels)}."
     positive_labels = truth.labels.keys() - truth.negative_labels
     return f"{opening} Positive: {with_counts(positive_labels)}. Negative: {with_counts(truth.negative_labels)}."
-
-
-def _doubts_about_labels(column: str, truth: Truth) -> Iterator[str]:
-    """Yield warnings about labels that may be no class at all, or another spelling of the positive one."""
-    counts = Counter(truth.keys.tolist())
-    negative_labels = truth.negative_labels if len(truth.classes.names) == 2 else set()
-
-    def opening(label: str) -> str:
-        role = "negative" if label in negative_labels else "a class"
-        return f"The {counts[label]} rows whose {column} is {truth.labels[label]!r} count as {role}."
-
-    for label in sorted(truth.unknown_labels):
-        yield f"{opening(label)} If their truth is not known, leave them out with --skip-bad."
-    if {"-1", "0"} <= negative_labels:
-        yield f"{opening('-1')} If that means uncertain, empty those cells and give --skip-bad."
-    if len(negative_labels) > 1:
-        for label in sorted(negative_labels):
-            is_another_yes = label in _WAYS_TO_SAY_YES and truth.positive_labels & _WAYS_TO_SAY_YES
-            if is_another_yes or get_close_matches(label, truth.positive_labels, cutoff=_LIKENESS_OF_A_MISSPELLING):
-                yield f"{opening(label)} If that means {truth.classes.positive!r}, name it in --positive too."

@@ -2,10 +2,11 @@
 
 `subgroups` holds each image's subgroup, such as its site, as an index: (n,), or (n, classes) where each of more than
 two classes has subgroups of its own. With more than two classes, every figure is the mean over one class against the
-rest.
+rest. A class that has images and lacks a figure leaves its mean undefined, as it may be the very one with a shortcut.
 """
 
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, fields
 
 import numpy as np
 
@@ -55,6 +56,11 @@ def class_auroc(is_positive: np.ndarray, scores: np.ndarray) -> float | None:
     return float(wins(scores[is_positive], negatives).mean() / len(negatives))
 
 
+def standard_error_of_chance(positives: int, negatives: int) -> float:
+    """Return the standard error of the AUROC of scores that tell nothing, which is Mann and Whitney's."""
+    return float(np.sqrt((positives + negatives + 1) / (12 * positives * negatives)))
+
+
 def auroc(predictions: Predictions) -> float | None:
     """Return the ordinary AUROC, over all pairs. It is None where the images have a single class."""
     return mean_of_known(class_auroc(is_positive, scores) for _, is_positive, scores in predictions.against_the_rest())
@@ -80,12 +86,27 @@ def pooled_estimate(predictions: Predictions) -> Estimate | None:
 
 def subgroup_estimates(predictions: Predictions, subgroups: np.ndarray) -> SubgroupAurocs:
     """Return the within, balanced and worst-pair AUROCs."""
-    by_class = []
+    return mean_of_classes(estimates_by_class(predictions, subgroups).values())
+
+
+def estimates_by_class(predictions: Predictions, subgroups: np.ndarray) -> dict[int, SubgroupAurocs]:
+    """Return those AUROCs of each class that has images, against the rest. Of two classes, only of the second."""
+    by_class = {}
     for label, is_positive, scores in predictions.against_the_rest():
-        pairs = _Pairs(is_positive, scores, _subgroups_of_class(subgroups, label))
-        by_class.append((pairs.within(), pairs.balanced(), pairs.worst()))
-    within, balanced, worst = zip(*by_class, strict=True)
-    return SubgroupAurocs(mean_over_classes(within), mean_over_classes(balanced), mean_of_known(worst))
+        if is_positive.any():
+            pairs = _Pairs(is_positive, scores, _subgroups_of_class(subgroups, label))
+            by_class[label] = SubgroupAurocs(pairs.within(), pairs.balanced(), pairs.worst())
+    return by_class
+
+
+def mean_of_classes(by_class: Collection[SubgroupAurocs]) -> SubgroupAurocs:
+    """Return the mean of each figure that every one of the classes has."""
+    within, balanced, worst = ([getattr(aurocs, field.name) for aurocs in by_class] for field in fields(SubgroupAurocs))
+    return SubgroupAurocs(
+        None if None in within else mean_over_classes(within),
+        None if None in balanced else mean_over_classes(balanced),
+        None if None in worst else mean_of_known(worst),
+    )
 
 
 def effective_images(predictions: Predictions, subgroups: np.ndarray) -> list[float | None]:

@@ -5,6 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from kacim.scoring.aurocs import pooled_estimate
+from kacim.scoring.intervals import interval
 from kacim.scoring.metrics import class_scores, metric_values, reliability, roc_curve
 from kacim.scoring.predictions import Predictions
 
@@ -28,7 +30,8 @@ class Evaluation:
     images: int
     scores: dict[str, float | None]
     by_class: list[dict[str, float | None]]
-    roc: np.ndarray | None  # the true positive rates at FALSE_POSITIVE_RATES; for several classes, their mean
+    auroc_interval: tuple[float, float] | None  # over the images, by group
+    rocs: dict[int, np.ndarray]  # each class's true positive rates at FALSE_POSITIVE_RATES; of two, the second's
     reliability: np.ndarray  # (3, 10), as the function of that name returns it
     mistakes: list[Mistake]  # the most confident ones, worst first
 
@@ -39,17 +42,16 @@ class Evaluation:
             images=len(predictions.truth),
             scores=metric_values(predictions, has_positive),
             by_class=class_scores(predictions),
-            roc=_mean_roc(predictions),
+            auroc_interval=interval(pooled_estimate(predictions), predictions.group_indices),
+            rocs=_rocs(predictions),
             reliability=reliability(predictions),
             mistakes=_most_confident_mistakes(predictions),
         )
 
 
-def _mean_roc(predictions: Predictions) -> np.ndarray | None:
-    """Return the true positive rates at `FALSE_POSITIVE_RATES`, or None if the images are all of one class."""
-    curves = [roc_curve(predictions, label) for label, _, _ in predictions.against_the_rest()]
-    true_rates = [np.interp(FALSE_POSITIVE_RATES, *curve) for curve in curves if curve is not None]
-    return np.mean(true_rates, axis=0) if true_rates else None
+def _rocs(predictions: Predictions) -> dict[int, np.ndarray]:
+    curves = {label: roc_curve(predictions, label) for label, _, _ in predictions.against_the_rest()}
+    return {label: np.interp(FALSE_POSITIVE_RATES, *curve) for label, curve in curves.items() if curve is not None}
 
 
 def _most_confident_mistakes(predictions: Predictions) -> list[Mistake]:

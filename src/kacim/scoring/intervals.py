@@ -14,6 +14,7 @@ import numpy as np
 from scipy import special
 
 _UPPER_QUANTILE = 0.975  # of a two-sided 95% interval
+NORMAL_QUANTILE = float(special.ndtri(_UPPER_QUANTILE))
 _NO_VARIANCE = 1e-15  # anything less is rounding
 
 

@@ -10,13 +10,14 @@ from kacim.config.arms import Run
 from kacim.config.settings import Settings
 from kacim.data.catalog import Catalog
 from kacim.data.splits import Split
+from kacim.plumbing.formats import percent
 from kacim.plumbing.progress import say
 from kacim.results.records import RunRecord
 from kacim.study.executor import Executor
 from kacim.study.plan import Plan
 
 
-def say_plan(settings: Settings, executor: Executor, plan: Plan, with_hardware: bool) -> None:
+def say_plan(settings: Settings, executor: Executor, plan: Plan, with_hardware: bool, is_small: bool) -> None:
     """Print what the study is about to do. The first run stands for all, in the sizes of the split and in its steps."""
     workspace = executor.workspace
     first_run = executor.spec(plan.runs[0], {})
@@ -24,6 +25,9 @@ def say_plan(settings: Settings, executor: Executor, plan: Plan, with_hardware: 
     _say_split(executor.results.study.split_kind, first_run.seed, first_run.split)
     encoder = f"{workspace.encoder.name}, frozen," if settings.freeze else workspace.encoder.name
     say(f"Model:    {encoder} at {settings.image_size} px, {first_run.steps} steps a run")
+    if is_small:
+        recipe = f"{settings.epochs} epochs in batches of {settings.batch_size}, at a rate of {settings.lr:g}"
+        say(f"          the set is small, so every run has {recipe}")
     if with_hardware:
         say(f"Hardware: {workspace.hardware}")
     _say_runs(plan, settings.shard)
@@ -108,8 +112,8 @@ class StudyDisplay:
 
 def _outcome(record: RunRecord) -> str:
     auroc = record.metrics.get("auroc")
-    outcome = record.status if auroc is None else f"AUROC {auroc:.4f}"
+    outcome = record.status if auroc is None else f"AUROC {percent(auroc)}"
     balanced = record.metrics.get("auroc_balanced")
     if balanced is not None:
-        outcome += f", balanced {balanced:.4f}"
+        outcome += f", balanced {percent(balanced)}"
     return outcome

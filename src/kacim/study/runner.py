@@ -11,7 +11,7 @@ from kacim.analysis.gallery import delete_gallery, save_gallery
 from kacim.analysis.source import save_source
 from kacim.config.arms import Arm, Run
 from kacim.config.named_sources import DEMO_NOTICE
-from kacim.config.settings import DataSettings, Recipe, Settings
+from kacim.config.settings import SPECS, DataSettings, Recipe, Settings
 from kacim.data.catalog import Catalog
 from kacim.plumbing.progress import bars, say
 from kacim.regularizers.registry import REGULARIZERS, find_regularizer
@@ -22,6 +22,7 @@ from kacim.study.executor import Executor
 from kacim.study.folders import find_folder, join_folder
 from kacim.study.notices import uneven_seeds, unused_settings
 from kacim.study.plan import Plan, pending_runs, plan_runs, shard_of
+from kacim.study.small_sets import small_set_changes
 from kacim.study.watching import Callbacks, Loggers, Watching
 from kacim.study.workers import run_on_devices
 from kacim.training.cluster import from_first_rank, process_group, require_one_job
@@ -53,21 +54,26 @@ def run_study(
     workspace = Workspace.open(settings.part(DataSettings), recipe, hardware)
     runs = plan_runs(arms, settings.seed, settings.runs or workspace.distinct_splits())
     settings = replace(settings, split_column=workspace.data.split_column)
+    changes = small_set_changes(settings, workspace.store.catalog, workspace.distinct_splits())
+    earlier_flags = [f"{SPECS[name].flag} {getattr(settings, name)}" for name in changes]
+    settings = replace(settings, **changes)
+    recipe = settings.part(Recipe)
+    workspace = replace(workspace, data=replace(workspace.data, batch_size=recipe.batch_size))
     path, _ = find_folder(settings, workspace)
     is_begun = (path / "study.json").exists()
-    if is_begun:
-        join_folder(settings, workspace)  # of all refusals, that of a folder with other settings says the most
+    # Of all refusals, that of a folder with other settings says the most.
+    results = join_folder(settings, workspace, earlier_flags) if is_begun else None
     workspace.check(sorted({run.seed for run in runs}), tunes=any(arm.grid for arm in arms))
     _check_regularizers(arms, workspace, recipe, built_in_too=prepare_only or not is_begun)
 
-    results = join_folder(settings, workspace)
+    results = results or join_folder(settings, workspace, earlier_flags)
     executor = Executor(workspace, recipe, results, settings.save_models, watching)
     shard = shard_of(runs, settings.shard)
     precision = None if prepare_only else hardware.precision
     plan = Plan(runs, shard, pending_runs(shard, results, precision, settings.save_models))
     catalog = workspace.store.catalog
     if hardware.is_global_zero:
-        say_plan(settings, executor, plan, with_hardware=not prepare_only)
+        say_plan(settings, executor, plan, with_hardware=not prepare_only, is_small=bool(changes))
         for note in _notes(settings, executor, plan, prepare_only):
             say(f"Note:     {note}", "yellow")
         results.note_plan(runs)
@@ -140,8 +146,7 @@ def _store_attributes(results: ResultsFolder, catalog: Catalog, settings: Settin
     keeps_those_stored = catalog.attributes and stored_names <= catalog.attributes.keys()
     if settings.attributes or keeps_those_stored:
         columns = {name: catalog.columns[name] for name in catalog.attributes}
-        labels = [name for name in columns if name in catalog.label_columns]
-        StoredAttributes(catalog.paths, columns, labels=labels).save(results)
+        StoredAttributes(catalog.paths, columns).read_as(catalog.attributes).save(results)
 
 
 def _run_all(executor: Executor, runs: list[Run]) -> None:

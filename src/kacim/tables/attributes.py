@@ -1,5 +1,6 @@
 """A column that describes images, such as their site or the patient's age, and the subgroups that it gives."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self, TypeAlias
@@ -8,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from kacim.plumbing.errors import UserError
-from kacim.tables.kinds import FEW_NUMBERS, MAX_CLASSES, are_codes, content_of
+from kacim.tables.kinds import FEW_NUMBERS, MAX_CLASSES, Kind, are_codes, content_of
 from kacim.tables.reading import as_text
-from kacim.tables.spelling import classes_in, group_key, label_key
+from kacim.tables.spelling import classes_in, group_key, label_key, words
 
 MISSING = "(missing)"
 # More codes than this would make subgroups that are too small. They are rather amounts, such as ages from 0 to 90.
@@ -36,17 +37,17 @@ class Attribute:
     names: list[str] | None  # the classes, or None for numbers
 
     @classmethod
-    def parse(cls, name: str, cells: Column, as_labels: bool = False) -> Self:
-        """Return the attribute in the column `name`. With `as_labels`, its numbers are the names of classes."""
+    def parse(cls, name: str, cells: Column, kind: Kind | None = None) -> Self:
+        """Return the attribute in the column `name`, as that `kind`, or else as its `usual_kind`."""
         column = pd.Series(cells)
-        content = content_of(column)
-        if not as_labels and content.holds_numbers and not are_codes(content.numbers, _MOST_CODES):
+        if (kind or usual_kind(column)) == "numbers":
+            content = content_of(column)
             numbers = content.numbers.to_numpy(float, na_value=np.nan)
             faults = [*content.texts, *map(str, numbers[np.isinf(numbers)])]
             if faults:
                 raise UserError(
-                    f"The attribute {name!r} holds numbers, but also {faults[0]!r}. Write a number there, or nothing. "
-                    "If its numbers are codes, name it in --labels."
+                    f"The attribute {name!r} is read as numbers, but has {faults[0]!r}. Write a number there, or "
+                    "nothing. If its numbers are codes, name it in --labels."
                 )
             return cls(numbers, None)
 
@@ -62,12 +63,12 @@ class Attribute:
         return cls(np.where(is_known, indices, len(names)), [*names, MISSING])
 
     @classmethod
-    def checked(cls, name: str, cells: Column, labels: np.ndarray, as_labels: bool = False) -> Self:
-        """Return the attribute as `parse` does, but refuse one that leaves nothing to compare.
+    def checked(cls, name: str, cells: Column, labels: np.ndarray, kind: Kind | None = None) -> Self:
+        """Return the attribute as `parse` does, but refuse one of unclear kind, or that leaves nothing to compare.
 
         `labels` are the images' class indices, (n,).
         """
-        attribute = cls.parse(name, cells, as_labels)
+        attribute = cls.parse(name, cells, kind or clear_kind(name, cells))
         subgroup_indices = attribute.subgroups().indices
         subgroup_count = len(np.unique(subgroup_indices))
         if subgroup_count < 2:
@@ -80,6 +81,10 @@ class Attribute:
                 "so nothing can tell the two apart. Leave it out."
             )
         return attribute
+
+    @property
+    def kind(self) -> Kind:
+        return "numbers" if self.names is None else "labels"
 
     def __getitem__(self, rows: np.ndarray) -> "Attribute":
         """Return the attribute of some of the images."""
@@ -104,6 +109,29 @@ class Attribute:
             indices[is_missing] = len(names)
             names.append(MISSING)
         return Subgroups(names, indices)
+
+
+def usual_kind(cells: Column) -> Kind:
+    """Return what a column's values suggest that it holds. A stored study that says nothing else has read it so."""
+    content = content_of(pd.Series(cells))
+    return "numbers" if content.holds_numbers and not are_codes(content.numbers, _MOST_CODES) else "labels"
+
+
+def clear_kind(name: str, cells: Column) -> Kind:
+    """Return the `usual_kind`, but refuse whole numbers that may as well be the codes of sites as amounts."""
+    content = content_of(pd.Series(cells))
+    numbers = content.numbers.dropna()
+    count = numbers.nunique()
+    may_be_either = FEW_NUMBERS < count <= min(_MOST_CODES, len(numbers) / 2) and (numbers % 1 == 0).all()
+    if not (may_be_either and content.holds_numbers):
+        return usual_kind(cells)
+    if "age" in words(name):
+        return "numbers"
+    raise UserError(
+        f"The attribute {name!r} has {count} whole numbers, from {numbers.min():g} to {numbers.max():g}. If they are "
+        f"names, as the codes of sites are, give --labels {shlex.quote(name)}. If they are amounts, give --numbers "
+        f"{shlex.quote(name)}."
+    )
 
 
 def _is_unknown(cell: str) -> bool:

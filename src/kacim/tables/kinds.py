@@ -4,16 +4,20 @@ A column holds numbers if most of its distinct values are numbers. Those are the
 if they count up without a gap. Any other numbers are amounts.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from kacim.plumbing.errors import UserError
 from kacim.tables.numbers import numbers_in
-from kacim.tables.spelling import group_key
+from kacim.tables.spelling import column_key, group_key
 
 MAX_CLASSES = 1000
 FEW_NUMBERS = 10  # so many distinct numbers, or fewer, are codes whatever their values
+
+Kind = Literal["labels", "numbers"]  # each is also the flag that says so of a column
 
 
 class Content(NamedTuple):
@@ -26,6 +30,17 @@ class Content(NamedTuple):
     def holds_numbers(self) -> bool:
         """Whether this is a column of numbers, in which any text is a fault."""
         return bool(self.numbers.nunique() > len(self.texts))
+
+
+def kind_of(column: str, labels: Iterable[str], numbers: Iterable[str]) -> Kind | None:
+    """Return what the columns of --labels and of --numbers say that a column holds, if they name it."""
+    holds_labels = column_key(column) in map(column_key, labels)
+    holds_numbers = column_key(column) in map(column_key, numbers)
+    if holds_labels and holds_numbers:
+        raise UserError(f"{column!r} is named in both --labels and --numbers. Keep one.")
+    if holds_labels:
+        return "labels"
+    return "numbers" if holds_numbers else None
 
 
 def content_of(column: pd.Series) -> Content:

@@ -83,6 +83,8 @@ def names_an_outcome(name: str) -> bool:
 
 def positive_by_its_word(keys: Collection[str]) -> str | None:
     """Return the one of two labels that is a word for positive, or else the one that is no word for negative."""
+    if "1" in keys and any(key.isdecimal() and int(key) > 1 for key in keys):  # of the codes 1 and 2, either may be
+        return None
     for candidates in (_POSITIVE_WORDS.intersection(keys), set(keys) - _NEGATIVE_WORDS):
         if len(keys) == 2 and len(candidates) == 1:
             return candidates.pop()

@@ -10,7 +10,7 @@ import pandas as pd
 
 from kacim.plumbing.errors import UserError
 from kacim.tables.cells import ROWS_SAMPLED
-from kacim.tables.kinds import FEW_NUMBERS, content_of
+from kacim.tables.kinds import FEW_NUMBERS, content_of, kind_of
 from kacim.tables.numbers import undecorated, whole_if_possible
 from kacim.tables.reading import Table, as_text, table_blocks
 from kacim.tables.spelling import is_missing, label_key
@@ -40,13 +40,16 @@ def read_typed(
     labels: Collection[str] = (),
     decimal: str | None = None,
     gaps: Collection[str] = (),
+    numbers: Collection[str] = (),
 ) -> pd.DataFrame:
     """Return the columns `names` as a frame, whose index is the row number that a spreadsheet shows.
 
     The file is read block by block, so that a long one need not fit in memory as text. `expected` helps to find its
-    header. Columns of text, and those in `labels`, are categoricals. A missing value is an error outside `gaps`.
+    header. Columns of text, and those in `labels`, are categoricals, and those in `numbers` are floats. A missing
+    value is an error outside `gaps`.
     """
-    holds_labels = dict.fromkeys(labels, True)  # of the others, a column's first filled cells decide
+    # Of the other columns, the first filled cells decide.
+    holds_labels = {name: kind_of(name, labels, numbers) == "labels" for name in (*labels, *numbers)}
     blocks = []
     for block in table_blocks(path, expected, _ROWS_PER_BLOCK):
         columns = {}
@@ -66,7 +69,10 @@ def read_typed(
     refuse_totals(block, [frame[name].dropna() for name in frame if not holds_labels[name]])
     frame = frame.reindex(columns=names)
     for name in names:
-        frame[name] = frame[name].astype("category") if holds_labels.get(name) else whole_if_possible(frame[name])
+        if holds_labels.get(name):
+            frame[name] = frame[name].astype("category")
+        else:
+            frame[name] = frame[name].astype(float) if name in numbers else whole_if_possible(frame[name])
     return frame
 
 

@@ -11,6 +11,7 @@ from kacim.tables.roles import GROUP_COLUMNS, PATH_COLUMNS, columns_in_pattern, 
 from kacim.tables.spelling import label_key
 
 LABEL_COLUMNS = ("label", "class", "dx", "diagnosis", "target", "category")
+TRAINED_ON = "trained_on"  # in a table of `kacim predict`, it is true for the images that must not be scored
 OR_PATTERN = (
     "If a path must be put together from cells, give --path-column a pattern of columns, "
     "such as 'patient_{patient}/{view}.png'."

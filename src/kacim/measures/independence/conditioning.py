@@ -100,6 +100,10 @@ class Design:
             return self.first_rows
         return np.arange(len(self))
 
+    def given_only(self, number: int) -> "Design":
+        """Return the design with just one of its given numbers."""
+        return Design(self.groups, self.classes, self.numbers[:, [number]])
+
     def subset(self, rows: np.ndarray) -> "Design":
         """Return the design of those ascending rows. If they are all rows, it is this one, with its regressors."""
         return self if len(rows) == len(self) else self[rows]

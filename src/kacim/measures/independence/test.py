@@ -24,9 +24,9 @@ from torch import Tensor
 from kacim.measures.characteristic import cos_and_sin
 from kacim.measures.independence.conditioning import Design, adjusted
 from kacim.measures.independence.frequencies import Grid, angles_on_grid, full_grid_size
+from kacim.measures.independence.neighbours import Misfit, neighbour_strata
 from kacim.measures.independence.null import Block, NullDraws, given_regions
 from kacim.measures.independence.pvalues import combined_p
-from kacim.measures.independence.roughness import Roughness, neighbour_strata, orderings
 
 # These bound the test's time and memory.
 _MOST_FREQUENCY_PAIRS = 2**14
@@ -40,6 +40,10 @@ _SHARES_OF_MAXIMA = (0.08, 0.12)  # among the low frequencies, and among all; th
 _SHARE_OF_REGIONS = 0.3  # the statistics of the whole sample have the rest
 _SHARE_OF_ONE_ROW_A_GROUP = 0.2  # the test of all rows has the rest
 
+# A shared misfit counts from so many standard errors on. Each number among several is one more chance to be wrong.
+_MISFIT = 1.6
+_MISFIT_OF_ONE_AMONG_SEVERAL = 2.5
+_MISFIT_LEFT = 2.25  # between neighbours in the number that explains it
 _RICHNESS_AMONG_NEIGHBOURS = 3  # a closer fit leaves less of a rough curve between two neighbours
 _BACKFITTING_ROUNDS = 2
 _LEAST_WAVE_VARIANCE = 1e-4  # a wave that hardly varies must not have its rounding magnified
@@ -73,6 +77,11 @@ class Waves(NamedTuple):
     values: Tensor  # (rows, 2, k): the cosines and the sines, less what the design explains, times the rows' weights
     grid: Grid
 
+    @property
+    def low(self) -> Tensor:
+        """The waves of low frequency, (rows, 2k'). Their sines follow the columns, and their cosines the spreads."""
+        return self.values[:, :, self.grid.is_low.bool()].flatten(1)
+
 
 class SideWaves(NamedTuple):
     """All that an `IndependenceTest` needs of one side. It can serve in many pairs."""
@@ -80,11 +89,13 @@ class SideWaves(NamedTuple):
     by_sample: list[Waves]  # on all rows and, where groups differ in size, on one row of each
     has_every_column: bool  # on the grid for all rows
     side: Side
-    rough_orderings: set[int]  # the orderings of the given numbers along which the side is rough
 
-    def shared_roughness(self, other: "SideWaves") -> list[int]:
-        """Return the orderings along which both sides are rough. If there is any, the p-value deserves a warning."""
-        return sorted(self.rough_orderings & other.rough_orderings)
+
+class Outcome(NamedTuple):
+    """What the test says of two sides."""
+
+    pvalue: float  # NaN where no valid test is left
+    is_rough: bool = False  # whether the sides share something of the given numbers that the regression misses
 
 
 class _Sample(NamedTuple):
@@ -125,84 +136,94 @@ class IndependenceTest:
 
         self._neighbour_test = None
         if design.has_numbers:
-            # It has a generator of its own, so that one rough pair of a table changes no other pair's draws.
-            separate_generator = torch.Generator().manual_seed(generator.initial_seed() ^ 1)
             self._neighbour_test = _NeighbourTest(
-                design, self._most_frequencies, most_rows, permutations, separate_generator, like
+                design, draws, self._most_frequencies, most_rows, permutations, generator.initial_seed() ^ 1, like
             )
 
     def waves(self, side: Side) -> SideWaves:
-        """Return the side's waves, for `pvalue`."""
+        """Return the side's waves, for `outcome`."""
         by_sample = [
             _waves(side.at(sample.rows), sample.draws, self._most_frequencies, self._generator)
             for sample in self._samples
         ]
-        rough_orderings = set() if self._neighbour_test is None else self._neighbour_test.rough_orderings(side)
-        return SideWaves(by_sample, by_sample[0].grid.has_every_column, side, rough_orderings)
+        return SideWaves(by_sample, by_sample[0].grid.has_every_column, side)
 
-    def pvalue(self, x: SideWaves, y: SideWaves) -> float:
-        """Return the p-value of the hypothesis that the two sides are independent, given what the design gives."""
+    def outcome(self, x: SideWaves, y: SideWaves) -> Outcome:
+        """Return the test of the hypothesis that the two sides are independent, given what the design gives."""
         pvalue = 1.0
         # Each sample's test may reject at its share of the level, by Bonferroni's inequality.
         for sample, x_waves, y_waves in zip(self._samples, x.by_sample, y.by_sample, strict=True):
             pvalue = min(pvalue, _pvalue(x_waves, y_waves, sample.draws) / sample.share)
-        if self._neighbour_test is not None:
-            # All these tests must reject, so the level holds if it holds for any one of them.
-            for ordering in x.shared_roughness(y):
-                pvalue = max(pvalue, self._neighbour_test.pvalue(x.side, y.side, ordering))
-        return pvalue
+        further_pvalues = self._neighbour_test.pvalues(x, y) if self._neighbour_test else []
+        # All these tests must reject, so the level holds if it holds for any one of them.
+        return Outcome(float(np.max([pvalue, *further_pvalues])), is_rough=bool(further_pvalues))
 
 
 class _NeighbourTest:
-    """The test for rough sides, which permutes only among neighbours in the given numbers. It takes one row a group."""
+    """The test for sides that share a misfit. It takes one row a group, and permutes only among neighbours."""
 
     def __init__(
         self,
         design: Design,
+        draws: NullDraws,
         most_frequencies: int,
         most_rows: int,
         permutations: int,
-        generator: torch.Generator,
+        seed: int,
         like: Tensor,
     ) -> None:
         self._most_frequencies = most_frequencies
         self._permutations = permutations
-        self._generator = generator
+        self._seed = seed
         self._rows = design.first_rows[:most_rows]
         self._design = design.subset(self._rows)
-        self._rows_for_roughness = design.rows_with_numbers_of_their_own()[:most_rows]
-        self._roughness = Roughness(design.subset(self._rows_for_roughness), generator, like)
+        tested = design[draws.rows]
+        numbers = range(design.numbers.shape[1])
+        self._misfits_along = [Misfit(tested.given_only(number), draws.residuals, like) for number in numbers]
+        self._joint_misfit = Misfit(tested, draws.residuals, like) if len(numbers) > 1 else None
 
-    def rough_orderings(self, side: Side) -> set[int]:
-        """Return the indices of the orderings along which the side is rough."""
-        return self._roughness.rough_orderings(side.columns[self._rows_for_roughness])
+    def pvalues(self, x: SideWaves, y: SideWaves) -> list[float]:
+        """Return a p-value for each number along which the sides share a misfit.
 
-    def pvalue(self, x: Side, y: Side, ordering: int) -> float:
-        """Return the p-value under permutations among the neighbours in that ordering."""
-        key = orderings(self._design.numbers)[ordering]
-        strata = neighbour_strata(self._design.classes, key)
+        If they share one that follows no single number, there is only a NaN.
+        """
+        waves = x.by_sample[0].low, y.by_sample[0].low
+        misfits = np.array([misfit(*waves) for misfit in self._misfits_along])
+        rough_numbers = np.flatnonzero(misfits > (_MISFIT_OF_ONE_AMONG_SEVERAL if self._joint_misfit else _MISFIT))
+        joint_misfit = self._joint_misfit(*waves) if self._joint_misfit else 0
+        needs_a_cure = joint_misfit > _MISFIT
+        if needs_a_cure and not any(misfits[rough_numbers] > joint_misfit):  # no single number shows it as clearly
+            return [math.nan]
+        tests = [self._test_along(number, x.side, y.side) for number in rough_numbers.tolist()]
+        if needs_a_cure and all(misfit_left > _MISFIT_LEFT for _, misfit_left in tests):
+            return [math.nan]
+        return [pvalue for pvalue, _ in tests]
+
+    def _test_along(self, number: int, x: Side, y: Side) -> tuple[float, float]:
+        """Return the p-value under permutations among the neighbours in one number, and the misfit that they leave."""
+        # It has a generator of its own, so that one rough pair of a table changes no other pair's draws.
+        generator = torch.Generator().manual_seed(self._seed)
+        strata = neighbour_strata(self._design.classes, self._design.numbers[:, number])
         # The strata take the place of all that is given, as classes.
         design = Design(self._design.groups, strata, numbers=np.empty((len(strata), 0)))
-        regions = given_regions(self._design)
-        draws = NullDraws(design, len(design), self._permutations, self._generator, x.columns, regions)
+        draws = NullDraws(design, len(design), self._permutations, generator, x.columns, given_regions(self._design))
         x_waves, y_waves = [
-            _waves(self._refitted(side, ordering).at(draws.rows), draws, self._most_frequencies, self._generator)
+            _waves(self._refitted(side, number).at(draws.rows), draws, self._most_frequencies, generator)
             for side in (x, y)
         ]
-        return _pvalue(x_waves, y_waves, draws)
+        in_strata = Design(strata, self._design.classes, self._design.numbers)[draws.rows]
+        misfit_left = Misfit(in_strata, draws.residuals, x.columns)(x_waves.low, y_waves.low)
+        return _pvalue(x_waves, y_waves, draws), misfit_left
 
-    def _refitted(self, side: Side, ordering: int) -> Side:
-        """Return the side's rows for this test, with a closer fit taken out of them."""
+    def _refitted(self, side: Side, number: int) -> Side:
+        """Return the side's rows for this test, with a closer fit along one number taken out of them."""
         design = self._design
         side = side.at(self._rows)
-        # There is an ordering for each given number, and after those one that runs through all of them.
-        number_count = design.numbers.shape[1]
-        runs_through_all = number_count == 1 or ordering == number_count
-        if runs_through_all:
+        if design.numbers.shape[1] == 1:
             return side.adjusted(design, _RICHNESS_AMONG_NEIGHBOURS)
         # Neighbours in one number differ in the others. The first fit bent towards those as it strained after the
         # rough curve, and alike for both sides. Fitting the curve and the smooth rest in turn undoes that.
-        one_number = Design(design.groups, design.classes, design.numbers[:, [ordering]])
+        one_number = design.given_only(number)
         for _ in range(_BACKFITTING_ROUNDS):
             side = side.adjusted(one_number, _RICHNESS_AMONG_NEIGHBOURS).adjusted(design)
         return side

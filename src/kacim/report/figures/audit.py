@@ -57,7 +57,7 @@ def ranking_figure(audit: Audit) -> Figure:
     for name, (label, colour, offset) in _RANKED_AUROCS.items():
         heights = np.arange(len(conclusions)) + offset
         # An undefined figure becomes NaN, which is not drawn.
-        values, lows, highs = 100 * np.array([row.figures.with_interval(name) for row in conclusions], float).T
+        values, lows, highs = 100 * np.array([row.worst.figures.with_interval(name) for row in conclusions], float).T
         axes.hlines(heights, lows, highs, colour, linewidth=1.5)
         axes.plot(values, heights, "o", color=colour, markersize=5)
         handles.append(Line2D([], [], color=colour, marker="o", markersize=5, label=label))
@@ -65,9 +65,8 @@ def ranking_figure(audit: Audit) -> Figure:
     if left < _CHANCE_PERCENT < right:
         axes.axvline(_CHANCE_PERCENT, color=GUIDE_COLOUR, linestyle=":", linewidth=1)
 
-    names_the_model = len(audit.arms) > 1
     rows = range(len(conclusions))
-    axes.set_yticks(rows, [_row_name(conclusion, names_the_model) for conclusion in conclusions])
+    axes.set_yticks(rows, [_row_name(audit.title_of(conclusion), conclusion.arm, audit) for conclusion in conclusions])
     axes.set_ylim(len(conclusions) - 0.5, -0.5)
     axes.tick_params(axis="y", length=0)
     axes.set_xlabel("AUROC in percent, with its 95% interval")
@@ -79,18 +78,20 @@ def ranking_figure(audit: Audit) -> Figure:
     return figure
 
 
-def _row_name(conclusion: Conclusion, names_the_model: bool) -> str:
-    """Return the label at the left of a row of the ranking."""
-    if names_the_model:
-        return f"{shortened(conclusion.attribute, 20)} · {shortened(conclusion.arm, 20)}"
-    return shortened(conclusion.attribute)
+def _row_name(title: str, arm: str, audit: Audit) -> str:
+    """Return the label of a row or a panel. It names the model only if there are several."""
+    if len(audit.arms) > 1:
+        return f"{shortened(title, 25)} · {shortened(arm, 20)}"
+    return shortened(title)
 
 
 def _loss_label(conclusion: Conclusion) -> str:
     """Return the label at the right of a row of the ranking: the points that are lost, or gained."""
-    if conclusion.auroc_lost is None:
+    if conclusion.gives_away:
+        return "given away"
+    if conclusion.worst.figures.lost is None:
         return "untested"
-    loss = lost_in_points(conclusion)
+    loss = lost_in_points(conclusion.worst.figures)
     label = f"{loss.removeprefix('−')} gained" if loss.startswith("−") else f"{loss} lost"
     return f"{label}, untested" if conclusion.finding == Finding.UNTESTED else label
 
@@ -130,7 +131,7 @@ def scores_figure(audit: Audit, subgroups: dict[str, dict[int, str]]) -> Figure:
             axes = figure.add_subplot(grid[row, column], sharex=axes)
             conclusion = conclusions[attribute, arm]
             _draw_quantiles(axes, [conclusion.subgroups.get(index) for index in names], len(classes))
-            axes.set_title(_row_name(conclusion, names_the_model=len(audit.arms) > 1), loc="left")
+            axes.set_title(_row_name(attribute, arm, audit), loc="left")
             if column == 0:
                 axes.set_yticks(range(len(names)), [shortened(name) for name in names.values()])
             else:

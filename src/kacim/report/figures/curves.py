@@ -1,5 +1,6 @@
 """ROC curves, calibration, and the training and validation curves."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,30 +15,41 @@ from kacim.report.figures.style import GUIDE_COLOUR, arm_colour
 from kacim.results.folder import ResultsFolder
 from kacim.results.records import RunRecord
 from kacim.scoring.evaluation import FALSE_POSITIVE_RATES
+from kacim.scoring.predictions import POSITIVE
 
 _SQUARE_INCHES = (4.6, 4.4)
 _WIDE_INCHES = (11, 3.4)
 _ONE_CURVE_INCHES = (6, 3)
 _MOST_ARMS_IN_A_LARGE_LEGEND = 4
+_MOST_ROC_PANELS = 25
 
 
 def roc_figure(summary: Summary, results: ResultsFolder) -> Figure:
-    """Draw each arm's mean ROC curve."""
-    figure, axes = _square_with_diagonal()
-    for arm in summary.arms:
-        rocs = [results.evaluation(Run(arm.arm, seed)).roc for seed in arm.seeds]
-        defined_rocs = [roc for roc in rocs if roc is not None]
-        if defined_rocs:
-            label = f"{arm.arm.name}, AUROC {percent(arm.metrics['auroc'].mean)}"
-            _draw_band(axes, FALSE_POSITIVE_RATES, np.array(defined_rocs), arm_colour(summary, arm.arm), label)
-    axes.set(xlabel="false positive rate", ylabel="true positive rate", xlim=(0, 1), ylim=(0, 1), aspect="equal")
-    axes.legend(loc="lower right", frameon=False, fontsize=_legend_font_size(summary))
+    """Draw each arm's mean ROC curve. With several classes each has a panel, the lowest AUROC first."""
+    first_aurocs = {label: scores.get("auroc") for label, scores in enumerate(summary.arms[0].by_class.values())}
+    by_auroc = sorted((auroc.mean, label) for label, auroc in first_aurocs.items() if auroc)
+    labels = [POSITIVE] if len(results.classes) == 2 else [label for _, label in by_auroc[:_MOST_ROC_PANELS]]
+    columns = math.ceil(math.sqrt(len(labels)))
+    rows = math.ceil(len(labels) / columns)
+    figure = Figure(figsize=_SQUARE_INCHES if len(labels) == 1 else (3 * columns, 3.1 * rows), layout="constrained")
+    for place, label in enumerate(labels, start=1):
+        axes = _with_diagonal(figure.add_subplot(rows, columns, place))
+        name = results.classes[label]
+        for arm in summary.arms:
+            by_run = (results.evaluation(Run(arm.arm, seed)).rocs for seed in arm.seeds)
+            if rocs := [rocs[label] for rocs in by_run if label in rocs]:
+                legend = f"{arm.arm.name}, AUROC {percent(arm.by_class[name]['auroc'].mean)}"
+                _draw_band(axes, FALSE_POSITIVE_RATES, np.array(rocs), arm_colour(summary, arm.arm), legend)
+        axes.set(xlabel="false positive rate", ylabel="true positive rate", xlim=(0, 1), ylim=(0, 1), aspect="equal")
+        axes.set_title(shortened(name) if len(labels) > 1 else "")
+        axes.legend(loc="lower right", frameon=False, fontsize=_legend_font_size(summary) if len(labels) == 1 else 7)
     return figure
 
 
 def calibration_figure(summary: Summary, results: ResultsFolder) -> Figure:
     """Draw how often each arm's probabilities came true, over the test images of all its runs."""
-    figure, axes = _square_with_diagonal()
+    figure = Figure(figsize=_SQUARE_INCHES, layout="constrained")
+    axes = _with_diagonal(figure.subplots())
     for arm in summary.arms:
         by_run = [results.evaluation(Run(arm.arm, seed)).reliability for seed in arm.seeds]
         counts, claimed_sums, true_counts = np.sum(by_run, axis=0)  # each (bins,)
@@ -100,11 +112,9 @@ def validation_figure(summary: Summary, records: Sequence[RunRecord]) -> Figure:
     return figure
 
 
-def _square_with_diagonal() -> tuple[Figure, Axes]:
-    figure = Figure(figsize=_SQUARE_INCHES, layout="constrained")
-    axes = figure.subplots()
+def _with_diagonal(axes: Axes) -> Axes:
     axes.plot([0, 1], [0, 1], color=GUIDE_COLOUR, linestyle=":", linewidth=1)
-    return figure, axes
+    return axes
 
 
 def _draw_band(axes: Axes, x: np.ndarray, runs: np.ndarray, colour: str, label: str) -> None:
