@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kacim.audit.figures import strongest
 from kacim.audit.rim import cross_fitted_rim
 from kacim.config import load_settings
 from kacim.data.catalog import inspect_data
@@ -26,7 +27,7 @@ def catalog_of(source, cache_dir, **settings):
 
 def cross_validated(numbers, labels, groups):
     """Return the rim's AUROC, and whether it raises the warning."""
-    control = cross_fitted_rim(numbers, labels, groups, 2).control(labels)
+    control = strongest(cross_fitted_rim(numbers, labels, groups, labels.max() + 1).controls(labels))
     return control.auroc, control.is_a_concern
 
 
@@ -41,6 +42,12 @@ def measure_rim(sources, cache_dir):
         shuffles = [random.permutation(catalog.labels[firsts])[group_indices] for _ in range(5)]
         aurocs = [cross_validated(traits.rims, labels, groups)[0] for labels in shuffles]
         print(f"  labels shuffled by group, five times: {min(aurocs):.3f} to {max(aurocs):.3f}")
+
+    for class_count in (2, 4):
+        labels = np.arange(80) % class_count
+        draws = (traits.rims[random.choice(firsts, 80, replace=False)] for _ in range(300))
+        warnings = sum(cross_validated(rims, labels, np.arange(80))[1] for rims in draws)
+        print(f"Random rims in {class_count} classes: a warning in {warnings} of 300 sets of 80 images")
 
     # The labels below are made up, and only what is painted onto the last source's images carries them.
     images = [open_image(catalog.files[row]) for row in random.choice(firsts, 1500, replace=False)]
