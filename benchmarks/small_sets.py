@@ -20,9 +20,8 @@ LEAST_STEPS = 100
 # Each entry is a preset, its epochs, the number of training images, and the pairs of batch size and rate to compare.
 TRIALS = [
     ("default", 3, 250, [(128, 0.0002), (32, 0.0002), (32, 0.0005), (32, 0.001), (32, 0.002), (16, 0.001)]),
-    ("tuned", 12, 250, [(32, 0.001), (32, 0.002), (32, 0.004)]),
-    ("default", 3, 60, [(32, 0.0005), (32, 0.001), (32, 0.002)]),
-    ("default", 3, 2000, [(128, 0.0002), (32, 0.0005), (32, 0.001), (32, 0.002)]),
+    ("tuned", 12, 250, [(32, 0.001), (32, 0.002)]),
+    ("default", 3, 2000, [(128, 0.0002), (32, 0.001)]),
 ]
 
 
@@ -46,7 +45,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as out:
                 sides = {"data": table[:images], "test_data": table[2000:3000]}
                 runs = kacim.run_study(preset, out=out, gallery=False, **sides, **recipe, **shared).runs
-            print(f"RESULT {preset}, {images} images, {recipe}: AUROC {100 * runs['auroc'].mean():.1f}", flush=True)
+            print(f"{preset}, {images} images, {recipe}: AUROC {100 * runs['auroc'].mean():.1f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ def test_the_paper_preset_undoes_the_three_departures():
     ours, paper = asdict(load_settings(data="x")), asdict(load_settings("paper", data="x"))
     changed = {key: value for key, value in paper.items() if value != ours[key]}
     assert changed.pop("pool_sides") and not changed.pop("group_copies")  # as a split by image implies
+    assert changed.pop("adapt") == ()
     assert changed == {"lambdas": (0.2,), "split": "image", "encoder": "resnet18.tv_in1k", "prior_bias": False}
 
 

@@ -55,7 +55,7 @@ def test_a_folder_of_format_1_is_audited_with_a_second_table():
 
 @pytest.mark.slow
 def test_a_report_takes_codes_as_labels_and_remembers_it(lesions, capsys):
-    table = with_columns(lesions, site=lambda lesion: 101 + lesion // 2 % 11)
+    table = with_columns(lesions, site=lambda lesion: 101 + lesion % 13)
     assert main(["train", *tiny_flags(table, runs=1), "--lambda", "0", "--no-rim"]) == 0
 
     def values_after(*flags):
@@ -64,13 +64,14 @@ def test_a_report_takes_codes_as_labels_and_remembers_it(lesions, capsys):
 
     assert main(["report", "out", "--labels", "site"]) == 2
     assert "--attributes" in capsys.readouterr().err
-    codes = {str(code) for code in range(101, 112)}
+    codes = {str(code) for code in range(101, 114)}
     assert values_after("--attributes", "site", "--labels", "site") <= codes
     assert StoredAttributes.read(ResultsFolder.open("out")).labels == ["site"]
     assert values_after("--attributes", "site") <= codes
     assert StoredAttributes.read(ResultsFolder.open("out")).labels == ["site"]
-    values_after("--labels", "none")
-    assert StoredAttributes.read(ResultsFolder.open("out")).labels == []
+    assert main(["report", "out", "--labels", "none"]) == 2
+    assert "--numbers site" in capsys.readouterr().err
+    assert len(values_after("--numbers", "site")) == len(values_after("--attributes", "site")) == 4
     assert main(["report", "out", "--labels", "stie"]) == 2
     assert "Did you mean 'site'" in capsys.readouterr().err
 
@@ -143,7 +144,7 @@ def test_remedies_are_arms_that_the_baseline_ignores_and_verdicts_are_balanced(l
     flags = tiny_flags(table, runs=1, config="arms.yaml", remedy="offset")
     assert main(["train", *flags]) == 2 and "--nuisance" in capsys.readouterr().err
     assert main(["train", *flags, "--nuisance", "site", "--save-models"]) == 0
-    assert "No verdict on offset: too few runs (balanced AUROC" in capsys.readouterr().out
+    assert "Verdicts rest on balanced AUROC alone" in capsys.readouterr().out
     runs = read_rows("out/runs.csv")
     audited = [row for row in read_rows("out/audit.csv") if row["attribute"] == "site"]
     assert [row["auroc_balanced"] for row in runs] == [row["auroc_balanced"] for row in audited]

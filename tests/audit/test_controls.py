@@ -54,7 +54,7 @@ def photos():
 
 def rim_control(images, labels, groups):
     rim = cross_fitted_rim(np.array([rim_numbers(image) for image in images]), labels, groups, 2)
-    control = rim.control(labels)
+    (control,) = rim.controls(labels)
     assert control.auroc == pytest.approx(roc_auc_score(labels, rim.scores[:, 1]))
     return control
 
@@ -123,9 +123,9 @@ def test_a_plain_folder_gets_the_rims_warning_and_its_strip_until_they_are_turne
     (row,) = rim_rows()
     assert 0.7 < float(row["auroc_alone"]) < 0.99 and row["auroc_within"] and row["pvalue"]
     assert "rims alone" in summary["warnings"][0]
-    assert capsys.readouterr().out.count("with the middle hidden") == 1
+    assert capsys.readouterr().out.count("Warning: The images' rims alone") == 1
     page = Path("out/report.html").read_text("utf-8")
-    assert page.count("with the middle hidden") == 1 and 'class="rim"' in Path("out/images.html").read_text("utf-8")
+    assert "whose rims score alike" in page and 'class="rim"' in Path("out/images.html").read_text("utf-8")
 
     code = "import sys; from kacim.cli.main import main; main(['report', 'out', '--no-gallery']); "
     subprocess.run([sys.executable, "-c", code + "assert 'torch' not in sys.modules"], check=True)
@@ -146,7 +146,7 @@ def test_a_rim_that_separates_the_classes_gets_the_strongest_warning_and_no_with
     summary = train(write_folder(Path("images"), photos, "frame"))
     (row,) = rim_rows()
     assert float(row["auroc_alone"]) == 1 and row["auroc_within"] == row["pvalue"] == ""
-    assert "separate the classes entirely" in summary["warnings"][0]
+    assert "rims give the label away" in summary["warnings"][0]
 
 
 @pytest.mark.slow

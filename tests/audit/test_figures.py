@@ -9,7 +9,7 @@ import pytest
 from sklearn.metrics import recall_score, roc_auc_score
 
 from kacim import dependence
-from kacim.audit.alone import auroc_alone
+from kacim.audit.alone import controls_alone
 from kacim.audit.auditing import audit_attribute
 from kacim.audit.subgroups import subgroup_rows
 from kacim.plumbing.errors import UserError
@@ -104,7 +104,7 @@ def test_attributes_in_any_spelling():
         ([f"img{number}" for number in range(40)], "as an id has"),
         (["yes", "no"] * 20, "is the label"),
         (["a"] * 40, "same for all"),
-        ([*map(str, range(50, 89)), "90+"], "but also '90"),
+        ([*map(str, range(50, 89)), "90+"], "but has '90"),
     ],
 )
 def test_an_attribute_that_can_say_nothing_is_refused(cells, cause):
@@ -120,6 +120,10 @@ def naive_alone(truth, site, groups, label, generator):
 
 
 @pytest.mark.slow
+def auroc_alone(truth, site, groups):
+    return np.mean([control.auroc for control in controls_alone(truth, site, groups, truth.max() + 1)])
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 def test_the_attribute_alone_is_the_mean_over_random_halves(classes):
     p, site = predictions(classes)

@@ -141,16 +141,18 @@ def test_two_positive_classes_are_one_model():
     assert summary.auroc.tolist() == pytest.approx([roc_auc_score(frame.y != "NV", frame.MEL + frame.BKL)])
 
 
-def test_a_confidence_gets_a_warning():
+def test_a_good_score_that_may_be_a_confidence_gets_a_warning():
     frame = shortcut()
     with pytest.warns(ReadingWarning) as caught:
-        audited(frame.assign(p=np.maximum(frame.p, 1 - frame.p)))
+        audited(frame.assign(p=0.5 + frame.p / 2))
     assert any("confidence in the predicted class" in str(warning.message) for warning in caught)
 
 
-def test_codes_are_cut_unless_they_are_called_labels():
+def test_codes_are_refused_until_they_are_called_labels_or_numbers():
     frame = shortcut().assign(site=101 + np.arange(ROWS) % 12)
-    assert re.search("cut at their quartiles.*--labels site", " ".join(audited(frame).reading))
+    with pytest.raises(UserError, match=r"--labels site.*--numbers site"):
+        audited(frame)
+    assert re.search("cut at their quartiles", " ".join(audited(frame, numbers="site").reading))
     assert figures(frame, labels="site").auroc_within == pytest.approx(auroc_within(frame.y, frame.p, frame.site))
 
 
@@ -166,11 +168,8 @@ def test_the_attribute_alone_scores_alike_in_any_order():
 def test_rows_with_no_truth_can_be_skipped(no_truth):
     frame = shortcut()
     saved = frame.assign(y=frame.y.astype(object).mask(frame.index < 50, no_truth))
-    if no_truth is None:
-        with pytest.raises(UserError, match="--skip-bad"):
-            audited(saved, positive=1)
-    else:
-        assert "50 rows whose y is 'unknown' count as negative" in audited(saved, positive=1).warnings[0]
+    with pytest.raises(UserError, match="--skip-bad"):
+        audited(saved, positive=1)
     audit = audited(saved, positive=1, skip_bad=True)
     assert audit.subgroups.n.sum() == ROWS - 50
     assert audit.summary.auroc[0] == pytest.approx(roc_auc_score(frame.y[50:], frame.p[50:]))

@@ -2,10 +2,12 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from samples import class_folders, read_rows, tiny_flags, tiny_settings, write_table
 from sklearn.metrics import roc_auc_score
 
+import kacim
 from kacim.cli.main import main
 from kacim.study.runner import run_study
 
@@ -49,11 +51,15 @@ def test_a_tables_ids_and_labels_join_back_and_are_scored(lesions, capsys):
     assert main(["predict", str(RUN), str(table), "--image-root", str(lesions.parent), "--out", "p.csv"]) == 0
     found, shown = read_rows("p.csv"), capsys.readouterr()
     assert [row["image_id"] for row in found] == [row[0] for row in rows] and "'scar'" in shown.err
-    assert [row["truth"] for row in found] == ["", "scar", *(row["label"] for row in read_rows(lesions)[2:])]
+    assert [row["truth"] for row in found] == ["", "", *(row["label"] for row in read_rows(lesions)[2:])]
     tested = {row["path"][:-4] for row in read_rows(RUN / "predictions.csv")}
     new = [row for row in found[2:] if row["image_id"] in tested]
     auroc = roc_auc_score([row["truth"] for row in new], [float(row["p_malignant"]) for row in new])
     assert f" {100 * auroc:.1f} " in shown.out and f"the {len(new)} images with a label" in shown.out
+    assert [row for row in found[2:] if row["trained_on"] == "false"] == new
+    sides = pd.read_csv("p.csv").assign(side=lambda frame: frame.index % 2)
+    audit = kacim.run_audit(sides[2:], truth="truth", score="p_*", attributes="side")
+    assert audit.summary.auroc[0] == pytest.approx(auroc)
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ from kacim import dependence, dependence_table
 from kacim.measures.cautions import ApproximateTestWarning, FixedColumnWarning
 from kacim.measures.independence.conditioning import Design
 from kacim.measures.independence.fixed import fixed_columns
-from kacim.measures.independence.roughness import neighbour_strata, orderings
+from kacim.measures.independence.neighbours import neighbour_strata
 from kacim.measures.standardized import standardized_columns
 
 QUICK = {"permutations": 99, "steps": 1}
@@ -38,6 +38,14 @@ def test_a_shared_rough_curve_warns_and_is_no_dependence_but_hides_none(curve, n
         assert dependence(shared + a, shared + a + b, given=z, **QUICK).pvalue <= 0.01
 
 
+@pytest.mark.filterwarnings("ignore::kacim.measures.cautions.ApproximateTestWarning")
+def test_one_rough_side_hides_no_dependence():
+    rng = np.random.default_rng(0)
+    z = rng.random(300)
+    a, b = rng.normal(size=(2, 300))
+    assert dependence(ROUGH_CURVES["seasons"](z) + a, a + b, given=z, **QUICK).pvalue <= 0.01
+
+
 def test_rough_curves_are_seen_through_groups_and_ties():
     rng = np.random.default_rng(0)
     groups = np.repeat(np.arange(200), 2)
@@ -48,12 +56,11 @@ def test_rough_curves_are_seen_through_groups_and_ties():
 
 
 @pytest.mark.filterwarnings("error")
-def test_smooth_curves_one_rough_side_and_alike_rows_of_a_group_give_no_warning():
+def test_smooth_curves_and_alike_rows_of_a_group_give_no_warning():
     rng = np.random.default_rng(0)
     z = rng.random(300)
     a, b = rng.normal(size=(2, 300))
     assert dependence(50 * z + a, 50 * z + a + b, given=z, **QUICK).pvalue <= 0.01
-    assert dependence(ROUGH_CURVES["seasons"](z) + a, a + b, given=z, **QUICK).pvalue <= 0.01
     copies = np.repeat(np.arange(100), 3)
     assert dependence(a[copies], (a + b)[copies], groups=copies, given=z[copies], **QUICK).pvalue <= 0.05
 
@@ -70,10 +77,22 @@ def test_neighbour_strata_are_ties_or_adjacent_pairs_of_one_class(seed):
         assert np.ptp(stratum.place) == 0 or (np.ptp(stratum.place) == 1 and len(stratum) == 2)
 
 
-def test_the_path_through_two_numbers_takes_short_steps():
-    numbers = np.random.default_rng(0).random((900, 2))
-    steps = np.diff(numbers[np.argsort(orderings(numbers)[-1])], axis=0)
-    assert np.linalg.norm(steps, axis=1).mean() < 2 / 30  # sorted by one number alone, it would be 1 / 3
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(
+    "curve", [lambda z: 5.0 * (z.mean(1) >= 0.5), lambda z: 4.0 * (z[:, 0] / (1 + z[:, 1]) ** 2 > 0.2)]
+)
+def test_a_step_along_a_mix_of_numbers_gets_no_pvalue_until_the_mix_is_given(curve, sign):
+    rng = np.random.default_rng(0)
+    z = rng.random((700, 2))
+    a, b = rng.normal(size=(2, 700))
+    frame = pd.DataFrame({"x": curve(z) + a, "y": sign * curve(z) + b})
+    with pytest.warns(ApproximateTestWarning, match="no p-value"):
+        result = dependence(frame.x, frame.y, given=z, **QUICK)
+    assert np.isnan(result.pvalue) and "No test is valid" in str(result)
+    with pytest.warns(ApproximateTestWarning, match=r"no p-value.*x and y"):
+        table = dependence_table(frame, given=z, permutations=99)
+    assert table[["pvalue", "adjusted"]].isna().all(axis=None)
+    assert dependence(frame.x, frame.y, given=curve(z), **QUICK).pvalue > 0.05
 
 
 def is_fixed(column, z):

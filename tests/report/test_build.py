@@ -32,10 +32,10 @@ def test_the_numbers_follow_from_the_saved_predictions(lesions):
     np.testing.assert_allclose(summary.arms[1].confusion.mean, np.mean(matrices[1::2], 0))
     assert summary.comparisons[0].metrics["auroc"].mean == pytest.approx(np.mean(aurocs[1::2]) - np.mean(aurocs[::2]))
     assert summary.majority["accuracy"].mean == pytest.approx(2 / 3, abs=0.04)
-    assert results.evaluation(results.records()[0].run).roc.mean() == pytest.approx(aurocs[0], abs=0.01)
+    assert results.evaluation(results.records()[0].run).rocs[1].mean() == pytest.approx(aurocs[0], abs=0.01)
 
     page = Path("out/report.html").read_text(encoding="utf-8")
-    assert "too few runs" in page and "too few steps" in page
+    assert "No verdict on" in page and "too few steps" in page
     sources = [source[:10] for source in re.findall(r'(?:src|href)="([^"#][^"]*)', page)]
     assert set(sources) == {"data:image", "images.htm"} and sources.count("data:image") == 6
     assert len(list(Path("out/figures").iterdir())) == 16

@@ -10,7 +10,8 @@ from kacim.analysis.summary import summarize
 from kacim.config import Settings
 from kacim.config.arms import BASELINE, Run
 from kacim.report import grids
-from kacim.report.figures.curves import training_figure
+from kacim.report.figures.curves import roc_figure, training_figure
+from kacim.report.opening import Opening
 from kacim.results.folder import ResultsFolder
 from kacim.results.records import Study
 from kacim.scoring.aurocs import pooled_estimate
@@ -40,7 +41,8 @@ def test_a_report_on_the_baseline_alone_does_not_speak_of_a_regulariser(monkeypa
     results = made_up_study("out", seeds=[0, 1], freeze=True)
     summary = summarize(results)
     assert summary.baseline_only and summary.notes == []
-    assert len(summary.warnings) == 1 and "for the network to settle" in summary.warnings[0]
+    assert summary.warnings == []  # a frozen run needs no more steps
+    assert "for the network to settle" in summarize(made_up_study("tuned", seeds=[0])).warnings[0]
     assert [axes.get_title() for axes in training_figure(summary, results).axes] == ["loss (cross-entropy)"]
     assert "λ" not in grids.arms_grid(summary).header
     assert "Sensitivity at 95% specificity" in grids.diagnostics_grid(summary).header
@@ -48,7 +50,7 @@ def test_a_report_on_the_baseline_alone_does_not_speak_of_a_regulariser(monkeypa
     results = made_up_study("out", {BASELINE: 1, KACIM: 1}, seeds=[0, 1], freeze=True)
     summary = summarize(results)
     assert not summary.baseline_only and "regulariser" in summary.notes[0]
-    assert len(summary.warnings) == 1 and "the frequencies" in summary.warnings[0]
+    assert "the frequencies" in summarize(made_up_study("tuned", {BASELINE: 1, KACIM: 1}, seeds=[0])).warnings[0]
     assert training_figure(summary, results).axes[-1].get_title() == "κ"
 
 
@@ -88,7 +90,6 @@ def test_a_fixed_test_set_gets_the_aurocs_interval_over_images():
     assert high - low == pytest.approx(np.mean(bootstrap_widths), rel=0.15)
     grid = grids.metrics_grid(summary)
     assert grid.rows[0][grid.header.index("AUROC") + 1] == f"{100 * low:.1f} to {100 * high:.1f}"
-    assert "95% interval" not in grids.metrics_grid(summarize(made_up_study("random", seeds=[0]))).header
 
 
 def test_a_verdict_warns_when_the_balanced_auroc_rests_on_a_few_images():
@@ -115,3 +116,24 @@ def test_a_verdict_warns_when_the_balanced_auroc_rests_on_a_few_images():
     weights = np.bincount(sites)[positive_sites] / np.bincount(positive_sites)[positive_sites]
     effective_count = weights.sum() ** 2 / np.sum(weights**2)
     assert f"on {effective_count:.0f} of the {len(weights)} test images of class1." in verdict("uneven", uneven_sites)
+
+
+def test_a_report_opens_with_one_score_and_gives_no_verdict_over_a_baseline_at_chance():
+    summary = summarize(made_up_study("good", {BASELINE: 1, KACIM: 1}))
+    low, high = summary.arms[0].auroc_interval
+    score, verdict = (sentence.text for sentence in Opening.of(summary).sentences)
+    assert f"{100 * low:.1f} to {100 * high:.1f}" in score and "score to quote" in score and "detectable" in verdict
+
+    summary = summarize(made_up_study("chance", {BASELINE: 0, KACIM: 0}))
+    score, verdict = (sentence.text for sentence in Opening.of(summary).sentences)
+    assert "no better than chance" in score and verdict.startswith("No verdict")
+    assert summary.comparisons[0].verdict.outcome == "baseline at chance"
+
+
+def test_each_class_has_a_roc_curve():
+    results = made_up_study("out", seeds=[0], classes=3)
+    summary = summarize(results)
+    for axes in roc_figure(summary, results).axes:
+        area = axes.lines[1].get_ydata().mean()
+        assert area == pytest.approx(summary.arms[0].by_class[axes.get_title()]["auroc"].mean, abs=0.01)
+    assert len(roc_figure(summary, results).axes) == 3

@@ -307,17 +307,10 @@ def test_a_truth_of_too_many_values_points_to_its_own_flag():
     [
         ({"p": 1 - P}, Y, {}, "far below 50"),
         (per_class(-DX_LOGITS), DX, {}, "far below 50"),
-        ({"confidence": np.maximum(P, 1 - P)}, Y, {}, "confidence in the predicted class"),
-        ({"top": 100 * DX_P.max(1)}, DX, {"positive": ["mel"], "threshold": 50.0}, "confidence in the predicted"),
+        ({"p": 0.5 + P / 2}, Y, {}, "confidence in the predicted class"),
         ({"p": 100 * P}, Y, {"threshold": 0.5}, "calls every row 1"),
-        ({"p_1": 1 - P, "p_2": P}, Y + 1, {}, "--positive 2"),
         ({"p": 0 * P}, Y, {}, "the same in every row"),
         ({"mel": DX_P[:, 1]}, DX, {"positive": ["mel", "bkl"]}, "named for mel alone"),
-        ({"p": P}, ["Unknown", *WORDS[1:]], {"positive": ["malignant"]}, "'Unknown' count as negative"),
-        ({"p": P}, ["malignent", *WORDS[1:]], {"positive": ["malignant"]}, "'malignent' count as negative"),
-        ({"p": P}, ["True", *Y[1:]], {"positive": ["1"]}, "'True' count as negative"),
-        ({"p": P}, [-1, *Y[1:]], {"positive": ["1"]}, "'-1' count as negative"),
-        (per_class(100 * DX_LOGITS), DX, {}, "exactly 1"),
     ],
 )
 def test_a_doubtful_reading_gets_a_warning(scores, y, flags, warning):
@@ -351,7 +344,7 @@ MANY_SITES = np.arange(ROWS) % 15
         ({"group": PATIENTS}, {}, 60),
         ({"group": 2 * Y + (SITE == "A")}, {}, ROWS),
         ({"group": 2 * Y + (SITE == "A")}, {"groups": ["group"]}, 4),
-        ({"group": 2 * MANY_SITES + Y, "clinic": MANY_SITES}, {"attributes": ["clinic"]}, ROWS),
+        ({"group": 2 * MANY_SITES + Y, "clinic": MANY_SITES}, {"attributes": ["clinic"], "labels": ["clinic"]}, ROWS),
         ({"patient": MANY_SITES}, {}, 15),
         ({"lesion": SITE}, {"attributes": ["lesion"]}, ROWS),
         ({"lesion": Y}, {"truth": "lesion"}, ROWS),
@@ -362,9 +355,39 @@ def test_groups_come_only_from_ids(others, flags, count):
     assert len(set(first_model(read({"p": P}, others=others, **flags)).groups)) == count
 
 
-def test_ids_that_were_not_used_are_pointed_out():
-    assert "share a value of study_id" in warned(read({"p": P}, others={"study_id": PATIENTS}))
-    assert "share a value of image" in warned(read({"p": P}, others={"image": IMAGES[:120] * 2}))
+@pytest.mark.parametrize(
+    ("scores", "y", "flags", "cause", "remedy"),
+    [
+        ({"top": np.maximum(P, 1 - P)}, Y, {}, "confidence.*--score-kind models", {"score_kind": "models"}),
+        ({"top": DX_P.max(1)}, DX, {"positive": ["mel"]}, "confidence", {"score_kind": "models"}),
+        ({"p": P}, Y + 1, {}, "--positive", {"positive": ["2"]}),
+        ({"p_1": 1 - P, "p_2": P}, Y + 1, {}, "--positive", {"positive": ["2"]}),
+        ({"p": P}, ["Unknown", *WORDS[1:]], {"positive": ["malignant"]}, "--skip-bad", {"skip_bad": True}),
+        ({"p": P}, ["Unknown", *WORDS[1:]], {"positive": ["malignant"]}, "--keep", {"keep_labels": ["unknown"]}),
+        ({"p": P}, ["malignent", *WORDS[1:]], {"positive": ["malignant"]}, "may mean", {"keep_labels": ["malignent"]}),
+        ({"p": P}, ["True", *Y[1:]], {"positive": ["1"]}, "may mean '1'", {"positive": ["1", "true"]}),
+        ({"p": P}, [-1, *Y[1:]], {"positive": ["1"]}, "--keep-labels -1", {"keep_labels": ["-1"]}),
+        ({"mel": P, "bkl": P}, DX, {"positive": ["mel", "bkl"]}, "passes 1", {"score_kind": "probabilities"}),
+    ],
+)
+def test_a_guess_is_refused_with_a_remedy_that_works(scores, y, flags, cause, remedy):
+    with pytest.raises(UserError, match=cause):
+        read(scores, y, **flags)
+    assert len(first_model(read(scores, y, **flags | remedy)).truth) == ROWS - remedy.get("skip_bad", 0)
+
+
+def test_logits_that_saturate_the_softmax_keep_their_order():
+    model = first_model(read({"logit_0": -50 * LOGIT, "logit_1": 50 * LOGIT}))
+    assert roc_auc_score(Y, model.scores[:, 1]) == pytest.approx(roc_auc_score(Y, LOGIT))
+    assert model.predicted.tolist() == (LOGIT > 0).tolist()
+    model = first_model(read(per_class(100 * DX_LOGITS), DX))
+    assert model.predicted.tolist() == DX_LOGITS.argmax(1).tolist() and len(set(model.scores[:, 0])) == ROWS
+
+
+def test_rows_that_share_a_study_or_an_image_are_one_group():
+    assert len(set(first_model(read({"p": P}, others={"study_id": PATIENTS})).groups)) == 60
+    assert len(set(first_model(read({"p": P}, others={"image": IMAGES[:120] * 2})).groups)) == 120
+    assert "not taken for patients" in said(read({"p": P}, others={"study": SITE}))
     assert "only 3 groups" in warned(read({"p": P}, others={"lesion": DX}))
     assert read({"p": P}, others={"patient_age": PATIENTS, "image": IMAGES}).notes.warnings == []
 

@@ -20,7 +20,7 @@ def coded_sites(lesions):
 
 
 def test_the_codes_in_a_column_of_labels_are_classes(coded_sites):
-    as_numbers = ImageDataModule(coded_sites, image_size=8, nuisance="site")
+    as_numbers = ImageDataModule(coded_sites, image_size=8, nuisance="site", numbers="site")
     as_labels = ImageDataModule(coded_sites, image_size=8, nuisance="site", labels=["Site"])
     assert len(as_numbers.nuisance_counts()) == 4 and len(as_labels.nuisance_counts()) == 13
     assert as_numbers.store.columns["site"].max() == 184 and as_labels.store.columns["site"].max() == 12
@@ -31,7 +31,7 @@ def test_kacim_data_scores_the_codes_as_classes(coded_sites, capsys):
         assert main(["data", str(coded_sites), "--json", "--attributes", "site", *flags]) == 0
         return json.loads(capsys.readouterr().out)["auroc_alone"]["site"]
 
-    assert auroc_alone("--labels", "site") > 0.75 > auroc_alone()
+    assert auroc_alone("--labels", "site") > 0.75 > auroc_alone("--numbers", "site")
     assert main(["data", str(coded_sites), "--labels", "site"]) == 2
     assert "--attributes" in capsys.readouterr().err
 
@@ -42,9 +42,9 @@ def test_labels_are_part_of_a_folders_identity_only_for_the_nuisance(coded_sites
 
     audited = prepare(attributes="site", labels="site")
     assert StoredAttributes.read(audited).labels == ["site"]
-    assert prepare(attributes="site").path == audited.path
+    assert prepare(attributes="site", numbers="site").path == audited.path
 
-    without = prepare(nuisance="site").path
+    without = prepare(nuisance="site", numbers="site").path
     assert prepare(nuisance="site", labels="site").path != without
     with pytest.raises(UserError, match="labels is None"):
         prepare(nuisance="site", labels="site", out=without)

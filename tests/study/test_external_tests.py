@@ -68,7 +68,7 @@ def test_other_nuisance_values_in_the_test_set_are_refused_and_leave_the_folders
     [
         (["benign", "malignant"], (), {"mel": 1, "nv": 0, "BCC": 1, "Benign": 0}),
         (["nv", "mel"], ("mel",), {"mel": 1, "nv": 0, "bcc|mel": 1}),
-        (["nv", "bkl", "mel", "bcc"], ("mel", "bcc"), {"bcc": 1, "scc": 0, "scc|mel": 1, "not bcc+mel": 0}),
+        (["nv", "bkl", "mel", "bcc"], ("mel", "bcc"), {"bcc": 1, "scc|mel": 1, "not bcc+mel": 0}),
     ],
 )
 def test_labels_are_mapped_as_a_saved_model_maps_them(training_labels, positive, expected):
@@ -79,16 +79,24 @@ def test_labels_are_mapped_as_a_saved_model_maps_them(training_labels, positive,
     assert [Classes.from_json(classes_from_names(names)).index_of(label) for label in expected] == list(
         expected.values()
     )
-    assert any("were read so" in note for note in catalog.description.notes)
+    assert any("were read so" in note for note in catalog.description.facts)
 
 
-@pytest.mark.parametrize("skip_bad", [False, True])
-def test_a_label_with_no_class_is_refused_before_any_image_is_decoded(lesions, skip_bad):
+def test_a_label_that_training_lacks_is_counted_or_left_out_only_by_a_flag():
+    folder = class_folders(Path("train"), dict.fromkeys(["mel", "nv", "bkl"], 2))
+    settings = {"data": str(folder), "positive": ("mel",), "test_data": external_table(["mel", "melanoma", "nv"])}
+    with pytest.raises(UserError, match=r"--keep-labels melanoma.*--skip-bad"):
+        inspect_data(DataSettings(**settings))
+    kept = inspect_data(DataSettings(**settings, keep_labels=("melanoma",)))
+    assert by_test_image(kept, kept.labels) == [1, 0, 0]
+    skipped = inspect_data(DataSettings(**settings, skip_bad=True))
+    assert skipped.fixed_test.sum() == 2 and "'melanoma'" in str(skipped.description.skipped)
+
+
+def test_a_label_with_no_class_is_refused_before_any_image_is_decoded(lesions):
     test = external_table(["mel", "wart", "nv"])
-    if skip_bad:
-        Path("external/2.png").unlink()
     with pytest.raises(UserError, match=r"'wart'.*one of 'benign', 'malignant'"):
-        load_data(tiny_settings(lesions, test_data=test, skip_bad=skip_bad))
+        load_data(tiny_settings(lesions, test_data=test))
     assert not list(Path().glob("data/.cache/pixels-*"))
 
 

@@ -81,7 +81,11 @@ def test_a_fixed_test_side_counts_each_picture_once_and_loses_its_copies_from_tr
     assert (record["n_train"], record["n_test"], record["n_dropped"]) == (30, 30, 1)
     assert len({row["group"] for row in rows_tested()}) == 10
     report = Path("out/report.html").read_text("utf-8")
-    assert re.search(r"different labels: 1\..*leak.png \(malignant\)", report)
+    assert (
+        "different labels: 1." in report
+        and "leak.png" not in report
+        and "leak.png" in Path("out/copies.csv").read_text()
+    )
 
     shown = [picture.path for picture in summarize(ResultsFolder.open("out")).gallery.mistakes]
     assert len(things(shown)) == len(shown) > 0

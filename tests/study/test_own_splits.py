@@ -81,7 +81,8 @@ def test_sites_are_the_unit_and_one_with_a_single_class_has_no_auroc(lesions):
     assert comparison["metrics"]["auroc"]["plain_interval"] == pytest.approx(
         stats.ttest_1samp(gains, 0).confidence_interval()
     )
-    assert "too few sites" in comparison["verdict"]["sentence"]
+    over_sites = np.clip(stats.ttest_1samp(by_site["baseline"], 0).confidence_interval(), 0, 1)
+    assert results.summary["arms"][0]["auroc_interval"] == pytest.approx(over_sites)
 
 
 def test_explore_scores_training_images_only(lesions):

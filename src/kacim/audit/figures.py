@@ -27,9 +27,14 @@ class Control(NamedTuple):
     class_count: int = 1  # how many classes were tried
 
     @property
+    def is_high(self) -> bool:
+        """Whether the AUROC is high enough to matter, be it luck or not."""
+        return self.auroc >= _WARNING_AUROC
+
+    @property
     def is_a_concern(self) -> bool:
         """Whether the AUROC is high, and surely more than luck."""
-        if self.low is None or self.low <= CHANCE or self.auroc < _WARNING_AUROC:
+        if self.low is None or self.low <= CHANCE or not self.is_high:
             return False
         standard_error = (self.auroc - self.low) / NORMAL_QUANTILE
         margin = ndtri(1 - _CHANCE_OF_A_WARNING / self.class_count) * standard_error

@@ -52,6 +52,11 @@ def predicted_by(control: Control, classes: Sequence[str]) -> str:
     return f"{_target(control.label, classes)}, with an AUROC of {percent(control.auroc)}"
 
 
+def why_no_concern(control: Control) -> str:
+    """Return the clause that ends a sentence on a control which gets no warning."""
+    return "which so few images could reach by luck" if control.is_high else "which is no cause for doubt"
+
+
 def warnings_on_files(controls: Mapping[str, list[Control]], classes: Sequence[str]) -> dict[str, Control]:
     """Return a warning for each trait of the files that predicts a class, with its strongest control."""
     worst = {trait: strongest(by_class) for trait, by_class in controls.items()}
@@ -138,7 +143,7 @@ def _headline_on_rim(audit: Audit, conclusion: Conclusion) -> str:
     alone = f"The images' rims alone score an AUROC of {percent(figures.auroc_alone)}"
     alone += _of_class(worst.label, audit.classes)
     if not control.is_a_concern:
-        return f"{alone}, which is no cause for doubt."
+        return f"{alone}, {why_no_concern(control)}."
     leaves_copies_out = audit.is_study and any(run.rim and run.rim.left_out for run in conclusion.runs)
     images = "the test images that have no copy in training" if leaves_copies_out else "all these images"
     sentence = (

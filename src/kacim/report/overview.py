@@ -9,7 +9,7 @@ import numpy as np
 from kacim.analysis.copies import Copy, lines_of_sets, lines_on_conflicts
 from kacim.analysis.overview import DataOverview
 from kacim.audit.figures import Control, strongest
-from kacim.audit.sentences import COPIES_LIMITS, RIM_LIMITS, predicted_by
+from kacim.audit.sentences import COPIES_LIMITS, RIM_LIMITS, predicted_by, why_no_concern
 from kacim.data.catalog import Catalog
 from kacim.plumbing.formats import percent
 from kacim.scoring.intervals import mean_of_known
@@ -60,12 +60,12 @@ def _control_line(name: str, control: Control, catalog: Catalog) -> str:
     """Return the line on an attribute or on the rim, for the class that it predicts best."""
     classes = catalog.classes.names
     is_column = name in catalog.attributes
+    if is_column and control.is_high and (control.label is None or control.is_a_concern):
+        return f"Warning: {name} alone predicts {predicted_by(control, classes)}. A model may lean on it."
     if not control.is_a_concern:
         subject = f"Attribute: {name} alone has" if is_column else "Rim: the images' rims alone have"
         at_most = "" if control.label is None else f" at most, for the class {classes[control.label]}"
-        return f"{subject} an AUROC of {percent(control.auroc)}{at_most}, which is no cause for doubt."
-    if is_column:
-        return f"Warning: {name} alone predicts {predicted_by(control, classes)}. A model may lean on it."
+        return f"{subject} an AUROC of {percent(control.auroc)}{at_most}, {why_no_concern(control)}."
     return f"Warning: the images' rims alone predict {predicted_by(control, classes)}. {RIM_LIMITS}"
 
 

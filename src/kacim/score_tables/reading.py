@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from kacim.score_tables.names import score_names
 from kacim.score_tables.request import AuditRequest
 from kacim.score_tables.rim import rim_of_table
 from kacim.score_tables.truth import lacks_truth, read_truth
-from kacim.scoring.predictions import Predictions
+from kacim.scoring.predictions import POSITIVE, Predictions
 from kacim.tables.attributes import MISSING, Attribute
 from kacim.tables.reading import Table
 from kacim.tables.spelling import is_missing, label_key
@@ -42,12 +43,8 @@ def read_score_table(source: Path | pd.DataFrame, request: AuditRequest, cache_d
     """Return the predictions in a file or a DataFrame. `cache_dir` keeps what is computed from the images."""
     notes = Notes()
     columns = read_columns(source, request, notes)
-    if holds_predictions(columns.table.header) and columns.table.find(TRAINED_ON):
-        is_new = np.array([label_key(cell) != "true" for cell in columns.table.column(TRAINED_ON)])
-        if not is_new.any():
-            raise UserError(f"The model was trained on every image in {columns.table.path}. Predict new images.")
-        notes.facts.append(f"Rows that are left out, as the model was trained on them: {np.count_nonzero(~is_new)}.")
-        columns = columns[is_new]
+    if holds_predictions(columns.table.header):
+        columns, request = _as_predict_wrote_it(columns, request, notes)
     true_cells = columns.about.column(columns.truth)
     names = score_names(columns.scores, sorted(map(label_key, {*true_cells, *request.positive})))
     labels = {label_key(cell) for cell in true_cells if not is_missing(cell)}
@@ -85,6 +82,21 @@ def read_score_table(source: Path | pd.DataFrame, request: AuditRequest, cache_d
         all_predictions[name] = predictions
     table_name = source.name if isinstance(source, Path) else "a DataFrame"
     return ScoreTable(table_name, all_predictions, attributes | rim, notes)
+
+
+def _as_predict_wrote_it(columns: Columns, request: AuditRequest, notes: Notes) -> tuple[Columns, AuditRequest]:
+    """Take a table of `kacim predict` without its training images. Of two classes, it has the positive one last."""
+    table = columns.table
+    class_columns = [name for name in table.header if name.startswith("p_")]
+    if len(class_columns) == 2 and set(columns.scores) == set(class_columns) and not request.positive:
+        request = replace(request, positive=[class_columns[POSITIVE].removeprefix("p_")])
+    if not table.find(TRAINED_ON):
+        return columns, request
+    is_new = np.array([label_key(cell) != "true" for cell in table.column(TRAINED_ON)])
+    if not is_new.any():
+        raise UserError(f"The model was trained on every image in {table.path}. Predict new images.")
+    notes.facts.append(f"Rows that are left out, as the model was trained on them: {np.count_nonzero(~is_new)}.")
+    return columns[is_new], request
 
 
 def _scores_in(columns: Columns, name: str, labels: Collection[str], decimal: str | None) -> pd.Series:

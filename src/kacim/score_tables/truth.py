@@ -57,6 +57,8 @@ def read_truth(column: str, cells: list[str], request: AuditRequest, names: Sequ
     only_in_scores = {name.label for name in names} - occurring
     positive_with_rows = [label for label in positive if label_key(label) not in only_in_scores]
     classes = choose_classes(labels, None, positive_with_rows or positive, request.keep_labels, "--truth")
+    if classes.positive is None and labels.keys() == {"1", "2"}:
+        raise UserError("Of the classes 1 and 2, either may be the positive one. Name it with --positive.")
     if classes.positive is not None and not positive:
         positive = [classes.positive]
 

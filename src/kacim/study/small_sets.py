@@ -36,7 +36,10 @@ def small_set_changes(settings: Settings, catalog: Catalog, distinct_splits: int
 
     batch_size = _BATCH_SIZE if "batch_size" in settings.adapt else settings.batch_size
     epochs = math.ceil(FEW_STEPS / steps_per_epoch(min(sizes), batch_size))
-    recipe = {"epochs": max(settings.epochs, epochs), "batch_size": batch_size, "lr": max(settings.lr, _LEAST_RATE)}
-    return {
-        name: value for name, value in recipe.items() if name in settings.adapt and value != getattr(settings, name)
+    steps = {"epochs": max(settings.epochs, epochs), "batch_size": batch_size}
+    changes = {
+        name: value for name, value in steps.items() if name in settings.adapt and value != getattr(settings, name)
     }
+    if changes and "lr" in settings.adapt and settings.lr < _LEAST_RATE:  # steps that the user has set keep their rate
+        return changes | {"lr": _LEAST_RATE}
+    return changes

@@ -13,8 +13,12 @@ from torch import Tensor
 
 from kacim.measures.independence.conditioning import LEAST_DEVIATION, Design, Residuals
 
-# The first count sees a faint step most clearly. The second sees short cycles, and must be clearer by a margin.
-_MARGIN_BY_NEIGHBOURS = {10: 0, 2: 1}
+# Each count of neighbours has a margin that is taken off its score. Two see short cycles, but are one more chance to be
+# wrong. In many numbers even the nearest rows are far away, so a misfit shows only faintly. Twenty help there, and
+# their score varies less than it should, as the regression smooths it.
+_MARGINS = {2: 1.0, 10: 0.0}
+_MARGINS_IN_MANY_NUMBERS = _MARGINS | {20: -0.5}
+_FEW_NUMBERS = 2
 _PROBES = 32  # columns of noise that measure how the regression itself ties neighbours together
 _TIE_BREAK = 1e-9  # without it, all rows with equal numbers would have the same few neighbours
 _PAIRS_AT_ONCE = 2**13
@@ -30,12 +34,13 @@ class Misfit:
     """
 
     def __init__(self, design: Design, residuals: Residuals, like: Tensor) -> None:
+        self._margins = _MARGINS if design.numbers.shape[1] <= _FEW_NUMBERS else _MARGINS_IN_MANY_NUMBERS
         generator = np.random.default_rng(0)
         ranks = pd.DataFrame(design.numbers).rank(pct=True).to_numpy()
         places = ranks + _TIE_BREAK * generator.random(ranks.shape)
         places = np.column_stack([places, design.classes * ranks.shape[1]])  # which puts other classes furthest away
-        _, nearest = KDTree(places).query(places, min(len(design), 1 + max(_MARGIN_BY_NEIGHBOURS)), eps=0.5)
-        self._pairs = {count: _pairs_among(nearest[:, 1 : 1 + count], design) for count in _MARGIN_BY_NEIGHBOURS}
+        _, nearest = KDTree(places).query(places, min(len(design), 1 + max(self._margins)), eps=0.5)
+        self._pairs = {count: _pairs_among(nearest[:, 1 : 1 + count], design) for count in self._margins}
         noise = _standardized(residuals(torch.from_numpy(generator.normal(size=(len(design), _PROBES))).to(like)))
         # A regression leaves even pure noise negatively correlated between neighbours.
         self._correlations = {
@@ -53,7 +58,7 @@ class Misfit:
         weighted_x = x @ (x.T @ y / len(x)) ** 3  # (n, e)
         within_rows = (weighted_x * y).sum(1).mean()
         scores = []
-        for count, margin in _MARGIN_BY_NEIGHBOURS.items():
+        for count, margin in self._margins.items():
             products = _products(weighted_x, y, self._pairs[count]) - self._correlations[count] * within_rows
             scores.append(float((products.sum() / products.norm()).nan_to_num()) - margin)
         return max(scores)
