@@ -12,7 +12,7 @@ from kacim.audit.figures import strongest
 from kacim.audit.rim import cross_fitted_rim
 from kacim.config import load_settings
 from kacim.data.catalog import inspect_data
-from kacim.data.pixels import open_image
+from kacim.data.formats.decoder import open_image
 from kacim.data.rims import rim_numbers
 
 
@@ -50,7 +50,7 @@ def measure_rim(sources, cache_dir):
         print(f"Random rims in {class_count} classes: a warning in {warnings} of 300 sets of 80 images")
 
     # The labels below are made up, and only what is painted onto the last source's images carries them.
-    images = [open_image(catalog.files[row]) for row in random.choice(firsts, 1500, replace=False)]
+    images = [rgb_image(catalog.files[row]) for row in random.choice(firsts, 1500, replace=False)]
     middles = [
         [rim_numbers(painted(image, (1 / 16, 15 / 16), colour)) for colour in ("black", "white")] for image in images
     ]
@@ -75,6 +75,11 @@ def painted(image, span, colour):
     copy = image.copy()
     copy.paste(colour, square(image, span))
     return copy
+
+
+def rgb_image(file):
+    with open_image(file) as image:
+        return image.convert("RGB")
 
 
 if __name__ == "__main__":

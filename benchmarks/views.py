@@ -24,7 +24,7 @@ from PIL import Image, ImageEnhance, ImageOps
 
 from kacim.config import load_settings
 from kacim.data.decoding import SMALL_SIDE, digests_of
-from kacim.data.pixels import open_image
+from kacim.data.formats.decoder import open_image
 from kacim.data.sources.reading import read_manifest
 from kacim.data.traits import load_traits
 from kacim.data.views.alignment import strength_of_link
@@ -108,7 +108,7 @@ class Search:
             return self.by_cleanvision(files)
         new_files = [file for file in files if file not in self.sketches]
         with one_thread_a_task():
-            sketches = in_parallel(lambda file: Sketch.of(open_image(file)), new_files, "Sketching")
+            sketches = in_parallel(lambda file: Sketch.of(rgb_image(file)), new_files, "Sketching")
             self.sketches.update(zip(new_files, sketches, strict=True))
             return find_views([self.sketches[file] for file in files]).sets
 
@@ -163,7 +163,7 @@ def draw_weakest_links(images, sketches):
     sheet = Image.new("RGB", (5 * 330, 10 * 166), "white")
     for place, (_, *pair) in enumerate(weakest):
         for side, row in enumerate(pair):
-            picture = open_image(images.file[row]).resize((160, 160))
+            picture = rgb_image(images.file[row]).resize((160, 160))
             sheet.paste(picture, (place % 5 * 330 + side * 162, place // 5 * 166))
     sheet.save("weakest-links.png")
     of_one_id = sum(images.id[first] == images.id[second] for _, first, second in weakest)
@@ -184,7 +184,7 @@ def measure_planted(search, source, image_count, copy_count):
         for kind, rows in originals.items():
             for row in rows:
                 planted.append(Path(scratch, f"{len(planted)}.png"))
-                COPYING[kind](open_image(files[row])).save(planted[-1], compress_level=1)
+                COPYING[kind](rgb_image(files[row])).save(planted[-1], compress_level=1)
         sets = search(files + planted)
     for kind, planted_sets in zip(COPYING, sets[len(files) :].reshape(len(COPYING), -1), strict=True):
         print(f"{kind}: {np.mean(planted_sets == sets[originals[kind]]):.1%} of {copy_count} found")
@@ -200,7 +200,7 @@ def write_augmented(ham10000, out):
         folder.mkdir(parents=True, exist_ok=True)
         for _ in range(4):
             path = folder / f"{next(names)}.jpg"
-            cropped(turned(open_image(file)), 0.6, 0.9).save(path, quality=90)
+            cropped(turned(rgb_image(file)), 0.6, 0.9).save(path, quality=90)
             rows.append((path.relative_to(out).as_posix(), folder.name, lesion))
     pd.DataFrame(rows, columns=["path", "label", "lesion_id"]).to_csv(Path(out, "lesions.csv"), index=False)
 
@@ -227,6 +227,11 @@ def measure_speed(counts):
                 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
                 sets = len(set(traits.copy_sets))
                 print(f"{count} images in {sets} sets, {attempt}: {seconds:.1f} s, peak {peak:.2f} GB", flush=True)
+
+
+def rgb_image(file):
+    with open_image(file) as image:
+        return image.convert("RGB")
 
 
 if __name__ == "__main__":

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from kacim.data import pixels as images
-from kacim.data.pixels import BadImage, read_image
+from kacim.data.formats import decoder
+from kacim.data.formats.header import BadImage
+from kacim.data.pixels import read_image
 
 RED = (200, 40, 40)
 
@@ -48,6 +49,6 @@ def test_bad_files_say_why(tmp_path, monkeypatch):
     for name, cause in {"cut.jpg": "broken", "text.png": "not a JPEG", "scan.png": "DICOM"}.items():
         with pytest.raises(BadImage, match=cause):
             read_image(tmp_path / name, 8)
-    monkeypatch.setattr(images, "MAX_PIXELS", 8000)
+    monkeypatch.setattr(decoder, "MAX_PIXELS", 8000)
     with pytest.raises(BadImage, match="90 × 90 is past the limit"):
         read_image(tmp_path / "large.jpg", 8)

@@ -15,7 +15,8 @@ from kacim.analysis.controls import Controls, RimControl, stored_controls
 from kacim.analysis.copies import first_of_each_set, listed_copies
 from kacim.config.arms import BASELINE, Run
 from kacim.data.catalog import Catalog
-from kacim.data.pixels import BadImage, read_image
+from kacim.data.formats.header import BadImage
+from kacim.data.pixels import read_image
 from kacim.data.rims import without_middle
 from kacim.plumbing import atomic
 from kacim.results.folder import ResultsFolder
@@ -101,7 +102,7 @@ def save_gallery(results: ResultsFolder, catalog: Catalog, unless_turned_off: bo
             continue
         side = min(_LARGEST_MISTAKE, results.study.settings.image_size) if picture in gallery.mistakes else _SIDE
         with suppress(BadImage), atomic.new_file(picture.file) as draft:
-            image = Image.fromarray(read_image(files[picture.path], side))
+            image = Image.fromarray(read_image(files[picture.path], side, catalog.depth))
             (without_middle(image) if picture in rims else image).save(draft, "png")
 
 

@@ -16,6 +16,7 @@ from kacim.audit.auditing import audit_models
 from kacim.audit.conclusions import Audit
 from kacim.audit.sentences import verdicts
 from kacim.config.fields import with_home
+from kacim.config.settings import checked
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError
 from kacim.plumbing.notes import Notes
@@ -102,6 +103,7 @@ def run_audit(
     skip_bad: bool = False,
     decimal: str | None = None,
     image_root: str | os.PathLike[str] | None = None,
+    bit_depth: int | None = None,
     cache_dir: str | os.PathLike[str] | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> AuditResults:
@@ -129,6 +131,7 @@ def run_audit(
         skip_bad: Whether to leave out rows that lack a clear truth or a score, in place of refusing the table.
         decimal: The decimal mark of the scores, "." or ",", where the numbers do not tell.
         image_root: The folder or archive that holds the table's images. It adds the attribute `rim`.
+        bit_depth: The bits that those images really use, if they have more than 8.
         cache_dir: A folder that keeps what is computed from those images, for the next call.
         out: A folder for the page and the CSV files. Without it nothing is written.
 
@@ -153,6 +156,7 @@ def run_audit(
         skip_bad=skip_bad,
         decimal=decimal,
         image_root=None if image_root is None else str(_path(image_root)),
+        bit_depth=checked({"bit_depth": bit_depth}).get("bit_depth"),
     )
     folder = None if out is None else _path(out)
     if folder:

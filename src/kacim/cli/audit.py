@@ -43,6 +43,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="ROOT",
         help="the folder or archive that holds the images, to check whether their outer edges predict the label",
     )
+    add_setting(parser, "bit_depth")
     add_setting(parser, "cache_dir")
     parser.add_argument(
         "--groups",

@@ -25,6 +25,7 @@ IMAGE_SETTINGS = (
     "keep_labels",
     "image_root",
     "folder_labels",
+    "bit_depth",
     "cache_dir",
     "accelerator",
 )
@@ -79,7 +80,7 @@ def run(args: Namespace) -> int:
 
     keep_freed_memory()
     out = Path(args.file)
-    models = Ensemble([args.model, *args.ensemble], settings.accelerator)
+    models = Ensemble([args.model, *args.ensemble], settings.accelerator, settings.bit_depth)
     images = given_images(args.images, settings, models.task)
     require_writable(out, predictions_file(images, models.classes), inputs=args.images)
     if args.explain:

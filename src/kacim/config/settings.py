@@ -237,6 +237,12 @@ class SourceSettings(Part):
     skip_bad: bool = option(
         False, "leave out and list the images that are broken, missing or have no clear label", SWITCH
     )
+    bit_depth: int | None = option(
+        None,
+        "the bits that PNG and TIFF files of more than 8 really use, such as 12 (default: as the training images show)",
+        whole(8, 16),
+        value_name="N",
+    )
     cache_dir: str = option(
         "data/.cache",
         "the folder that keeps decoded images and unpacked archives for the next time",

@@ -17,8 +17,9 @@ from kacim.config.fields import FRAME_NAME, FrameSource
 from kacim.config.settings import DataSettings
 from kacim.data.classes import Classes
 from kacim.data.decoding import SMALL_SIDE, decode_manifest, hash_files
+from kacim.data.formats.depth import Depth
 from kacim.data.inventory import class_indices, classes_for, take_inventory
-from kacim.data.manifest import Entry, Manifest
+from kacim.data.manifest import PATIENT_IDS, Entry, Manifest
 from kacim.data.notes import facts_on, warnings_on
 from kacim.data.pixels import PixelCache
 from kacim.data.sources.ids import groups_of
@@ -45,10 +46,11 @@ class Catalog:
     files: list[Path]
     digests: list[str]  # a hash of each file's bytes
     traits: Traits | None  # if they were wanted, and the images are not too many
+    depth: Depth  # of the files that have more than 8 bits
     labels: np.ndarray  # (n,) class indices
     classes: Classes
     id_groups: np.ndarray  # (n,) the first row of each row's group, by ids and bytes alone
-    ids: list[str]  # each row's ids as one text, which is empty if it has none
+    ids: list[str]  # each row's ids as one text, without those from a DICOM header; it may be empty
     groups: np.ndarray  # (n,) like `id_groups`, but with copies joined if they are to stay together
     split_column: str | None  # that of the settings, or the source's own
     fixed_test: np.ndarray  # (n,) true for the images of --test-data
@@ -138,7 +140,7 @@ def load_data(
         key=lambda image: (image.fixed_test, image.digest, label_key(image.label), image.groups, image.name)
     )
     decoded = decode_manifest(manifest, settings, settings.image_size, with_traits or settings.keeps_copies_together)
-    images, skipped, cache, traits = decoded
+    images, skipped, cache, traits, depth = decoded
 
     classes = classes_for(manifest, [image for image in images if not image.fixed_test], settings)
     if settings.test_data and not images[-1].fixed_test:
@@ -156,7 +158,7 @@ def load_data(
         classes=dict(zip(classes.names, np.bincount(labels).tolist(), strict=True)),
         positive=classes.positive,
         root=str(manifest.root),
-        notes=manifest.notes.warnings + warnings_on(images, labels, groups, classes, cache),
+        notes=manifest.notes.warnings + warnings_on(images, labels, groups, classes),
         facts=facts_on(images, labels, classes) + manifest.notes.facts,
         skipped=skipped,
         demo=settings.data in (None, "demo"),
@@ -167,10 +169,11 @@ def load_data(
         files=[image.file for image in images],
         digests=[image.digest for image in images],
         traits=traits,
+        depth=depth,
         labels=labels,
         classes=classes,
         id_groups=groups,
-        ids=["/".join(group_id for _, group_id in image.groups) for image in images],
+        ids=["/".join(group_id for origin, group_id in image.groups if origin != PATIENT_IDS) for image in images],
         groups=groups,
         split_column=settings.split_column,
         fixed_test=np.array([image.fixed_test for image in images]),

@@ -10,6 +10,7 @@ SPLIT_COLUMN = "split"  # the entries have this cell wherever the source puts it
 # These stand in place of a column's name, for ids that come from an image's path.
 FOLDER_IDS = "the folders below the classes"
 PATTERN_IDS = "--group-pattern"
+PATIENT_IDS = "the headers' PatientID"  # and this for those from DICOM headers
 
 
 @dataclass(slots=True)
@@ -40,6 +41,7 @@ class Manifest:
     notes: Notes = field(default_factory=Notes)
     unused_splits: dict[str, str] = field(default_factory=dict)  # column that looks like a split → a sentence on it
     doubts_on_ids: dict[str, str] = field(default_factory=dict)  # column that may hold no ids → its refusal
+    is_without_labels: bool = False  # whether no row of its table has a label
     why_unlabelled: str | None = None  # for images to predict, whose labels could not be read
     # What a public set has for --task and --attributes, unless those flags are given.
     default_task: str | None = None

@@ -5,27 +5,20 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from kacim.data.classes import Classes, joins_findings
-from kacim.data.decoding import SMALL_SIDE
 from kacim.data.manifest import Entry
-from kacim.data.pixels import PixelCache
 from kacim.data.traits import past_the_limit
 from kacim.plumbing.errors import short_list
 from kacim.tables.groups import FEW_GROUPS
 from kacim.tables.spelling import label_key, spellings
 
-_DARK = 64  # of 255: the most that 14 bits in a 16-bit file come to
 
-
-def warnings_on(
-    images: Sequence[Entry], labels: np.ndarray, groups: np.ndarray, classes: Classes, cache: PixelCache
-) -> list[str]:
+def warnings_on(images: Sequence[Entry], labels: np.ndarray, groups: np.ndarray, classes: Classes) -> list[str]:
     """Return the warnings about the usable images. `labels` and `groups` (n,) have each one's class and group."""
     return [
         *_on_missing_groups(images),
         *_on_few_groups(images, groups),
         *_on_conflicting_classes(images, labels),
         *_on_mixed_findings(classes),
-        *_on_dark_images(images, cache),
     ]
 
 
@@ -103,14 +96,3 @@ def _on_mixed_findings(classes: Classes) -> Iterator[str]:
     mixes = [name for name in classes.names if joins_findings(name)]
     if mixes and classes.positive is None:
         yield f"Each mix of findings, such as {mixes[0]!r}, is a class of its own. For one finding, give --positive."
-
-
-def _on_dark_images(images: Sequence[Entry], cache: PixelCache) -> Iterator[str]:
-    sampled_rows = np.asarray(cache.pixels)[:, :: max(1, cache.shape[1] // SMALL_SIDE)]
-    brightest = sampled_rows.max(axis=(1, 2, 3))
-    dark = sorted(image.name for image in images if brightest[cache.slots[image.digest]] <= _DARK)
-    if dark:
-        yield (
-            f"Images that are nearly black: {len(dark)} ({short_list(dark, 3)}). If they hold 10 to 14 bits in "
-            "16-bit files, few grey levels are left: scale them to the full range first."
-        )

@@ -14,7 +14,7 @@ _GREY_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def rim_numbers(image: Image.Image) -> np.ndarray:
-    """Return the 36 numbers of an RGB image's rim."""
+    """Return the 36 numbers of an image's rim."""
     strips = _strips(image)
     grey = np.tensordot(_GREY_WEIGHTS, strips, 1)  # (4 edges, depth, length)
     numbers = [*_tone(strips, grey), *_texture(strips), *_edges(grey), *_corners(grey)]
@@ -43,7 +43,7 @@ def _strips(image: Image.Image) -> np.ndarray:
     across, down = _rim_widths(image)
 
     def cut(box: tuple[int, int, int, int], size: tuple[int, int]) -> np.ndarray:
-        return np.asarray(image.crop(box).resize(size, Image.Resampling.BILINEAR))
+        return np.asarray(image.crop(box).resize(size, Image.Resampling.BILINEAR).convert("RGB"))
 
     lying = (_STRIP_LENGTH, _STRIP_DEPTH)
     standing = (_STRIP_DEPTH, _STRIP_LENGTH)

@@ -14,7 +14,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from PIL import Image
 
-from kacim.data.pixels import BadImage, PixelCache, content_hash, open_image, resized
+from kacim.data.formats.decoder import open_image
+from kacim.data.formats.depth import Depth
+from kacim.data.formats.header import BadImage
+from kacim.data.pixels import PixelCache, content_hash, resized
 from kacim.data.rims import rim_numbers
 from kacim.plumbing.caches import cached_folder
 from kacim.plumbing.process import in_parallel
@@ -58,17 +61,18 @@ def past_the_limit(images: int) -> str | None:
     return f"Copies and rims are not looked at, as {images:,} images are past the limit of {MAX_IMAGES:,}."
 
 
-def load_traits(files: Mapping[str, Path], size: int, cache_dir: Path) -> Traits:
+def load_traits(files: Mapping[str, Path], size: int, depth: Depth, cache_dir: Path) -> Traits:
     """Return the traits of `files` (digest → file, in order), which are computed if no cache has them.
 
     That same decoding fills the `PixelCache` of this `size`, if it is not built yet.
     """
-    folder = cached_folder(cache_dir / f"traits-{content_hash(_VERSION, files)}", partial(_write_traits, files, size))
+    name = f"traits-{content_hash(files, _VERSION, depth.white)}"
+    folder = cached_folder(cache_dir / name, partial(_write_traits, files, size, depth))
     with np.load(folder / "traits.npz") as stored:
         return Traits(**stored)
 
 
-def _write_traits(files: Mapping[str, Path], size: int, folder: Path) -> None:
+def _write_traits(files: Mapping[str, Path], size: int, depth: Depth, folder: Path) -> None:
     """Look at each of `files`, find the copies among them, and write traits.npz into `folder`."""
     # OpenCV is slow to import, and a start that finds the cache does without it.
     from kacim.data.views.search import find_views, one_thread_a_task
@@ -76,9 +80,15 @@ def _write_traits(files: Mapping[str, Path], size: int, folder: Path) -> None:
 
     rims, sizes, formats = [], [], []
 
+    def traits_of(image: Image.Image) -> tuple[Any, ...]:
+        return Sketch.of(image), rim_numbers(image), image.size, image.format or ""
+
     def look_at(file: Path) -> tuple[Any, ...]:
-        image, pixels = _decoded(file, size)
-        return pixels, Sketch.of(image), rim_numbers(image), image.size, image.format or ""
+        try:
+            with open_image(file, depth) as image:
+                return resized(image, size), *traits_of(image)
+        except BadImage as reason:  # a blank image stands in for it
+            return str(reason), *traits_of(Image.new("RGB", (size, size)))
 
     def pixels_of_each(sketch_file: BinaryIO) -> Iterator[np.ndarray | str]:
         looks = in_parallel(look_at, list(files.values()), "Decoding images")
@@ -92,16 +102,7 @@ def _write_traits(files: Mapping[str, Path], size: int, folder: Path) -> None:
     # Only the search needs the sketches. They are kept on disk until then, so that memory stays small.
     with tempfile.TemporaryFile(dir=folder) as sketch_file, one_thread_a_task():
         decoded = pixels_of_each(sketch_file)
-        PixelCache(files, size, folder.parent, decoded)
+        PixelCache(files, size, depth, folder.parent, decoded)
         deque(decoded, maxlen=0)  # if that cache was there already, it has taken none
         copies = find_views(Sketches(sketch_file))
     np.savez(folder / "traits.npz", rims=rims, sizes=sizes, formats=formats, copy_sets=copies.sets, blank=copies.blank)
-
-
-def _decoded(file: Path, size: int) -> tuple[Image.Image, np.ndarray | str]:
-    """Return an image, and its pixels as `decode_all` does. A blank image stands in for one that can't be used."""
-    try:
-        image = open_image(file)
-        return image, resized(image, size)
-    except BadImage as reason:
-        return Image.new("RGB", (size, size)), str(reason)

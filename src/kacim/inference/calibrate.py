@@ -77,7 +77,7 @@ def calibrate(path: Path, sources: Sequence[str], settings: Settings, goal: Goal
         images = _labelled_images(sources, settings, model)
         _require_enough(np.array([image.truth for image in images], int), model.classes, goal, "given images")
         model.to(torch.device(choose_accelerator(settings.accelerator, 1)))
-        sample = _sample_of_images(model, images, origin)
+        sample = _sample_of_images(model, images, origin, settings.bit_depth)
     else:
         sample = _validation_sample(model_file, origin)
     _require_enough(sample.truth, model.classes, goal, sample.kind)
@@ -138,11 +138,13 @@ def _labelled_images(sources: Sequence[str], settings: Settings, model: SavedMod
     return list(distinct.values())
 
 
-def _sample_of_images(model: SavedModel, images: Sequence[GivenImage], origin: RunOfModel | None) -> Sample:
+def _sample_of_images(
+    model: SavedModel, images: Sequence[GivenImage], origin: RunOfModel | None, bit_depth: int | None
+) -> Sample:
     """Return the model's predictions of those images that can be read."""
     usable = []
     batches = []
-    for batch in batches_of(images, [model.image_size]):
+    for batch in batches_of(images, [model], bit_depth):
         usable += batch.images
         batches.append(in_run_precision(model, model.uncalibrated_log_probabilities, batch))
     if not usable:

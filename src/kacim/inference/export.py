@@ -112,6 +112,8 @@ def _onnx_contents(model: SavedModel) -> tuple[bytes, bytes]:
     )
     onnx_model.metadata_props["classes"] = json.dumps(model.classes)
     onnx_model.metadata_props["image_size"] = str(model.image_size)
+    if model.card.bit_depth is not None:
+        onnx_model.metadata_props["bit_depth"] = str(model.card.bit_depth)
     if model.threshold is not None:
         onnx_model.metadata_props["threshold"] = repr(model.threshold)
     content_with_logits = ir.to_proto(onnx_model).SerializeToString()

@@ -8,7 +8,7 @@ import matplotlib
 import numpy as np
 from PIL import Image
 
-from kacim.data.pixels import open_image, resized
+from kacim.data.pixels import read_image
 from kacim.inference.explain import heat_map
 from kacim.inference.labelled import GivenImage
 from kacim.inference.model import as_images
@@ -68,14 +68,16 @@ def _picture_name(number: int, image_name: str) -> str:
 
 def _picture(models: Ensemble, predicted: Predicted) -> Image.Image:
     """Return an image beside the mean of the models' heat maps for its predicted label."""
-    image = open_image(predicted.image.entry.file)
+    file = predicted.image.entry.file
     maps = []
     for model in models.models:
-        pixels = np.stack([resized(image, model.image_size)])
+        pixels = np.stack([read_image(file, model.image_size, model.depth(models.bit_depth))])
         heat = heat_map(model, as_images(pixels)[0], models.class_order(model)[predicted.label])
-        enlarged = resized(Image.fromarray(heat.astype(np.float32)), _SIDE)
+        enlarged = np.asarray(
+            Image.fromarray(heat.astype(np.float32)).resize((_SIDE, _SIDE), Image.Resampling.BILINEAR)
+        )
         maps.append(enlarged * model.image_size**2)  # a smaller image has more in each pixel
-    return _side_by_side(resized(image, _SIDE), np.mean(maps, axis=0))
+    return _side_by_side(read_image(file, _SIDE, models.models[0].depth(models.bit_depth)), np.mean(maps, axis=0))
 
 
 def _side_by_side(pixels: np.ndarray, heat: np.ndarray) -> Image.Image:

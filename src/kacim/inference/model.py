@@ -8,7 +8,10 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from kacim.data.pixels import BadImage, resized, upright_rgb
+from kacim.config.settings import SPECS
+from kacim.data.formats.depth import Depth
+from kacim.data.formats.header import BadImage
+from kacim.data.pixels import read_image
 from kacim.inference.calibration import LEAST_LOG_PROBABILITY
 from kacim.plumbing.errors import UserError
 from kacim.scoring.predictions import decide
@@ -70,13 +73,22 @@ class SavedModel(ContiguousOnMps):
         normalised = (images * _WHITE - self.mean) / self.std
         return view_logits(self.network, contiguous_on_mps(normalised), self.card.test_flips)
 
-    def preprocess(self, image: Image.Image) -> Tensor:
-        """Return a PIL image as training saw it: upright, in RGB and resized, as (3, size, size) from 0 to 1."""
+    def depth(self, bit_depth: int | None = None) -> Depth:
+        """Return the scale of files with more than 8 bits: that of `bit_depth`, or else the model's own."""
+        if bit_depth is None:
+            return Depth(self.card.bit_depth)
+        return Depth(SPECS["bit_depth"].parsed(bit_depth), is_given=True)
+
+    def preprocess(self, image: Image.Image | str | Path, bit_depth: int | None = None) -> Tensor:
+        """Return a file or a PIL image as training saw it: upright, in RGB and resized, (3, size, size) from 0 to 1.
+
+        `bit_depth` is as `--bit-depth`.
+        """
+        source = image if isinstance(image, Image.Image) else Path(image).expanduser()
         try:
-            upright = upright_rgb(image.copy())  # it turns its argument in place
+            return as_images(np.stack([read_image(source, self.image_size, self.depth(bit_depth))]))[0]
         except BadImage as reason:
-            raise UserError(f"The image can't be used: {reason}.") from None
-        return as_images(np.stack([resized(upright, self.image_size)]))[0]
+            raise UserError(f"{source if isinstance(source, Path) else 'The image'} can't be used: {reason}.") from None
 
     def labels(self, probabilities: Tensor) -> list[str]:
         """Return the class that `kacim predict` names for each row of probabilities (n, classes)."""
@@ -101,9 +113,9 @@ def load_model(path: str | Path) -> SavedModel:
     The module maps images (n, 3, size, size) from 0 to 1 to probabilities (n, classes). Normalisation, any flips and
     any calibration are inside it, and gradients reach its input. This is research software, not a medical device.
 
-    `model.preprocess(pil_image)` returns an image as (3, size, size), and `model.labels(probabilities)` the names of
-    the predicted classes. `model.classes` and `model.image_size` describe the model. `model.threshold` is None
-    until `kacim calibrate` has chosen one.
+    `model.preprocess(image)` returns a path or a PIL image as (3, size, size), and takes `bit_depth` as the commands
+    take that flag. `model.labels(probabilities)` returns the names of the predicted classes. `model.classes` and
+    `model.image_size` describe the model. `model.threshold` is None until `kacim calibrate` has chosen one.
 
     Args:
         path: A model's file, or the run's folder that holds it.

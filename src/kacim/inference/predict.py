@@ -1,6 +1,6 @@
 """Saved models' probabilities for any number of images, a batch at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from kacim.data.classes import Classes
-from kacim.data.pixels import BadImage, open_image, resized
+from kacim.data.formats.header import BadImage
+from kacim.data.pixels import read_image
 from kacim.data.sources.columns import TRAINED_ON, holds_predictions
 from kacim.inference.labelled import GivenImage
 from kacim.inference.model import SavedModel, as_images, load_model
@@ -31,20 +32,20 @@ class Batch(NamedTuple):
     """Images that could be decoded."""
 
     images: list[GivenImage]
-    pixels: dict[int, np.ndarray]  # size → (n, size, size, 3) uint8
+    pixels: dict[SavedModel, np.ndarray]  # as each model takes them, (n, size, size, 3) uint8
 
 
-def batches_of(images: Sequence[GivenImage], sizes: Iterable[int]) -> Iterator[Batch]:
-    """Yield the usable images in their order, at each of `sizes`, and name the others on standard error."""
-    sizes = set(sizes)
+def batches_of(images: Sequence[GivenImage], models: Sequence[SavedModel], bit_depth: int | None) -> Iterator[Batch]:
+    """Yield the usable images in their order, and name the others on standard error."""
+    readings = {model: (model.image_size, model.depth(bit_depth)) for model in models}
 
-    def decode(image: GivenImage) -> dict[int, np.ndarray] | None:
+    def decode(image: GivenImage) -> dict[SavedModel, np.ndarray] | None:
         try:
-            opened = open_image(image.entry.file)
+            pixels = {reading: read_image(image.entry.file, *reading) for reading in set(readings.values())}
         except BadImage as reason:
             say(f"Left out: {image.entry.name}: {reason}", "yellow")
             return None
-        return {size: resized(opened, size) for size in sizes}
+        return {model: pixels[readings[model]] for model in models}
 
     starts = range(0, len(images), _BATCH_SIZE)
     with bar("Predicting", len(starts)) as advance:
@@ -52,7 +53,7 @@ def batches_of(images: Sequence[GivenImage], sizes: Iterable[int]) -> Iterator[B
             next_images = images[start : start + _BATCH_SIZE]
             decoded = zip(next_images, in_parallel(decode, next_images, title=None), strict=True)
             if usable := [(image, pixels) for image, pixels in decoded if pixels]:
-                stacks = {size: np.stack([pixels[size] for _, pixels in usable]) for size in sizes}
+                stacks = {model: np.stack([pixels[model] for _, pixels in usable]) for model in models}
                 yield Batch([image for image, _ in usable], stacks)
             advance()
 
@@ -67,7 +68,7 @@ def in_run_precision(model: SavedModel, function: Callable[[Tensor], Tensor], ba
     if precision == "bf16-mixed" and is_gpu_without_bfloat16(device.type):
         precision = "32-true"
     # They are scaled on the CPU, because a GPU's division rounds otherwise.
-    images = as_images(batch.pixels[model.image_size]).to(device)
+    images = as_images(batch.pixels[model]).to(device)
     with torch.inference_mode(), autocast(device, precision):
         return function(images).cpu().numpy()
 
@@ -75,7 +76,8 @@ def in_run_precision(model: SavedModel, function: Callable[[Tensor], Tensor], ba
 class Ensemble:
     """One model or several. Their probabilities are averaged, in the first one's order of classes."""
 
-    def __init__(self, paths: Sequence[str | Path], accelerator: str = "auto") -> None:
+    def __init__(self, paths: Sequence[str | Path], accelerator: str = "auto", bit_depth: int | None = None) -> None:
+        self.bit_depth = bit_depth
         device = torch.device(choose_accelerator(accelerator, 1))
         self.models = [load_model(path).to(device) for path in paths]
         self.classes = self.models[0].classes
@@ -127,7 +129,7 @@ class Predicted(NamedTuple):
 def predict(models: Ensemble, images: Sequence[GivenImage]) -> list[Predicted]:
     """Return what the models say of each usable image, and name the others. There must be one."""
     predicted: list[Predicted] = []
-    for batch in batches_of(images, (model.image_size for model in models.models)):
+    for batch in batches_of(images, models.models, models.bit_depth):
         probabilities = models(batch)
         predicted += map(Predicted, batch.images, probabilities, decide(probabilities, models.threshold).tolist())
     if not predicted:

@@ -58,6 +58,9 @@ def require_extra(extra: str, *modules: str) -> None:
         try:
             import_module(module)
         except ImportError:
-            raise UserError(
-                f"This needs {module}, which is not installed. In kacim's folder, run `pip install -e '.[{extra}]'`."
-            ) from None
+            raise UserError(f"This needs {module}, which is not installed. {install_command(extra)}") from None
+
+
+def install_command(extra: str) -> str:
+    """Return the sentence that says how an optional extra is installed."""
+    return f"In kacim's folder, run `pip install -e '.[{extra}]'`."

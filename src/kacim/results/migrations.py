@@ -72,10 +72,12 @@ def possible_sources(study: Study) -> list[dict[str, Any]]:
 def with_guesses_stated(keywords: dict[str, Any], study: Study) -> dict[str, Any]:
     """Return a source's settings without the need for the flags that 0.2 did without.
 
-    It took 1 for the positive one of 1 and 2, and did not ask what an attribute's numbers are. The rim needs none.
+    It took 1 for the positive one of 1 and 2, and 16 bits for every deep file. Nor did it ask what an attribute's
+    numbers are, which the rim does not need to know.
     """
     if list(study.data.classes) == ["2", "1"]:
         keywords = keywords | {"positive": ["1"]}
+    keywords = keywords | {"bit_depth": study.identity.get("bit_depth", 16)}
     if keywords.get("nuisance"):
         return keywords | {"attributes": (), "labels": [keywords["nuisance"]], "numbers": ()}
     return keywords | {"attributes": (), "labels": (), "numbers": ()}

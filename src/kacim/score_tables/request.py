@@ -33,6 +33,7 @@ class AuditRequest:
     skip_bad: bool = False
     decimal: str | None = None
     image_root: str | None = None
+    bit_depth: int | None = None
 
     def __post_init__(self) -> None:
         """Refuse flags that are wrong whatever the table holds."""

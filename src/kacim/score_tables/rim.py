@@ -47,6 +47,7 @@ def _scored_rim(columns: Columns, truth: Truth, groups: np.ndarray, request: Aud
         group_column=NO_COLUMN,
         image_root=request.image_root,
         skip_bad=request.skip_bad,
+        bit_depth=request.bit_depth,
         cache_dir=cache_dir,
     )
     manifest = read_manifest(columns.table, settings, to_predict=True)

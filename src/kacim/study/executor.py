@@ -195,6 +195,7 @@ class Executor:
             precision=hardware.precision,
             origin=origin,
             frozen_width=self.workspace.features.shape[1] if recipe.freeze else None,
+            bit_depth=self.workspace.store.catalog.depth.bits,
         )
         trained_on = short_hashes(self.workspace.store.catalog.digests)[spec.split.train]
         memory = Memory.after_training(encoder.memory, trained_on, recipe.freeze)

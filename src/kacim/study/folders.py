@@ -9,6 +9,7 @@ import numpy as np
 from kacim.analysis.copies import copies_to_store, with_stored_copies
 from kacim.config.settings import Settings
 from kacim.data.catalog import Catalog
+from kacim.data.formats.depth import FULL_DEPTH
 from kacim.data.inventory import columns_of_test_data
 from kacim.plumbing.errors import UserError
 from kacim.results.folder import ResultsFolder, differing_settings
@@ -32,6 +33,8 @@ def join_folder(settings: Settings, workspace: Workspace, earlier_recipe: Sequen
             earlier_flags += catalog.earlier_flags
             if catalog.joins_copies and not stored.all_settings["group_copies"]:
                 earlier_flags.append("--no-group-copies")
+        if "bit_depth" in changes.keys() - stored.identity.keys():
+            earlier_flags.append(f"--bit-depth {FULL_DEPTH}")
         if changes.keys() & set(settings.adapt):
             earlier_flags += earlier_recipe
     return ResultsFolder.join(path, study, earlier_flags)
@@ -65,6 +68,8 @@ def _study_of(settings: Settings, workspace: Workspace, catalog: Catalog, stored
     identity = settings.identity() | workspace.identity() | catalog.fingerprints(settings)
     if catalog.joins_copies or (settings.keeps_copies_together and "group_copies" in stored_keys):
         identity["group_copies"] = True
+    if catalog.depth.bits not in (None, FULL_DEPTH):  # a study that does not name its depth has the full one
+        identity["bit_depth"] = catalog.depth.bits
     # --labels and --numbers change the subgroups of a nuisance, and so the runs. Otherwise they change only the audit.
     if settings.nuisance:
         kind = catalog.attributes[settings.nuisance].kind

@@ -19,9 +19,11 @@ GROUP_COLUMNS = (
 )
 _VAGUE_GROUP_COLUMNS = ("group", "case")  # with few values, these may hold a label or a trial's arm
 
-_READABLE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"}
+_READABLE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".dcm", ".dicom")
+}
 # These files count as images, though they can't be read, so that they are reported and not passed over.
-_UNREADABLE_SUFFIXES = {".dcm", ".dicom", ".heic", ".heif"}
+_UNREADABLE_SUFFIXES = {".heic", ".heif"}
 IMAGE_SUFFIXES = _READABLE_SUFFIXES | _UNREADABLE_SUFFIXES
 
 _PATTERN_FIELD = re.compile(r"\{([^{}]+)\}")  # the name of a column, in braces

@@ -60,6 +60,7 @@ class ModelCard:
     frozen_width: int | None = None  # of the pooled stages, where an adapter follows a frozen encoder
     calibration: dict[str, Any] | None = None  # the `slope` and the `biases` that `kacim calibrate` fitted
     threshold: float | None = None  # on the second class's probability
+    bit_depth: int | None = None  # the scale of files with more than 8 bits, if its study had any
 
 
 def _network(encoder: nn.Module, adapter: nn.Module | None, head: nn.Module) -> nn.Sequential:

@@ -1,4 +1,4 @@
-"""Archives, which are unpacked once into the cache. Every member comes out, or the archive is refused."""
+"""Archives and Parquet files of images, which are unpacked once into the cache. All comes out, or it is refused."""
 
 import hashlib
 import io
@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from kacim.data.sources.hubs import holds_images, unpack_parquet
 from kacim.plumbing.caches import cached_folder, no_room_in
 from kacim.plumbing.checksums import FORMAT, check_zip
 from kacim.plumbing.errors import UserError, is_lack_of_room
@@ -41,7 +42,7 @@ def is_archive(name: str) -> bool:
 
 def is_folder_or_archive(path: Path) -> bool:
     """Return whether `path` exists, and is something that `unpacked` takes."""
-    return path.is_dir() or (path.is_file() and is_archive(path.name))
+    return path.is_dir() or (path.is_file() and (is_archive(path.name) or holds_images(path)))
 
 
 def unpacked(source: Path, cache_dir: Path) -> Path:
@@ -58,6 +59,8 @@ def _unpack(source: Path, folder: Path) -> None:
     try:
         if source.suffix.lower() == ".zip":
             _unzip(source, folder)
+        elif source.suffix.lower() == ".parquet":
+            unpack_parquet(source, folder)
         else:
             _untar(source, folder)
     except _DAMAGE as error:

@@ -1,5 +1,6 @@
 """Images that are labelled by the names of their folders, and folders that only look like classes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -18,6 +19,7 @@ _WORDS_FOR_PARTS = {
 }
 # But with one of these too, as in lesion_type_1, they are.
 _WORDS_FOR_CLASSES = {"class", "grade", "stage", "type", "label", "level", "category"}
+_SHARD = re.compile(r"(^|[-_.])\d{3,}\.(tar|tgz)|\.parquet$", re.IGNORECASE)  # as train-0007.tar is
 
 
 def list_class_folders(root: Path, images: Tree, columns: Sequence[str]) -> Manifest:
@@ -127,6 +129,8 @@ def _side_cell(side_folder: str) -> str:
 def other_reading(class_folders: Manifest) -> str | None:
     """Return what the folders look like if that is something other than classes, such as "numbered parts"."""
     names = class_folders.distinct_labels()
+    if names and all(map(_SHARD.search, names)):
+        return "the shards of a set, in which no labels were found"
     if _look_like_sides(names):
         return "the sides of a split"
     if _look_like_numbered_parts(names):

@@ -7,11 +7,12 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Set
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path, PurePosixPath
 
 from kacim.data.sources import ham10000
 from kacim.data.sources.archives import is_archive, unpacked
+from kacim.data.sources.scans import is_dicom
 from kacim.plumbing.caches import LIST_FILE, is_litter
 from kacim.plumbing.errors import UserError
 from kacim.results.outputs import own_files
@@ -76,6 +77,7 @@ class Finder:
         self.folder = unpacked(root, cache_dir)
         self.inside_archives: Tree = {}  # filled by `open_archives`
         self._images_by_name: dict[str, Tree] | None = None
+        self._is_image = cache(lambda file: file.suffix.lower() in IMAGE_SUFFIXES or is_dicom(file))
 
     @cached_property
     def tree(self) -> Tree:
@@ -90,7 +92,7 @@ class Finder:
     @property
     def images(self) -> Tree:
         """The images among `files`."""
-        return {name: file for name, file in self.files.items() if file.suffix.lower() in IMAGE_SUFFIXES}
+        return {name: file for name, file in self.files.items() if self._is_image(file)}
 
     def open_archives(self, archives: Iterable[str]) -> None:
         """Add the files in these archives of the tree, each under its archive's name, unless some are open already."""
@@ -105,6 +107,9 @@ class Finder:
         """Return the images of each of a table's references: one, none, or those of the folder that it names."""
         references = [reference.replace("\\", "/") for reference in references]
         table_folder = table.parent.relative_to(self.folder) if table.is_relative_to(self.folder) else Path()
+        table_folder = next(
+            (Path(name).parent for name, file in self.inside_archives.items() if file == table), table_folder
+        )
         images = [self._find(reference, table_folder) for reference in references]
         all_are_found = all(image for image, reference in zip(images, references, strict=True) if reference)
         archives = [] if all_are_found else list(filter(is_archive, self.tree))
@@ -130,7 +135,7 @@ class Finder:
 
     def _at(self, name: str) -> Tree:
         """Return the file at exactly that path, or else nothing."""
-        file = self.folder / name
+        file = self.inside_archives.get(name, self.folder / name)
         exists = os.path.isfile(file)  # noqa: PTH113, as Path's raises for a cell that is too long to be a name
         return {name: file} if exists else {}
 

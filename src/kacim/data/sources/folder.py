@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from kacim.config.settings import SourceSettings
+from kacim.data.formats.decoder import FORMATS
 from kacim.data.manifest import Manifest
-from kacim.data.pixels import FORMATS
 from kacim.data.sources import ham10000
 from kacim.data.sources.archives import is_archive
 from kacim.data.sources.class_folders import list_class_folders, other_reading
@@ -19,6 +19,7 @@ from kacim.data.sources.columns import (
     read_labels,
 )
 from kacim.data.sources.files import Finder, Tree, masks_among
+from kacim.data.sources.hubs import holds_images, table_of_cls_files
 from kacim.data.sources.sides import has_own_split
 from kacim.data.sources.table import NoImagesFound, list_table
 from kacim.plumbing.errors import UserError, short_list
@@ -39,22 +40,27 @@ def list_folder(finder: Finder, settings: SourceSettings, columns: Sequence[str]
             return _list_file(file, settings, columns, finder)
 
     if not finder.images:
-        archives = list(filter(is_archive, finder.tree))
-        tops = _first_rows(_tables_in(finder.tree), settings)
-        if len(archives) == 1 and not any(_labels_images(top, settings) for top in tops.values()):
+        archives = [name for name, file in finder.tree.items() if is_archive(name) or holds_images(file)]
+        tops = _first_rows(_tables_in({name: finder.tree[name] for name in finder.tree.keys() - archives}), settings)
+        if (
+            len(archives) == 1
+            and is_archive(archives[0])
+            and not any(_labels_images(top, settings) for top in tops.values())
+        ):
             return list_folder(Finder(finder.tree[archives[0]], finder.cache_dir), settings, columns)
         finder.open_archives(archives)
     images = finder.images
     if not images:
         raise UserError(
-            f"{finder.root} holds no {FORMATS} images (DICOM is not read). "
-            "For HAM10000, `kacim fetch ham10000` completes the download."
+            f"{finder.root} holds no {FORMATS} images. For HAM10000, `kacim fetch ham10000` completes the download."
         )
 
     masks = masks_among(images)
     photographs = {name: file for name, file in images.items() if name not in masks}
     manifest = list_class_folders(finder.root, photographs, columns)
-    if not settings.folder_labels:
+    if not settings.folder_labels and (cls_table := table_of_cls_files(finder.files, photographs)):
+        manifest = list_table(cls_table, settings, columns, finder)
+    elif not settings.folder_labels:
         manifest = _tables_or_folders(finder, manifest, settings, columns)
     manifest.notes.warnings += _notes_on_unread_files(manifest, finder, masks)
     if settings.image_root and not manifest.tables:
@@ -91,11 +97,11 @@ def _list_file(file: Path, settings: SourceSettings, columns: Sequence[str], fin
 def _notes_on_unread_files(manifest: Manifest, finder: Finder, masks: set[str]) -> list[str]:
     """Return a note for each kind of file that the folder holds and the manifest does not account for."""
     read_tables = [table.path for table in manifest.tables]
-    files = {name for name, file in finder.files.items() if file not in read_tables}
+    files = {name for name, file in finder.files.items() if file not in read_tables and file.suffix != ".cls"}
     images = set(finder.images)
     accounted_for = {entry.name for entry in manifest.entries} | {*manifest.problems, *manifest.unlabelled}
     if finder.inside_archives:
-        accounted_for.update(filter(is_archive, finder.tree))
+        accounted_for.update(parent.as_posix() for name in finder.inside_archives for parent in Path(name).parents)
 
     files_by_kind = {
         "Masks and overlays": masks,
@@ -210,8 +216,13 @@ def _merged(manifests: dict[str, Manifest]) -> Manifest:
     merged, *others = manifests.values()
     if not others:
         return merged
-    sides = {next(filter(None, map(side_in, reversed(name.split("/")))), None) for name in manifests}
-    one_for_each_side = len(sides - {None}) == len(manifests)
+    sides = {name: next(filter(None, map(side_in, reversed(name.split("/")))), None) for name in manifests}
+    one_for_each_side = len(set(sides.values()) - {None}) == len(manifests)
+    for name, manifest in manifests.items():
+        if sides[name] == "test" and manifest.is_without_labels:  # as in a challenge
+            manifest.unlabelled = list(manifest.problems)
+            manifest.problems = {}
+            manifest.notes.facts.append(f"{name} has no labels, so its {len(manifest.unlabelled)} images are left out.")
     one_for_each_folder = all(
         entry.name.startswith(f"{posixpath.dirname(name)}/") for name in manifests for entry in manifests[name].entries
     )

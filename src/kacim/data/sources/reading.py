@@ -15,6 +15,7 @@ from kacim.data.sources.demo import demo_table
 from kacim.data.sources.files import Finder
 from kacim.data.sources.folder import list_folder
 from kacim.data.sources.ids import id_columns_of, settle_ids
+from kacim.data.sources.scans import add_headers
 from kacim.data.sources.table import list_table
 from kacim.plumbing.errors import UserError, short_list
 from kacim.tables import NO_COLUMN
@@ -47,6 +48,7 @@ def read_manifest(
         manifest = _with_metadata(source, settings, columns, to_predict)
     else:
         manifest = _list_source(source, settings, columns, to_predict)
+    add_headers(manifest, settings, columns)
     settle_ids(manifest, settings, trusted_ids, to_predict)
     return manifest
 

@@ -169,6 +169,7 @@ def _unused_split_columns(table: Table, used_columns: Sequence[str]) -> Iterator
 def _keep_each_labelled_image_once(manifest: Manifest, table: Table, settings: SourceSettings) -> None:
     """Move the images with no label to the manifest's problems, and leave out rows that repeat an earlier one."""
     unlabelled = unlabelled_keys(manifest.distinct_labels(), [*settings.positive, *settings.keep_labels])
+    manifest.is_without_labels = unlabelled >= set(map(label_key, manifest.distinct_labels()))
     leave_out_unlabelled_test_side(manifest, lambda label: label_key(label) in unlabelled)
     entries: dict[str, Entry] = {}
     repeats = []

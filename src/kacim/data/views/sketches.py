@@ -42,7 +42,7 @@ class Sketch(NamedTuple):
 
     @classmethod
     def of(cls, image: Image.Image) -> Self:
-        """Return the sketch of an RGB image."""
+        """Return the sketch of an image."""
         full_grey = image.convert("L")
         width, height = (max(1, round(side * SIDE / max(image.size))) for side in image.size)
         grey = np.asarray(full_grey.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=3))
