@@ -40,6 +40,8 @@ CURVES: dict[tuple[int, str], Curve] = {
     (2, "a step of 5 in the first"): lambda z: 5.0 * (z[:, 0] >= 0.5),
     (2, "ten seasons of amplitude 2 in the first"): lambda z: 2 * np.sin(20 * np.pi * z[:, 0]),
     (2, "a step of 5 in their mean"): lambda z: 5.0 * (z.mean(1) >= 0.5),
+    (4, "a step of 3 in their mean"): lambda z: 3.0 * (z.mean(1) >= 0.5),
+    (2, "a step of 6 in a corner"): lambda z: 6.0 * (z.mean(1) >= 0.85),
     (2, "ten seasons of amplitude 2 in their mean"): lambda z: 2 * np.sin(20 * np.pi * z.mean(1)),
     (2, "a step of 3 at a BMI of 30"): lambda z: 3.0 * ((50 + 70 * z[:, 0]) / (1.5 + z[:, 1] / 2) ** 2 > 30),
     (5, "30 times their product"): lambda z: 30 * z.prod(1),

@@ -50,6 +50,21 @@ def test_the_class_that_loses_most_leads_and_the_mean_is_of_all():
     assert results.summary.auroc_within[0] == pytest.approx(results.classes.auroc_within.mean())
 
 
+def test_one_stray_image_does_not_hide_another_classs_shortcut():
+    frame = table(lambda truth, random: np.where((truth == 0) == (random.random(900) < 0.9), "papers", "hospital"))
+    frame = frame[frame.y != "normal"]
+    frame.loc[frame.index[0], ["y", "site"]] = "normal", "its own"
+    results = kacim.run_audit(frame, truth="y", score="p_*", attributes="site")
+    assert "normal" not in verdicts(results.audit)[0].split(".")[0]
+
+
+def test_a_rare_class_that_the_rim_gives_away_is_no_luck():
+    truth = np.append(np.arange(105) % 2, [2] * 6)
+    scores = np.column_stack([np.random.default_rng(0).random((111, 2)), truth == 2])
+    control = strongest(Rim(np.arange(111), scores, range(111)).controls(truth))
+    assert control.label == 2 and control.gives_away
+
+
 @pytest.mark.parametrize(("share_of_the_rim", "warns"), [(0, False), (1, True)])
 def test_a_telling_rim_warns_only_if_the_model_rests_on_it(share_of_the_rim, warns):
     generator = np.random.default_rng(0)

@@ -95,6 +95,15 @@ def test_a_step_along_a_mix_of_numbers_gets_no_pvalue_until_the_mix_is_given(cur
     assert dependence(frame.x, frame.y, given=curve(z), **QUICK).pvalue > 0.05
 
 
+@pytest.mark.filterwarnings("ignore::kacim.measures.cautions.ApproximateTestWarning")
+def test_a_step_along_the_mean_of_four_numbers_shows_along_the_sides_own_fit():
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        z = rng.random((300, 4))
+        x, y = 3.0 * (z.mean(1) > 0.5) + rng.normal(size=(2, 300))
+        assert np.isnan(dependence(x, y, given=z, **QUICK).pvalue)
+
+
 def is_fixed(column, z):
     values = torch.from_numpy(standardized_columns(np.asarray(column, dtype=float), "x").values)
     numbers = standardized_columns(z, "given", dtype=np.float64).values

@@ -5,8 +5,8 @@ import pandas as pd
 
 from kacim.audit.canonical import canonical_order
 from kacim.audit.figures import Control
-from kacim.scoring.aurocs import standard_error_of_chance, weighted_wins
-from kacim.scoring.intervals import NORMAL_QUANTILE, mean_of_known
+from kacim.scoring.aurocs import low_end_by_chance, weighted_wins
+from kacim.scoring.intervals import mean_of_known
 
 _HALVINGS = 50  # of the groups: with one, luck moves a weak attribute by several points
 
@@ -41,8 +41,7 @@ def controls_alone(truth: np.ndarray, subgroups: np.ndarray, groups: np.ndarray,
     controls = []
     for label in classes:
         if (auroc := mean_of_known(aurocs[label])) is not None:
-            positives, negatives = (len(np.unique(groups[side])) for side in (truth == label, truth != label))
-            low = auroc - NORMAL_QUANTILE * standard_error_of_chance(positives, negatives)
+            low = low_end_by_chance(auroc, truth == label, groups)
             controls.append(Control(label if class_count > 2 else None, auroc, low, len(classes)))
     return controls
 

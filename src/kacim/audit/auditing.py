@@ -10,7 +10,7 @@ from kacim.audit.conclusions import Audit, ModelComparison, Subject
 from kacim.audit.figures import AttributeAudit, ClassAudit, Figures, RimFacts
 from kacim.audit.independence import ConditionalTest, conditional_test
 from kacim.audit.rim import Rim, separates_the_classes
-from kacim.audit.subgroups import subgroup_rows
+from kacim.audit.subgroups import LEAST_IMAGES, subgroup_rows
 from kacim.scoring.aurocs import (
     SubgroupAurocs,
     class_estimate,
@@ -74,7 +74,10 @@ def audit_attribute(predictions: Predictions, attribute: Attribute | Rim) -> Att
             )
         pooled = class_estimate(predictions.truth == label, predictions.scores[:, label])
         figures = _figures(pooled, by_class[label], alone, groups)
-        classes.append(ClassAudit(label if predictions.class_count > 2 else None, figures, alone_low, len(by_class)))
+        is_rare = bool(np.count_nonzero(predictions.truth == label) < LEAST_IMAGES)
+        classes.append(
+            ClassAudit(label if predictions.class_count > 2 else None, figures, alone_low, len(by_class), is_rare)
+        )
 
     mean_alone = mean_of_known(control.auroc for control in controls) if len(controls) == len(by_class) else None
     figures = _figures(pooled_estimate(predictions), mean_of_classes(by_class.values()), mean_alone, groups)

@@ -96,7 +96,9 @@ class Conclusion:
             for audits in audits_by_label.values()
         ]
         return sorted(
-            means, key=lambda audit: (self._is_in_doubt(audit), audit.cost, audit.control.auroc), reverse=True
+            means,
+            key=lambda audit: (self._is_in_doubt(audit), not audit.is_rare, audit.cost, audit.control.auroc),
+            reverse=True,
         )
 
     @property

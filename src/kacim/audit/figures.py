@@ -12,7 +12,7 @@ from kacim.scoring.intervals import NORMAL_QUANTILE
 RATES = {"auroc": "AUROC", "sensitivity": "Sensitivity", "specificity": "Specificity"}  # of a subgroup, with titles
 
 _WARNING_AUROC = 0.6
-_GIVING_AWAY = 0.99
+GIVING_AWAY = 0.99
 # How often chance alone may pass for a shortcut, in any of the classes. It is set low because a score from folds of
 # the same images varies more than its interval allows for.
 _CHANCE_OF_A_WARNING = 0.004
@@ -38,12 +38,12 @@ class Control(NamedTuple):
             return False
         standard_error = (self.auroc - self.low) / NORMAL_QUANTILE
         margin = ndtri(1 - _CHANCE_OF_A_WARNING / self.class_count) * standard_error
-        return bool(self.auroc >= _GIVING_AWAY or self.auroc - margin > CHANCE)
+        return bool(self.auroc - margin > CHANCE)
 
     @property
     def gives_away(self) -> bool:
         """Whether it all but decides the class."""
-        return self.is_a_concern and self.auroc >= _GIVING_AWAY
+        return self.is_a_concern and self.auroc >= GIVING_AWAY
 
 
 def strongest(controls: list[Control]) -> Control:
@@ -89,6 +89,7 @@ class ClassAudit:
     figures: Figures
     alone_low: float | None  # the lower end of the interval of `figures.auroc_alone`
     class_count: int = 1  # how many classes were audited
+    is_rare: bool = False  # whether its images are so few that its figures are mostly luck
 
     @property
     def control(self) -> Control:
@@ -100,7 +101,8 @@ class ClassAudit:
         """The AUROC that is lost, for ranking. Where no images are left to compare, it tops all."""
         if self.figures.lost is not None:
             return self.figures.lost
-        return -math.inf if self.figures.auroc is None else math.inf
+        is_a_stray = self.label is not None and not self.control.is_a_concern  # as one image with a site of its own is
+        return -math.inf if self.figures.auroc is None or is_a_stray else math.inf
 
 
 @dataclass(frozen=True)

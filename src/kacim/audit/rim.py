@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from kacim.audit.figures import Control
+from kacim.audit.figures import GIVING_AWAY, Control
 from kacim.data.splits import stratified_folds
 from kacim.plumbing.process import cores
-from kacim.scoring.aurocs import class_estimate
+from kacim.scoring.aurocs import class_estimate, low_end_by_chance
 from kacim.scoring.intervals import interval
 from kacim.scoring.predictions import POSITIVE, Predictions
 from kacim.tables.attributes import Subgroups
@@ -54,6 +54,8 @@ class Rim:
         controls = []
         for label, estimate in estimates.items():
             low, _ = interval(estimate, predictions.group_indices) or (None, None)
+            if estimate.value >= GIVING_AWAY:  # the terms then show no variance, and that interval is too wide
+                low = low_end_by_chance(estimate.value, truth == label, predictions.group_indices)
             controls.append(
                 Control(label if predictions.class_count > 2 else None, estimate.value, low, len(estimates))
             )

@@ -124,7 +124,7 @@ def _headline(audit: Audit, conclusion: Conclusion) -> str | None:
         return None
     pooled_points = round(100 * figures.auroc)
     within_points = round(100 * figures.auroc_within)
-    conjunction = "but" if within_points < pooled_points else "and"
+    conjunction = "but" if within_points < pooled_points and conclusion.is_a_concern else "and"
     alike = "in the same quartile of" if conclusion.runs[0].is_cut else "with the same"
     sentence = (
         f"The AUROC{_of_class(worst.label, audit.classes)} is {pooled_points} over all images, "

@@ -15,7 +15,7 @@ from typing import Any, Self
 from kacim.data.sources import ham10000
 from kacim.plumbing.errors import UserError, short_list, suggestion
 from kacim.tables.kinds import MAX_CLASSES
-from kacim.tables.spelling import is_missing, label_key, positive_by_its_word
+from kacim.tables.spelling import is_missing, label_key, positive_by_its_word, words
 
 _HAM10000_CLASSES = ["benign", "malignant"]
 _JOINING_MARKS = "|;"
@@ -24,12 +24,18 @@ _DOUBTFUL_MARKS = ",+&/"  # these join findings in some tables, and are part of 
 # These may mean that the truth is not known. They are not simply missing, since some data sets use them for a class:
 # `unknown` marks the benign lesions with no exact diagnosis in ISIC 2020.
 _UNCERTAIN = {
-    *("unknown", "unk", "unlabelled", "unlabeled", "uncertain", "unsure", "indeterminate", "undetermined", "unclear"),
-    *("equivocal", "inconclusive", "ambiguous", "ungradable", "missing", "pending", "tbd", "not available", "-"),
+    *("unknown", "unk", "unlabelled", "unlabeled", "unclassified", "missing", "pending", "tbd", "-"),
+    *("not available", "not sure", "no label", "non-diagnostic", "nondiagnostic"),
+}
+# These cast the same doubt on any label that has them, as does a question mark.
+_HEDGES = {
+    *("uncertain", "unsure", "unclear", "indeterminate", "undetermined", "equivocal", "inconclusive", "ambiguous"),
+    *("ungradable", "possible", "possibly", "probable", "probably", "maybe", "suspected"),
 }
 _WAYS_TO_SAY_YES = {"1", "true", "yes", "positive"}
 # `malignent` is this like `malignant`, by difflib's ratio, and `normal` is not so like `abnormal`.
 _LIKENESS_OF_A_MISSPELLING = 0.87
+_SHORTEST_ABBREVIATION = 4  # letters
 
 
 @dataclass(frozen=True)
@@ -83,7 +89,7 @@ def unlabelled_keys(labels: Iterable[str], declared: Iterable[str]) -> set[str]:
 def uncertain_keys(labels: Iterable[str], declared: Iterable[str]) -> set[str]:
     """Return the keys of those labels that may mean "not known", unless a flag has `declared` them classes."""
     keys = {label_key(label) for label in set(labels)}
-    uncertain = keys & _UNCERTAIN
+    uncertain = {key for key in keys if key in _UNCERTAIN or _HEDGES.intersection(words(key)) or "?" in key[1:]}
     if {"-1", "0"} <= keys:  # as in CheXpert
         uncertain.add("-1")
     return uncertain - {label_key(label) for label in declared}
@@ -179,8 +185,11 @@ def _refuse_doubtful_labels(labels: Mapping[str, str], plain_keys: set[str], pos
 
 
 def _may_mean_the_same(key: str, other: str) -> bool:
-    """Return whether two labels both say yes, or differ only by a slip in a word. `type 1` and `type 2` do not."""
+    """Return whether two labels both say yes, or differ only by a slip or an abbreviation. Numbers must be equal."""
     if {key, other} <= _WAYS_TO_SAY_YES:
+        return True
+    shorter, longer = sorted([key, other], key=len)
+    if len(shorter) >= _SHORTEST_ABBREVIATION and longer.isalpha() and longer.startswith(shorter):
         return True
     parts, other_parts = (re.findall(r"\d+|[^\W\d_]+|[^\w\s]", text) for text in (key, other))
     return len(parts) == len(other_parts) and all(

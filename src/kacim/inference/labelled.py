@@ -48,7 +48,7 @@ def given_images(
             images.append(GivenImage(entry, truth))
     if strangers:
         names = short_list(map(repr, sorted(strangers)))
-        remedy = f" --keep-labels counts those that it names as {classes.names[0]!r}." if classes.positive else ""
+        remedy = f" Relabel them, or if they mean {classes.names[0]!r}, give --keep-labels." if classes.positive else ""
         say(f"Labels that the model never met, which are in no score: {names}.{remedy}", "yellow")
     if settings.label_column and not any(image.entry.label for image in images):
         raise UserError("--label-column is for a table of labels. Give one in place of the images.")

@@ -53,7 +53,8 @@ def _detail_grid(audit: Audit) -> Grid:
     """Return the table of the attribute's own AUROC, the balanced one and the worst pair."""
     rows = []
     for conclusion in audit.conclusions:
-        effective_count = conclusion.fewest_effective_images
+        label = conclusion.worst.label
+        effective_count = conclusion.fewest_effective_images if label is None else conclusion.effective_images[label]
         row = [
             audit.title_of(conclusion),
             conclusion.arm,
@@ -126,6 +127,8 @@ def comparison_grids(audit: Audit) -> list[Grid]:
         f"Each model's AUROC less that of {audit.arms[0]}, in points, on the same images and by group. "
         "The p-values are not corrected for being several."
     )
+    if len(audit.classes) > 2:
+        caption += " Each is a mean over all the classes, so see the table by class too."
     return [Grid(caption, ["Model", "AUROC", "Attribute", "Difference", "95% interval", "p"], rows, text_columns=3)]
 
 

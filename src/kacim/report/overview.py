@@ -42,6 +42,8 @@ def overview_lines(overview: DataOverview) -> Iterator[str]:
     for name, count in data.classes.items():
         mark = "  (positive)" if name == data.positive else ""
         yield f"  {count:>8}  {count / data.images:6.1%}  {name}{mark}"
+    if len(data.classes) == 2 and data.positive is None:
+        yield "A study will need --positive, to say which of the two classes is the positive one."
     if catalog.source_labels.keys() != data.classes.keys():
         yield "Labels: " + ", ".join(f"{label} {count}" for label, count in catalog.source_labels.items())
     yield f"Source: {catalog.how}"

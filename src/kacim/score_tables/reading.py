@@ -24,7 +24,7 @@ from kacim.score_tables.truth import lacks_truth, read_truth
 from kacim.scoring.predictions import POSITIVE, Predictions
 from kacim.tables.attributes import MISSING, Attribute
 from kacim.tables.reading import Table
-from kacim.tables.spelling import is_missing, label_key
+from kacim.tables.spelling import is_missing, label_key, positive_by_its_word
 from kacim.tables.typed import refuse_totals
 
 _DECISIONS = {"true": 1, "false": 0, "yes": 1, "no": 0}
@@ -43,7 +43,7 @@ def read_score_table(source: Path | pd.DataFrame, request: AuditRequest, cache_d
     """Return the predictions in a file or a DataFrame. `cache_dir` keeps what is computed from the images."""
     notes = Notes()
     columns = read_columns(source, request, notes)
-    if holds_predictions(columns.table.header):
+    if holds_predictions(columns.table.header) and columns.table.find("truth"):
         columns, request = _as_predict_wrote_it(columns, request, notes)
     true_cells = columns.about.column(columns.truth)
     names = score_names(columns.scores, sorted(map(label_key, {*true_cells, *request.positive})))
@@ -87,9 +87,12 @@ def read_score_table(source: Path | pd.DataFrame, request: AuditRequest, cache_d
 def _as_predict_wrote_it(columns: Columns, request: AuditRequest, notes: Notes) -> tuple[Columns, AuditRequest]:
     """Take a table of `kacim predict` without its training images. Of two classes, it has the positive one last."""
     table = columns.table
-    class_columns = [name for name in table.header if name.startswith("p_")]
-    if len(class_columns) == 2 and set(columns.scores) == set(class_columns) and not request.positive:
-        request = replace(request, positive=[class_columns[POSITIVE].removeprefix("p_")])
+    if columns.truth == "label" and request.metadata is None:
+        raise UserError(f"In {table.path}, `label` is the predicted class. Give --truth truth.")
+    classes = [name.removeprefix("p_") for name in table.header if name.startswith("p_")]
+    is_unclear = not request.positive and not positive_by_its_word(list(map(label_key, classes)))
+    if len(classes) == len(columns.scores) == 2 and is_unclear:
+        request = replace(request, positive=[classes[POSITIVE]])
     if not table.find(TRAINED_ON):
         return columns, request
     is_new = np.array([label_key(cell) != "true" for cell in table.column(TRAINED_ON)])

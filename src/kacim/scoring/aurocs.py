@@ -10,7 +10,7 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from kacim.scoring.intervals import Estimate, mean_estimate, mean_of_known, mean_over_classes
+from kacim.scoring.intervals import NORMAL_QUANTILE, Estimate, mean_estimate, mean_of_known, mean_over_classes
 from kacim.scoring.predictions import Predictions
 
 CHANCE = 0.5
@@ -59,6 +59,12 @@ def class_auroc(is_positive: np.ndarray, scores: np.ndarray) -> float | None:
 def standard_error_of_chance(positives: int, negatives: int) -> float:
     """Return the standard error of the AUROC of scores that tell nothing, which is Mann and Whitney's."""
     return float(np.sqrt((positives + negatives + 1) / (12 * positives * negatives)))
+
+
+def low_end_by_chance(value: float, is_positive: np.ndarray, groups: np.ndarray) -> float:
+    """Return the lower end of a 95% interval of an AUROC, from that standard error for so many groups (n,)."""
+    positives, negatives = (len(np.unique(groups[side])) for side in (is_positive, ~is_positive))
+    return value - NORMAL_QUANTILE * standard_error_of_chance(positives, negatives)
 
 
 def auroc(predictions: Predictions) -> float | None:

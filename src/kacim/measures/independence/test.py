@@ -22,7 +22,7 @@ import torch
 from torch import Tensor
 
 from kacim.measures.characteristic import cos_and_sin
-from kacim.measures.independence.conditioning import Design, adjusted
+from kacim.measures.independence.conditioning import Design, Residuals, adjusted
 from kacim.measures.independence.frequencies import Grid, angles_on_grid, full_grid_size
 from kacim.measures.independence.neighbours import Misfit, neighbour_strata
 from kacim.measures.independence.null import Block, NullDraws, given_regions
@@ -43,6 +43,7 @@ _SHARE_OF_ONE_ROW_A_GROUP = 0.2  # the test of all rows has the rest
 # A shared misfit counts from so many standard errors on. Each number among several is one more chance to be wrong.
 _MISFIT = 1.6
 _MISFIT_OF_ONE_AMONG_SEVERAL = 2.5
+_MISFIT_ALONG_A_TREND = 2.2
 _MISFIT_LEFT = 2.25  # between neighbours in the number that explains it
 _RICHNESS_AMONG_NEIGHBOURS = 3  # a closer fit leaves less of a rough curve between two neighbours
 _BACKFITTING_ROUNDS = 2
@@ -54,6 +55,7 @@ class Side(NamedTuple):
 
     columns: Tensor  # (n, d), standardised, in random row order
     ordered: Tensor | None = None  # (n, 1): the classes' values, where the columns are of ordered classes
+    trend: Tensor | None = None  # (n,): the largest smooth fit on several given numbers, which `adjusted` has taken out
 
     @property
     def width(self) -> int:
@@ -63,12 +65,17 @@ class Side(NamedTuple):
     def at(self, rows: np.ndarray) -> "Side":
         """Return those rows of the side."""
         ordered = None if self.ordered is None else self.ordered[rows]
-        return Side(self.columns[rows], ordered)
+        trend = None if self.trend is None else self.trend[rows]
+        return Side(self.columns[rows], ordered, trend)
 
     def adjusted(self, design: Design, richness: float = 1) -> "Side":
         """Return the side without the centre and the spread that the given values predict."""
         ordered = None if self.ordered is None else adjusted(self.ordered, design, richness)
-        return Side(adjusted(self.columns, design, richness), ordered)
+        trend = None
+        if design.numbers.shape[1] > 1:
+            fits = self.columns - Residuals(design, self.columns)(self.columns)
+            trend = fits[:, fits.var(0).argmax()]
+        return Side(adjusted(self.columns, design, richness), ordered, trend)
 
 
 class Waves(NamedTuple):
@@ -89,6 +96,7 @@ class SideWaves(NamedTuple):
     by_sample: list[Waves]  # on all rows and, where groups differ in size, on one row of each
     has_every_column: bool  # on the grid for all rows
     side: Side
+    misfit_along_trend: Misfit | None  # where several numbers are given
 
 
 class Outcome(NamedTuple):
@@ -146,7 +154,10 @@ class IndependenceTest:
             _waves(side.at(sample.rows), sample.draws, self._most_frequencies, self._generator)
             for sample in self._samples
         ]
-        return SideWaves(by_sample, by_sample[0].grid.has_every_column, side)
+        misfit = None
+        if self._neighbour_test and side.trend is not None:
+            misfit = self._neighbour_test.misfit_along(side.trend)
+        return SideWaves(by_sample, by_sample[0].grid.has_every_column, side, misfit)
 
     def outcome(self, x: SideWaves, y: SideWaves) -> Outcome:
         """Return the test of the hypothesis that the two sides are independent, given what the design gives."""
@@ -177,10 +188,16 @@ class _NeighbourTest:
         self._seed = seed
         self._rows = design.first_rows[:most_rows]
         self._design = design.subset(self._rows)
-        tested = design[draws.rows]
+        self._draws = draws
+        self._tested = design[draws.rows]
         numbers = range(design.numbers.shape[1])
-        self._misfits_along = [Misfit(tested.given_only(number), draws.residuals, like) for number in numbers]
-        self._joint_misfit = Misfit(tested, draws.residuals, like) if len(numbers) > 1 else None
+        self._misfits_along = [Misfit(self._tested.given_only(number), draws.residuals, like) for number in numbers]
+        self._joint_misfit = Misfit(self._tested, draws.residuals, like) if len(numbers) > 1 else None
+
+    def misfit_along(self, trend: Tensor) -> Misfit:
+        """Return the misfit among rows with a like smooth fit (n,). A step along a mix of numbers follows that fit."""
+        numbers = trend[self._draws.rows, None].cpu().numpy()
+        return Misfit(Design(self._tested.groups, self._tested.classes, numbers), self._draws.residuals, trend)
 
     def pvalues(self, x: SideWaves, y: SideWaves) -> list[float]:
         """Return a p-value for each number along which the sides share a misfit.
@@ -191,7 +208,8 @@ class _NeighbourTest:
         misfits = np.array([misfit(*waves) for misfit in self._misfits_along])
         rough_numbers = np.flatnonzero(misfits > (_MISFIT_OF_ONE_AMONG_SEVERAL if self._joint_misfit else _MISFIT))
         joint_misfit = self._joint_misfit(*waves) if self._joint_misfit else 0
-        needs_a_cure = joint_misfit > _MISFIT
+        along_trends = [side.misfit_along_trend(*waves) for side in (x, y) if side.misfit_along_trend]
+        needs_a_cure = joint_misfit > _MISFIT or max(along_trends, default=0) > _MISFIT_ALONG_A_TREND
         if needs_a_cure and not any(misfits[rough_numbers] > joint_misfit):  # no single number shows it as clearly
             return [math.nan]
         tests = [self._test_along(number, x.side, y.side) for number in rough_numbers.tolist()]
