@@ -66,6 +66,12 @@ def test_a_turned_tiff_comes_out_upright(stored, orientation):
             np.testing.assert_array_equal(pixels_of(source), ImageOps.exif_transpose(expected))
 
 
+def test_opacity_may_have_the_scale_of_the_colours():
+    for opaque in (4095, 65535):
+        cv2.imwrite("a.png", np.dstack([in_bits(COLOURS, 12)[..., ::-1], np.full_like(DEEP, opaque)]))
+        np.testing.assert_array_equal(pixels_of(Path("a.png"), 12), COLOURS)
+
+
 def test_deep_files_that_need_another_library_keep_their_low_bits():
     Image.fromarray(in_bits(TWIN, 12)).save("lzw.tif", compression="tiff_lzw")
     cv2.imwrite("colour.png", in_bits(COLOURS, 12)[..., ::-1])
@@ -105,6 +111,20 @@ def voi_table():
     return [table]
 
 
+def long_table():
+    table = pydicom.Dataset()
+    table.add_new("LUTDescriptor", "US", [1024, 0, 8])
+    table.add_new("LUTData", "US", (np.arange(1024) // 4).tolist())
+    return [table]
+
+
+def groups():
+    group, window = pydicom.Dataset(), pydicom.Dataset()
+    window.WindowCenter, window.WindowWidth = 510.5, 1021
+    group.FrameVOILUTSequence = [window]
+    return [group]
+
+
 DICOMS = {
     "windowed": (lambda path: write_scan(path, TWIN), TWIN),
     "inverted": (lambda path: write_scan(path, 255 - TWIN, photometric="MONOCHROME1"), TWIN),
@@ -112,6 +132,12 @@ DICOMS = {
     "own range": (lambda path: write_dicom(path, 3 * TWIN.astype(np.int16) - 500), TWIN),
     "falling": (lambda path: write_scan(path, 255 - TWIN, RescaleSlope=-1, RescaleIntercept=2020), TWIN),
     "table": (lambda path: write_dicom(path, 100 + TWIN.astype(np.uint16), VOILUTSequence=voi_table()), 255 - TWIN),
+    "long table": (lambda path: write_dicom(path, 4 * TWIN.astype(np.uint16), VOILUTSequence=long_table()), TWIN),
+    "no slope": (lambda path: write_scan(path, TWIN, RescaleSlope=None), TWIN),
+    "enhanced": (
+        lambda path: write_dicom(path, 2 * TWIN.astype(np.uint16), SharedFunctionalGroupsSequence=groups()),
+        TWIN // 2,
+    ),
     "colour": (lambda path: write_dicom(path, COLOURS, "RGB", 8), COLOURS),
 }
 

@@ -132,6 +132,9 @@ def test_parquet_files_give_their_images_class_names_sides_and_columns():
 
     write_parquet(Path("hub/test/0000.parquet"), range(16, 22), [-1] * 6, CLASSES, "labels")
     assert inspect("hub").description.images == 16
+    write_parquet(Path("hub/test/0000.parquet"), range(16, 22), [0, 1] * 3)
+    with pytest.raises(UserError, match=r"numbers in test/0000.*names elsewhere"):
+        inspect("hub")
     Path("hub/train/0001.parquet").write_bytes(b"PAR1")
     with pytest.raises(UserError, match=r"0001\.parquet can't be read"):
         inspect("hub")
@@ -147,3 +150,19 @@ def test_shards_are_labelled_by_their_cls_files_and_never_by_their_names():
     assert inspect("shards/val-000002.tar").description.images == 7
     with pytest.raises(UserError, match="shards"):
         inspect("bare")
+
+
+def test_a_samples_images_stay_together_and_each_takes_its_nearest_label():
+    for seed in range(8):
+        write_png(Path(f"samples/{seed // 2}.view{seed % 2}.png"), grey(seed))
+        Path(f"samples/{seed // 2}.cls").write_text("0")
+    Path("samples/3.view1.cls").write_text("1")
+    catalog = inspect("samples")
+    assert catalog.description.groups == 4
+    assert [path for path, label in zip(catalog.paths, catalog.labels, strict=True) if label] == ["3.view1.png"]
+
+
+def test_dicom_files_under_another_suffix_keep_their_patients():
+    for seed in range(8):
+        write_scan(Path("scans", CLASSES[seed // 4], f"{seed}.jpg"), grey(seed), PatientID=str(seed // 2))
+    assert inspect("scans").description.groups == 4

@@ -10,7 +10,7 @@ from typing import IO
 from PIL import Image, UnidentifiedImageError
 
 from kacim.data.formats.depth import UNKNOWN_DEPTH, Depth
-from kacim.data.formats.dicom import DICOM_START, DICOM_SUFFIXES, dicom_header, has_dicom_mark
+from kacim.data.formats.dicom import DICOM_START, dicom_header, is_dicom
 from kacim.data.formats.header import BadImage, DeepPixels, Header
 from kacim.data.formats.pillow import header_of, pillow_header
 from kacim.data.formats.tiff import TIFF_MARKS, tiff_header
@@ -77,7 +77,7 @@ def _header_of_file(file: IO[bytes], suffix: str = "") -> Header:
     file.seek(0)
     if not start:
         raise BadImage("empty, or in an archive a link to nothing")
-    if has_dicom_mark(start) or suffix.lower() in DICOM_SUFFIXES:  # first, as its preamble may be a TIFF's
+    if is_dicom(start, suffix):  # first, as its preamble may be a TIFF's
         return dicom_header(file)
     return tiff_header(file) if start.startswith(TIFF_MARKS) else pillow_header(file)
 

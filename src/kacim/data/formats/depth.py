@@ -51,7 +51,8 @@ class Depth(NamedTuple):
         table = np.rint(np.arange(2**FULL_DEPTH) * _WHITE / self.white).clip(max=_WHITE).astype(np.uint8)
         levels = (_WHITE - table if pixels.white_is_zero else table)[pixels.values]
         if pixels.has_opacity:
-            levels[..., -1] = pixels.values[..., -1] >> 8
+            opacity = pixels.values[..., -1]  # it may have the scale of the colours, or the file's full one
+            levels[..., -1] = table[opacity] if opacity.max() <= self.white else opacity >> 8
         image = Image.fromarray(levels)
         image.getexif()[ExifTags.Base.Orientation] = pixels.orientation
         ImageOps.exif_transpose(image, in_place=True)

@@ -14,7 +14,6 @@ from kacim.plumbing.errors import UserError, install_command, require_extra
 _PREAMBLE = 128  # bytes, which the mark follows
 _MARK = b"DICM"
 DICOM_START = _PREAMBLE + len(_MARK)
-DICOM_SUFFIXES = (".dcm", ".dicom")  # such a file may lack the mark
 _WHITE = 255
 _FAR_OUTSIDE = 1e12  # of any window
 
@@ -23,9 +22,9 @@ warnings.filterwarnings("ignore", module="pydicom")
 logging.getLogger("pydicom").propagate = False
 
 
-def has_dicom_mark(start: bytes) -> bool:
-    """Return whether a file that starts with these bytes is DICOM."""
-    return start[_PREAMBLE:DICOM_START] == _MARK
+def is_dicom(start: bytes, suffix: str) -> bool:
+    """Return whether a file that starts with these bytes is DICOM. One that is called so may lack the mark."""
+    return start[_PREAMBLE:DICOM_START] == _MARK or suffix.lower() in (".dcm", ".dicom")
 
 
 def read_dataset(file: IO[bytes], **options: Any) -> Any:
@@ -62,9 +61,11 @@ def _decode(file: IO[bytes]) -> Image.Image:
     _require_one_frame(len(stored) if stored.ndim > dimensions_of_a_frame else 1)
     if dataset.PhotometricInterpretation == "PALETTE COLOR":
         colours = pixels.apply_color_lut(stored, dataset)[..., :3]
-        return Image.fromarray(_in_8_bits(colours, 0, np.iinfo(colours.dtype).max))
+        has_8_bits = dataset.RedPaletteColorLookupTableDescriptor[2] == 8 and colours.max() <= _WHITE
+        return Image.fromarray(_in_8_bits(colours, 0, _WHITE if has_8_bits else np.iinfo(colours.dtype).max))
     if stored.ndim == 3:
         return Image.fromarray(_in_8_bits(stored, 0, 2**dataset.BitsStored - 1))
+    _gather_rescaling_and_window(dataset)
     if stored.dtype.kind == "f" or stored.itemsize > 2:
         return Image.fromarray(_grey_levels(stored, dataset))
     # There are far fewer values than pixels, so each value is worked out once. A negative one counts from the end.
@@ -95,6 +96,29 @@ def _require_decoder(dataset: Any) -> None:
         )
 
 
+def _gather_rescaling_and_window(dataset: Any) -> None:
+    """Put both where pydicom looks for them. An enhanced file has them in its functional groups."""
+    for groups in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence"):
+        for group in dataset.get(groups) or ():
+            for name in ("PixelValueTransformationSequence", "FrameVOILUTSequence"):
+                for item in group.get(name) or ():
+                    dataset.update(item)
+    dataset.RescaleSlope = dataset.get("RescaleSlope") or 1
+    dataset.RescaleIntercept = dataset.get("RescaleIntercept") or 0
+
+
+def _through_table(values: np.ndarray, table: Any, is_little_endian: bool) -> np.ndarray:
+    """Return rescaled values looked up in a table. pydicom's own lookup fails on long 8-bit tables, and below 0."""
+    entries = table.LUTData
+    if isinstance(entries, bytes):
+        is_packed = len(entries) == table.LUTDescriptor[0]
+        entries = np.frombuffer(entries, "u1" if is_packed else "<u2" if is_little_endian else ">u2")
+    first = table.LUTDescriptor[1]
+    if first > max(values.max(), 2**15 - 1):  # a file need not say that it is signed
+        first -= 2**16
+    return np.take(entries, np.rint(values).astype(np.int64) - first, mode="clip")
+
+
 def _grey_levels(stored: np.ndarray, dataset: Any) -> np.ndarray:
     """Return stored values from 0 to 255: rescaled, and then through the first table or window, or their own range."""
     from pydicom import pixels
@@ -102,8 +126,8 @@ def _grey_levels(stored: np.ndarray, dataset: Any) -> np.ndarray:
     values = pixels.apply_modality_lut(stored, dataset)
     if dataset.get("VOILUTSequence"):
         black, white = 0, 2 ** dataset.VOILUTSequence[0].LUTDescriptor[2] - 1
-        values = pixels.apply_voi(np.rint(values).astype(np.int64), dataset)
-    elif dataset.get("WindowCenter") is not None and dataset.get("WindowWidth") is not None:
+        values = _through_table(values, dataset.VOILUTSequence[0], dataset.file_meta.TransferSyntaxUID.is_little_endian)
+    elif dataset.get("WindowCenter") is not None and dataset.get("WindowWidth"):
         with np.errstate(over="ignore"):  # a sigmoid's
             black, white = pixels.apply_windowing(np.array([-_FAR_OUTSIDE, _FAR_OUTSIDE]), dataset)
             values = pixels.apply_windowing(values, dataset)

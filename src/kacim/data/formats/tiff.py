@@ -38,6 +38,8 @@ def tiff_header(file: IO[bytes]) -> Header:
         raise BadImage(
             f"it has {planes} pages of one size, which may be channels or slices; save the one that you want"
         )
+    if any(inner.imagewidth > page.imagewidth for inner in page.pages or ()):
+        raise BadImage("its pages are only previews, as in a camera's raw file; export the full image")
     if page.sampleformat == tifffile.SAMPLEFORMAT.IEEEFP:
         raise no_fixed_range("floating-point pixels")
     if page.sampleformat == tifffile.SAMPLEFORMAT.INT:
@@ -53,6 +55,8 @@ def tiff_header(file: IO[bytes]) -> Header:
 def _opened_by_pillow(file: IO[bytes], page: Any) -> Image.Image:
     image = Image.open(file)
     image.seek(page.index)
+    if image.mode == "P" and page.colormap.max() <= 255:  # some programs write a palette in 8 bits, and not in 16
+        image.putpalette(page.colormap.T.astype(np.uint8).tobytes())
     return image
 
 

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 
 from kacim.data.sources import ham10000
 from kacim.data.sources.archives import is_archive, unpacked
-from kacim.data.sources.scans import is_dicom
+from kacim.data.sources.scans import is_unnamed_dicom
 from kacim.plumbing.caches import LIST_FILE, is_litter
 from kacim.plumbing.errors import UserError
 from kacim.results.outputs import own_files
@@ -77,7 +77,7 @@ class Finder:
         self.folder = unpacked(root, cache_dir)
         self.inside_archives: Tree = {}  # filled by `open_archives`
         self._images_by_name: dict[str, Tree] | None = None
-        self._is_image = cache(lambda file: file.suffix.lower() in IMAGE_SUFFIXES or is_dicom(file))
+        self._is_image = cache(lambda file: file.suffix.lower() in IMAGE_SUFFIXES or is_unnamed_dicom(file))
 
     @cached_property
     def tree(self) -> Tree:

@@ -226,6 +226,16 @@ def _merged(manifests: dict[str, Manifest]) -> Manifest:
     one_for_each_folder = all(
         entry.name.startswith(f"{posixpath.dirname(name)}/") for name in manifests for entry in manifests[name].entries
     )
+    are_numbers = {
+        name: all(map(str.isdecimal, manifest.distinct_labels()))
+        for name, manifest in manifests.items()
+        if manifest.entries
+    }
+    if len(set(are_numbers.values())) > 1:
+        numbered = short_list([name for name in are_numbers if are_numbers[name]], 3)
+        raise UserError(
+            f"In {merged.root}, the classes are numbers in {numbered}, and names elsewhere. Save all alike."
+        )
     for manifest in others:
         merged.entries += manifest.entries
         merged.problems |= manifest.problems

@@ -86,27 +86,29 @@ def _image_column(parquet: Any, file: Path) -> str | None:
 
 
 def _file_name(row: int, original: str) -> str:
-    """Return a safe name that keeps the original's stem, which may hold an id. The decoder does not go by a suffix."""
+    """Return a safe name that keeps the original path's words, as they may hold an id. The suffix may be wrong."""
     path = PurePosixPath(original)
-    stem = re.sub(r"[^\w-]+", "_", path.stem)[:_LONGEST_STEM]
+    stem = re.sub(r"[^\w-]+", "_", original.removesuffix(path.suffix))[-_LONGEST_STEM:]
     suffix = path.suffix if path.suffix.lower() in IMAGE_SUFFIXES else ".png"
     return f"{row:06}-{stem}".rstrip("-") + suffix
 
 
 def table_of_cls_files(files: Mapping[str, Path], images: Mapping[str, Path]) -> Table | None:
-    """Return the labels of WebDataset's images, or None if there is no .cls file.
+    """Return the labels of WebDataset's images, or None if they have no .cls file. A sample's images are one group.
 
-    A sample's files have one name up to the first dot.
+    An image's label is in the file that has its stem, or else its name up to the first dot.
     """
 
     def sample_of(name: str) -> str:
         folder, file_name = posixpath.split(name)
-        return f"{folder}/{file_name.partition('.')[0]}"
+        return posixpath.join(folder, file_name.partition(".")[0])
 
-    labels = {sample_of(name): file for name, file in files.items() if name.lower().endswith(".cls")}
-    if labels.keys().isdisjoint(map(sample_of, images)):
+    labels = {name.removesuffix(".cls"): file for name, file in files.items() if name.endswith(".cls")}
+    label_files = [labels.get(name.rpartition(".")[0]) or labels.get(sample_of(name)) for name in images if labels]
+    if not any(label_files):
         return None
     frame = pd.DataFrame({"path": list(images)})
-    label_files = map(labels.get, map(sample_of, images))
     frame["label"] = [file.read_text("utf-8", "replace").strip() if file else "" for file in label_files]
-    return Table.from_frame(frame, "of .cls files")
+    if (samples := frame["path"].map(sample_of)).duplicated().any():
+        frame["group_id"] = samples
+    return Table.from_frame(frame, "(.cls files)")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kacim.config.settings import SourceSettings
-from kacim.data.formats.dicom import DICOM_START, DICOM_SUFFIXES, has_dicom_mark, read_dataset
+from kacim.data.formats.dicom import DICOM_START, is_dicom, read_dataset
 from kacim.data.manifest import PATIENT_IDS, Manifest
 from kacim.plumbing.errors import UserError
 from kacim.plumbing.progress import bar
@@ -15,23 +15,24 @@ _ATTRIBUTES = ("Manufacturer", "InstitutionName", "ViewPosition", "PatientSex")
 _SUFFIXES_OF_SCANNERS = (".ima", ".img", ".dic")
 
 
-def is_dicom(file: Path) -> bool:
-    """Return whether a file is DICOM. It is opened if its suffix names no other format, as a UID's end does."""
+def is_unnamed_dicom(file: Path) -> bool:
+    """Return whether a file is DICOM, if its suffix names no other format. It may have none, or be a UID's end."""
     suffix = file.suffix.lower()
-    if suffix in DICOM_SUFFIXES:
-        return True
-    if (suffix[1:2].isalpha() and suffix not in _SUFFIXES_OF_SCANNERS) or file.name.upper() == "DICOMDIR":
-        return False
+    names_a_format = suffix[1:2].isalpha() and suffix not in _SUFFIXES_OF_SCANNERS
+    return not names_a_format and file.name.upper() != "DICOMDIR" and _is_dicom(file)
+
+
+def _is_dicom(file: Path) -> bool:
     try:
-        with file.open("rb") as content:
-            return has_dicom_mark(content.read(DICOM_START))
+        with file.open("rb", buffering=0) as content:
+            return is_dicom(content.read(DICOM_START), file.suffix)
     except (OSError, ValueError):  # the name may be a table's cell
         return False
 
 
 def add_headers(manifest: Manifest, settings: SourceSettings, columns: Sequence[str]) -> None:
     """Give the DICOM files among the entries their patients, and those of `columns` that no table has given them."""
-    scans = [entry for entry in manifest.entries if is_dicom(entry.file)]
+    scans = [entry for entry in manifest.entries if _is_dicom(entry.file)]
     tag_by_key = {column_key(tag): tag for tag in _ATTRIBUTES}
     lacking = [name for name in columns if column_key(name) in tag_by_key and not manifest.has_column(name)]
     if not scans or (settings.group_column and not lacking):
