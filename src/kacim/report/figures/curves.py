@@ -21,7 +21,8 @@ _SQUARE_INCHES = (4.6, 4.4)
 _WIDE_INCHES = (11, 3.4)
 _ONE_CURVE_INCHES = (6, 3)
 _MOST_ARMS_IN_A_LARGE_LEGEND = 4
-_MOST_ROC_PANELS = 25
+_ROC_PANELS_IN_A_ROW = 4
+_MOST_ROC_PANELS = 24
 
 
 def roc_figure(summary: Summary, results: ResultsFolder) -> Figure:
@@ -29,7 +30,7 @@ def roc_figure(summary: Summary, results: ResultsFolder) -> Figure:
     first_aurocs = {label: scores.get("auroc") for label, scores in enumerate(summary.arms[0].by_class.values())}
     by_auroc = sorted((auroc.mean, label) for label, auroc in first_aurocs.items() if auroc)
     labels = [POSITIVE] if len(results.classes) == 2 else [label for _, label in by_auroc[:_MOST_ROC_PANELS]]
-    columns = math.ceil(math.sqrt(len(labels)))
+    columns = min(len(labels), _ROC_PANELS_IN_A_ROW)
     rows = math.ceil(len(labels) / columns)
     figure = Figure(figsize=_SQUARE_INCHES if len(labels) == 1 else (3 * columns, 3.1 * rows), layout="constrained")
     for place, label in enumerate(labels, start=1):
