@@ -63,3 +63,4 @@ def test_of_the_classes_1_and_2_neither_is_positive():
     assert choose_classes(spellings(["1", "2"]), None, ()).positive is None
     assert [choose_classes(spellings(["1", other]), None, ()).positive for other in ("0", "-1")] == ["1", "1"]
     assert Classes.from_json(classes_from_names(["2", "1"])).positive == "1"  # as an old model has it
+    assert Classes.from_json(classes_from_names(["0", "1", "2"])).positive is None

@@ -4,6 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from kacim.analysis.audits import StoredAttributes
 from kacim.analysis.controls import add_controls
 from kacim.analysis.copies import list_copies, with_stored_copies
 from kacim.config.settings import DataSettings, Settings, checked
@@ -31,12 +32,12 @@ def add_rim_to_study(results: ResultsFolder, cache_dir: Path) -> Catalog:
     if not runs:
         raise UserError(f"{results.path} has no predictions to audit yet.")
     shared = results.study.settings
+    kinds = {name: attribute.kind for name, attribute in StoredAttributes.read(results).attributes.items()}
     cause = "They, their labels or their groups have changed."
     for keywords in possible_sources(results):
+        keywords = migrations.with_guesses_stated(keywords, results.study, kinds)
         try:
-            settings = Settings(
-                **checked(migrations.with_guesses_stated(keywords, results.study) | {"cache_dir": cache_dir})
-            )
+            settings = Settings(**checked(keywords | {"cache_dir": cache_dir}))
             catalog = inspect_data(settings)
             if settings.keeps_copies_together:
                 catalog = with_stored_copies(catalog, results)

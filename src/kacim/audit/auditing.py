@@ -65,7 +65,8 @@ def audit_attribute(predictions: Predictions, attribute: Attribute | Rim) -> Att
 
     classes = []
     for label, aurocs in by_class.items():
-        _, alone, alone_low, _ = control_of.get(label, (None,) * 4)
+        control = control_of.get(label)
+        alone, alone_low = (control.auroc, control.low) if control else (None, None)
         if rim_facts:
             # Small bins leave only the far-apart ones enough images for a worst pair. And a bin that straddles a gap
             # between the classes would give figures of no meaning.

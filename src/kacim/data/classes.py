@@ -73,10 +73,10 @@ class Classes:
             return 1 if key in ham10000.MALIGNANT else 0
         if self.positive_findings.intersection([key, *findings(key)]):
             return 1
-        joins_known = joins_findings(key) and {part for known in self.index for part in findings(known)} >= {
-            *findings(key)
-        }
-        is_negative = (self.rest_is_negative and joins_known) or key in map(label_key, kept)
+        is_negative = key in map(label_key, kept)
+        if self.rest_is_negative and joins_findings(key):
+            known_findings = {finding for known_label in self.index for finding in findings(known_label)}
+            is_negative |= known_findings.issuperset(findings(key))
         return 0 if is_negative and self.positive is not None else None
 
 
@@ -138,10 +138,7 @@ def choose_classes(
         index = _binary_index(labels, ham10000.MALIGNANT, _HAM10000_CLASSES)
         return Classes(list(_HAM10000_CLASSES), "malignant", index, frozenset({"malignant"}))
     if positive:
-        known_keys = set(labels).union(*joined.values())
-        for name in positive:
-            if label_key(name) not in known_keys:
-                raise UserError(f"--positive {name!r} is not a label. {suggestion(name, labels.values())}")
+        require_among(labels, positive, "--positive", set().union(*joined.values()))
         _refuse_doubtful_labels(labels, splittable - joined.keys(), positive)
         return _classes_as_named(labels, joined, positive)
     if task == "binary" and len(labels) > 2:
@@ -163,6 +160,13 @@ def ambiguous_positive(names: Iterable[str]) -> UserError:
         f"The positive class is ambiguous among {short_list(map(repr, names))}. Name it with --positive, "
         "or give --task multiclass to do without sensitivity and specificity."
     )
+
+
+def require_among(labels: Mapping[str, str], names: Sequence[str], flag: str, other_keys: Collection[str] = ()) -> None:
+    """Refuse a name in a flag that is none of the `labels`, as `spellings` returns them, nor among `other_keys`."""
+    for name in names:
+        if label_key(name) not in labels and label_key(name) not in other_keys:
+            raise UserError(f"{flag} {name!r} is not a label. {suggestion(name, labels.values())}")
 
 
 def _refuse_doubtful_labels(labels: Mapping[str, str], plain_keys: set[str], positive: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from kacim.config.fields import FrameSource
 from kacim.config.settings import DataSettings, is_rim
-from kacim.data.classes import Classes, choose_classes, uncertain_keys, uncertain_labels
+from kacim.data.classes import Classes, choose_classes, require_among, uncertain_keys, uncertain_labels
 from kacim.data.manifest import SPLIT_COLUMN, Entry, Manifest
 from kacim.data.sources.ids import NoPathFits
 from kacim.data.sources.reading import is_table, read_manifest
@@ -112,9 +112,7 @@ def class_indices(entries: Sequence[Entry], classes: Classes, kept: Sequence[str
 def _leave_out_guesses(manifest: Manifest, settings: DataSettings) -> None:
     """Refuse the labels whose class would be a guess, or with --skip-bad move their images to the problems."""
     spelling = spellings(manifest.distinct_labels())
-    for label in settings.keep_labels:
-        if label_key(label) not in spelling:
-            raise UserError(f"--keep-labels {label!r} is not a label. {suggestion(label, spelling.values())}")
+    require_among(spelling, settings.keep_labels, "--keep-labels")
 
     def leave_out(is_a_guess: Callable[[Entry], bool], reason: str) -> None:
         guesses = {

@@ -155,7 +155,7 @@ def predictions_file(images: Sequence[GivenImage], classes: Sequence[str]) -> Fi
         # The file was moved, or is of an earlier release. It may go if no column goes with it.
         header = csv_header(path)
         new_header = map(spreadsheet_text, _fixed_columns(classes) + _further_columns(images, classes))
-        return holds_predictions(header) and set(header) <= set(new_header)
+        return holds_predictions(header) and set(header) <= {*new_header, TRAINED_ON}
 
     return FileKind("a table as `kacim predict` wrote it", ".csv", recognises)
 

@@ -69,18 +69,17 @@ def possible_sources(study: Study) -> list[dict[str, Any]]:
     return [keywords | task | of_ids | {"data": source} for of_ids in ids for source in sources for task in tasks]
 
 
-def with_guesses_stated(keywords: dict[str, Any], study: Study) -> dict[str, Any]:
-    """Return a source's settings without the need for the flags that 0.2 did without.
-
-    It took 1 for the positive one of 1 and 2, and 16 bits for every deep file. Nor did it ask what an attribute's
-    numbers are, which the rim does not need to know.
-    """
+def with_guesses_stated(keywords: dict[str, Any], study: Study, kinds: Mapping[str, str]) -> dict[str, Any]:
+    """Return a source's settings with the flags that say what 0.2 has guessed. `kinds` are the stored attributes'."""
+    if "bit_depth" in keywords:  # 0.2 had no such setting
+        return keywords
+    stated: dict[str, Any] = {"bit_depth": 16, "labels": list(keywords.get("labels", ())), "numbers": []}
     if list(study.data.classes) == ["2", "1"]:
-        keywords = keywords | {"positive": ["1"]}
-    keywords = keywords | {"bit_depth": study.identity.get("bit_depth", 16)}
-    if keywords.get("nuisance"):
-        return keywords | {"attributes": (), "labels": [keywords["nuisance"]], "numbers": ()}
-    return keywords | {"attributes": (), "labels": (), "numbers": ()}
+        stated["positive"] = ["1"]
+    for name in [keywords.get("nuisance"), *keywords.get("attributes", ())]:
+        if name in kinds and name not in stated["labels"]:
+            stated[kinds[name]].append(name)
+    return keywords | stated
 
 
 def flags_for_earlier_ids(header: Sequence[str], origins: Sequence[str]) -> list[str]:
@@ -95,7 +94,7 @@ def classes_from_names(names: Sequence[str]) -> dict[str, Any]:
     """Return a model's `origin.classes`, as far as the names tell it. Files of formats 1 and 2 may hold only those."""
     keys = [label_key(name) for name in names]
     rest_is_negative = len(names) == 2 and keys[0] == f"not {keys[1]}"
-    has_positive = rest_is_negative or keys[1] in ("1", positive_by_its_word(keys))
+    has_positive = rest_is_negative or (len(keys) == 2 and keys[1] in ("1", positive_by_its_word(keys)))
     return {
         "names": list(names),
         "positive": names[1] if has_positive else None,

@@ -44,7 +44,8 @@ def read_groups(
             notes.warnings.append(f"{keys.count(None)} rows have no {name}, so it links them to no other row.")
 
     groups = linked_rows(ids.values(), len(about))
-    for name, cells in {} if named_groups else _possible_ids(columns).items():
+    possible_ids = {} if named_groups else _possible_ids(columns)
+    for name, cells in possible_ids.items():
         keys = id_keys(cells)
         if (groups[first_alike(keys)] == groups).all():
             continue

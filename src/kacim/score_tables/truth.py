@@ -6,8 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kacim.data.classes import Classes, choose_classes, findings, uncertain_keys, uncertain_labels, unlabelled_keys
-from kacim.plumbing.errors import UserError, short_list, suggestion
+from kacim.data.classes import (
+    Classes,
+    choose_classes,
+    findings,
+    require_among,
+    uncertain_keys,
+    uncertain_labels,
+    unlabelled_keys,
+)
+from kacim.plumbing.errors import UserError, short_list
 from kacim.plumbing.notes import Notes
 from kacim.score_tables.names import ScoreName, score_names
 from kacim.score_tables.request import AuditRequest
@@ -40,9 +48,7 @@ def lacks_truth(cells: list[str], request: AuditRequest, names: Sequence[ScoreNa
     labels = spellings(cells)
     if uncertain and not request.skip_bad:
         raise uncertain_labels([labels[key] for key in sorted(uncertain)], "rows")
-    for label in request.keep_labels:
-        if label_key(label) not in labels:
-            raise UserError(f"--keep-labels {label!r} is not a label. {suggestion(label, labels.values())}")
+    require_among(labels, request.keep_labels, "--keep-labels")
     lacking = unlabelled_keys(cells, declared) | uncertain
     return np.array([label_key(cell) in lacking for cell in cells])
 

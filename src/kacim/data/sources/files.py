@@ -106,10 +106,7 @@ class Finder:
     def find_all(self, references: list[str], table: Path) -> list[Tree]:
         """Return the images of each of a table's references: one, none, or those of the folder that it names."""
         references = [reference.replace("\\", "/") for reference in references]
-        table_folder = table.parent.relative_to(self.folder) if table.is_relative_to(self.folder) else Path()
-        table_folder = next(
-            (Path(name).parent for name, file in self.inside_archives.items() if file == table), table_folder
-        )
+        table_folder = self._folder_of(table)
         images = [self._find(reference, table_folder) for reference in references]
         all_are_found = all(image for image, reference in zip(images, references, strict=True) if reference)
         archives = [] if all_are_found else list(filter(is_archive, self.tree))
@@ -124,6 +121,13 @@ class Finder:
         if any(images):
             return images
         return self._find_without_top_folders(references) or self._find_folders(references)
+
+    def _folder_of(self, table: Path) -> Path:
+        """Return the name of the folder that holds a table, below the root. For one that lies elsewhere it is empty."""
+        for name, file in self.inside_archives.items():
+            if file == table:
+                return Path(name).parent
+        return table.parent.relative_to(self.folder) if table.is_relative_to(self.folder) else Path()
 
     def _find(self, reference: str, table_folder: Path) -> Tree:
         """Return the one image that `reference` names, from the root or from the table's folder, or else nothing."""

@@ -42,11 +42,8 @@ def list_folder(finder: Finder, settings: SourceSettings, columns: Sequence[str]
     if not finder.images:
         archives = [name for name, file in finder.tree.items() if is_archive(name) or holds_images(file)]
         tops = _first_rows(_tables_in({name: finder.tree[name] for name in finder.tree.keys() - archives}), settings)
-        if (
-            len(archives) == 1
-            and is_archive(archives[0])
-            and not any(_labels_images(top, settings) for top in tops.values())
-        ):
+        has_labels = any(_labels_images(top, settings) for top in tops.values())
+        if len(archives) == 1 and is_archive(archives[0]) and not has_labels:
             return list_folder(Finder(finder.tree[archives[0]], finder.cache_dir), settings, columns)
         finder.open_archives(archives)
     images = finder.images
