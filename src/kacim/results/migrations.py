@@ -76,7 +76,7 @@ def with_guesses_stated(keywords: dict[str, Any], study: Study, kinds: Mapping[s
     stated: dict[str, Any] = {"bit_depth": 16, "labels": list(keywords.get("labels", ())), "numbers": []}
     if list(study.data.classes) == ["2", "1"]:
         stated["positive"] = ["1"]
-    for name in [keywords.get("nuisance"), *keywords.get("attributes", ())]:
+    for name in [keywords.get("nuisance") or "", *keywords.get("attributes", ())]:
         if name in kinds and name not in stated["labels"]:
             stated[kinds[name]].append(name)
     return keywords | stated

@@ -17,7 +17,7 @@ from kacim.measures.independence.conditioning import LEAST_DEVIATION, Design, Re
 # wrong. In many numbers even the nearest rows are far away, so a misfit shows only faintly. Twenty help there, and
 # their score varies less than it should, as the regression smooths it.
 _MARGINS = {2: 1.0, 10: 0.0}
-_MARGINS_IN_MANY_NUMBERS = _MARGINS | {20: -0.5}
+_MARGINS_IN_MANY_NUMBERS = _MARGINS | {20: -0.35}
 _FEW_NUMBERS = 2
 _PROBES = 32  # columns of noise that measure how the regression itself ties neighbours together
 _TIE_BREAK = 1e-9  # without it, all rows with equal numbers would have the same few neighbours
