@@ -81,6 +81,7 @@ nav:
   - Evidence:
       - evidence/skin-lesions.md
       - evidence/rim-and-copies.md
+      - evidence/scans.md
       - evidence/encoders.md
       - evidence/remedies.md
       - evidence/paper-claims.md

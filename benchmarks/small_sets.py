@@ -3,7 +3,7 @@
     python benchmarks/small_sets.py data/ham10000
 
 The lesions are shuffled once, and one image of each is kept. The first 2000 may train, and the next 1000 validate.
-The other lesions are never read here, so that they can test the rule.
+Three draws of 500 of the others then test the rule, with no flag for the training.
 """
 
 import argparse
@@ -46,6 +46,11 @@ def main() -> None:
                 sides = {"data": table[:images], "test_data": table[2000:3000]}
                 runs = kacim.run_study(preset, out=out, gallery=False, **sides, **recipe, **shared).runs
             print(f"{preset}, {images} images, {recipe}: AUROC {100 * runs['auroc'].mean():.1f}", flush=True)
+
+    for start in (3000, 3500, 4000):
+        with tempfile.TemporaryDirectory() as out:
+            runs = kacim.run_study(data=table[start : start + 500], out=out, **shared | {"group_copies": True}).runs
+        print(f"500 other lesions: AUROC {100 * runs['auroc'].mean():.1f}", flush=True)
 
 
 if __name__ == "__main__":
