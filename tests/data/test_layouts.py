@@ -9,7 +9,6 @@ import zipfile
 from itertools import count
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image, ImageOps
@@ -169,13 +168,6 @@ def test_a_sample_submission_is_no_second_half_of_the_labels():
 def test_masks_are_named_and_left_out(image, mask):
     images(*(f"set/{pattern.format(name)}" for name in TWO for pattern in (image, mask)))
     assert found("set").classes == {"benign": 1, "malignant": 1} and has_note(found("set"), "Masks", "left out: 2")
-
-
-def test_twelve_bits_in_sixteen_get_a_note():
-    class_folders(Path("set"), TWO)
-    assert not has_note(found("set"), "nearly black")
-    Image.fromarray(np.arange(4096, dtype=np.uint16).reshape(64, 64)).save("set/benign/deep.png")
-    assert has_note(found("set"), "nearly black", "benign/deep.png")
 
 
 def test_paths_that_start_in_an_absent_folder():

@@ -195,7 +195,7 @@ def _may_mean_the_same(key: str, other: str) -> bool:
     shorter, longer = sorted([key, other], key=len)
     if len(shorter) >= _SHORTEST_ABBREVIATION and longer.isalpha() and longer.startswith(shorter):
         return True
-    parts, other_parts = (re.findall(r"\d+|[^\W\d_]+|[^\w\s]", text) for text in (key, other))
+    parts, other_parts = (re.findall(r"\d+|[^\W\d_]+|[-+−±<>=≤≥]", text) for text in (key, other))
     return len(parts) == len(other_parts) and all(
         SequenceMatcher(a=part, b=other_part).ratio() >= _LIKENESS_OF_A_MISSPELLING
         for part, other_part in zip(parts, other_parts, strict=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kacim.config.settings import SourceSettings
-from kacim.data.formats.decoder import peak_of
+from kacim.data.formats.decoder import may_be_deep, peak_of
 from kacim.data.formats.depth import UNKNOWN_DEPTH, Depth
 from kacim.data.manifest import Entry, Manifest
 from kacim.data.pixels import PixelCache, content_hash
@@ -87,6 +87,9 @@ def decode_manifest(
 
 def _peaks(files: Mapping[str, Path], cache_dir: Path) -> dict[str, int]:
     """Return the brightest pixel of each file that has more than 8 bits, by its digest."""
+    files = {digest: file for digest, file in files.items() if may_be_deep(file)}
+    if not files:
+        return {}
 
     def write(folder: Path) -> None:
         peaks = zip(files, in_parallel(peak_of, list(files.values()), "Finding the depth"), strict=True)

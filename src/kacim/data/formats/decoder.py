@@ -3,13 +3,13 @@
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from PIL import Image, UnidentifiedImageError
 
-from kacim.data.formats.depth import UNKNOWN_DEPTH, Depth
+from kacim.data.formats.depth import FULL_DEPTH, UNKNOWN_DEPTH, Depth
 from kacim.data.formats.dicom import DICOM_START, dicom_header, is_dicom
 from kacim.data.formats.header import BadImage, DeepPixels, Header
 from kacim.data.formats.pillow import header_of, pillow_header
@@ -18,6 +18,9 @@ from kacim.plumbing.errors import UserError, short_cause
 
 MAX_PIXELS = 64_000_000  # of one image, and of all those that are open at once
 FORMATS = "JPEG, PNG, WebP, TIFF, BMP or DICOM"
+_MARKS_OF_8_BITS = (b"\xff\xd8", b"RIFF", b"BM", b"GIF")  # JPEG, WebP, BMP and GIF
+_PNG_MARK = b"\x89PNG"
+_PNG_DEPTH_BYTE = 24
 _TOO_LARGE = f"past the limit of {MAX_PIXELS:,} pixels; scale it down"
 
 # Pillow's warning starts above our own limit, which is reported by name.
@@ -44,6 +47,16 @@ def open_image(source: Path | Image.Image, depth: Depth = UNKNOWN_DEPTH) -> Iter
             image = _opaque(image)
         image.format = header.format
         yield image
+
+
+def may_be_deep(path: Path) -> bool:
+    """Return whether a file's first bytes leave open that it has more than 8 bits. It is quicker than a header."""
+    with suppress(OSError), path.open("rb", buffering=0) as file:
+        start = file.read(DICOM_START)
+        if start.startswith(_PNG_MARK):
+            return start[_PNG_DEPTH_BYTE:].startswith(bytes([FULL_DEPTH]))
+        return not (start.startswith(_MARKS_OF_8_BITS) or is_dicom(start, path.suffix))
+    return False
 
 
 def peak_of(path: Path) -> int | None:
