@@ -149,7 +149,7 @@ def test_a_results_folder(study, name):
 
 def test_a_model_file(study):
     def read():
-        network, card, _ = read_network(path)
+        network, card, *_ = read_network(path)
         return card, [values.numpy().tobytes() for values in network.state_dict().values()]
 
     path = study / "runs/baseline-seed0/model.safetensors"

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from kacim.api.audit import AuditResults as AuditResults
     from kacim.api.audit import run_audit as run_audit
+    from kacim.api.fit import fit as fit
     from kacim.api.study import StudyResults as StudyResults
     from kacim.api.study import run_study as run_study
     from kacim.data.datamodule import HAM10000DataModule as HAM10000DataModule
@@ -32,6 +33,7 @@ _HOMES = {
     "HAM10000DataModule": "kacim.data.datamodule",
     "run_study": "kacim.api.study",
     "StudyResults": "kacim.api.study",
+    "fit": "kacim.api.fit",
     "load_model": "kacim.inference.model",
     "run_audit": "kacim.api.audit",
     "AuditResults": "kacim.api.audit",

@@ -58,7 +58,11 @@ def test_the_validation_part_gives_a_threshold_that_predict_uses(study, lesions,
         assert json.loads(file.metadata()["kacim"])["format"] == 4
 
     positives = [row for row in predicted(NEW, *side(lesions, "validation")) if row["truth"] == "malignant"]
-    assert [row["label"] for row in positives].count("benign") == (len(positives) + 1) * 3 // 10 - 1
+    lesion_of = [row["path"].split("-")[0] for row in positives]
+    missed = sum(
+        (row["label"] == "benign") / lesion_of.count(name) for row, name in zip(positives, lesion_of, strict=True)
+    )
+    assert missed == (len(set(lesion_of)) + 1) * 3 // 10 - 1
 
     capsys.readouterr()
     rows = predicted(NEW, *side(lesions, "predictions"))
@@ -135,14 +139,14 @@ def test_tables_and_folders_agree_and_labels_are_mapped(capsys):
 @pytest.mark.parametrize(
     ("classes", "counts", "flags", "message"),
     [
-        ("ab", {"a": 2, "b": 18}, ["--sensitivity", "0.95"], "at least 19 images of the class 'b'"),
-        ("ab", {"a": 8, "b": 20}, ["--specificity", "0.9"], "at least 9 images of the class 'a'"),
+        ("ab", {"a": 2, "b": 18}, ["--sensitivity", "0.95"], "at least 19 patients of the class 'b'"),
+        ("ab", {"a": 8, "b": 20}, ["--specificity", "0.9"], "at least 9 patients of the class 'a'"),
         ("ab", {"a": 2}, [], "none of the class 'b'"),
         ("abc", {"a": 2, "b": 2}, [], "none of the class 'c'"),
         ("abc", {"a": 2}, ["--sensitivity", "0.5"], "Leave out --sensitivity"),
         ("ab", {"a": 2}, ["--sensitivity", "95"], "such as 0.95"),
         ("ab", {"a": 2}, ["--sensitivity", "nan"], "such as 0.95"),
-        ("ab", {"a": 2}, ["--sensitivity", "0.5", "--specificity", "0.5"], "not allowed with"),
+        ("ab", {"a": 2}, ["--sensitivity", "0.5", "--specificity", "0.5"], "Give one"),
         ("ab", {"": 2}, [], "no class folders"),
     ],
 )
@@ -152,13 +156,21 @@ def test_what_cannot_be_fitted_is_refused(capsys, classes, counts, flags, messag
     assert message in capsys.readouterr().err and not Path(NEW).exists()
 
 
-def test_an_ensemble_says_that_it_passes_over_thresholds(capsys):
+def test_many_images_of_few_patients_are_too_few_for_a_threshold(capsys):
+    files = sorted(class_folders(Path("clinic"), {"benign": 3, "malignant": 21}).rglob("*.png"))
+    rows = [[file, file.parent.name, f"p{number % 3}"] for number, file in enumerate(files)]
+    write_table(Path("clinic.csv"), [["path", "label", "patient_id"], *rows])
+    assert main(["calibrate", write_model(), "clinic.csv", "--sensitivity", "0.95", "--out", NEW]) == 2
+    assert "at least 19 patients" in capsys.readouterr().err
+
+
+def test_an_ensemble_refuses_a_threshold(capsys):
     class_folders(Path("photos"), {"a": 3})
     plain = write_model("plain.safetensors")
     never = write_model(calibration={"slope": 1, "biases": [0, 9]}, threshold=1.0)
     assert {row["label"] for row in predicted(never, "photos")} == {"benign"}
-    assert {row["label"] for row in predicted(never, "photos", "--ensemble", plain)} == {"malignant"}
-    assert "thresholds are not used" in capsys.readouterr().err
+    assert main(["predict", plain, "photos", "--ensemble", never, "--out", "p.csv"]) == 2
+    assert "has a threshold" in capsys.readouterr().err
 
 
 def test_no_output_replaces_a_model_or_a_studys_file(study, lesions, capsys):

@@ -17,14 +17,20 @@ def two_classes(logits):
 
 
 @pytest.mark.parametrize("scale", [0.05, 1, 15])
-def test_two_classes_get_a_logistic_regression_with_platts_targets(scale):
-    truth = np.repeat([0, 1], [150, 50])
-    logits = scale * np.random.default_rng(0).normal(truth + 1)
-    targets = np.where(truth, 51 / 52, 1 / 152)
-    regression = LogisticRegression(C=1e12, tol=1e-10, max_iter=1000)
-    regression.fit(np.tile(logits / scale, 2)[:, None], np.repeat([1, 0], 200), np.append(targets, 1 - targets))
+def test_two_classes_get_a_logistic_regression_on_the_logit(scale):
+    truth = np.repeat([0, 1], [15_000, 5000])
+    logits = scale * np.random.default_rng(0).normal(truth + 1).clip(-5, 5)
+    regression = LogisticRegression(C=1e12, tol=1e-10, max_iter=1000).fit(logits[:, None] / scale, truth)
     calibrated = fit_calibration(two_classes(logits), truth)(two_classes(logits))
-    assert calibrated == pytest.approx(regression.predict_proba(logits[:, None] / scale), abs=1e-5)
+    assert calibrated == pytest.approx(regression.predict_proba(logits[:, None] / scale), abs=2e-3)
+
+
+def test_an_accurate_model_of_many_small_classes_is_not_made_timid():
+    generator = np.random.default_rng(0)
+    truth = np.repeat(np.arange(100), 5)
+    fitted_on, new = (special.log_softmax(4.5 * generator.normal(4.5 * np.eye(100)[truth]), axis=1) for _ in range(2))
+    calibrated = fit_calibration(fitted_on, truth)(new)
+    assert calibrated.max(axis=1).mean() == pytest.approx(np.mean(calibrated.argmax(axis=1) == truth), abs=0.02)
 
 
 def test_a_temperature_and_shifted_class_shares_are_recovered():
@@ -37,13 +43,13 @@ def test_a_temperature_and_shifted_class_shares_are_recovered():
     assert calibration(distorted) == pytest.approx(special.softmax(true_logits, axis=1), abs=0.03)
 
 
-def test_classes_that_separate_perfectly_at_0_and_1_do_not_give_certainty():
+def test_classes_that_separate_perfectly_are_left_as_they_are():
     truth = np.repeat([0, 1], [38, 18])
     scores = logarithms(np.eye(2)[truth])
     calibration = fit_calibration(scores, truth)
-    assert calibration(scores)[[0, -1], 1] == pytest.approx([1 / 40, 19 / 20], abs=1e-5)
+    assert calibration.slope == pytest.approx(1) and calibration.biases == pytest.approx([0, 0])
     for name in ("sensitivity", "specificity"):
-        threshold = choose_threshold(scores, truth, calibration, Goal(name, 0.9))
+        threshold = choose_threshold(scores, truth, np.arange(56), calibration, Goal(name, 0.9))
         assert np.array_equal(decide(calibration(scores), threshold), truth)
 
 
@@ -53,13 +59,13 @@ def test_reversed_or_constant_scores_keep_a_positive_slope():
     calibrated = fit_calibration(two_classes(logits), truth)(two_classes(logits))
     assert roc_auc_score(truth, calibrated[:, 1]) == pytest.approx(roc_auc_score(truth, logits))
     constant = two_classes(np.full(60, 3.0))
-    assert fit_calibration(constant, truth)(constant) == pytest.approx(0.5, abs=1e-5)
+    assert fit_calibration(constant, truth)(constant) == pytest.approx(0.5, abs=0.03)
 
 
 @pytest.mark.parametrize(("rate", "fewest"), [(0.95, 19), (0.9, 9), (0.8, 4), (0.99, 99), (0.97, 33), (0.5, 1)])
-def test_the_fewest_images_for_a_rate(rate, fewest):
+def test_the_fewest_groups_for_a_rate(rate, fewest):
     goal = Goal("sensitivity", rate)
-    assert (goal.fewest_images, goal.rank(fewest - 1), goal.rank(fewest)) == (fewest, 0, 1)
+    assert (goal.fewest_groups, goal.rank(fewest - 1), goal.rank(fewest)) == (fewest, 0, 1)
 
 
 @pytest.mark.parametrize("name", ["sensitivity", "specificity"])
@@ -70,7 +76,7 @@ def test_the_expected_rate_is_the_one_asked_for_and_rounding_changes_no_label(na
     rates = []
     for _ in range(400):
         logits = generator.normal(truth)
-        threshold = choose_threshold(two_classes(logits), truth, UNCHANGED, goal)
+        threshold = choose_threshold(two_classes(logits), truth, np.arange(78), UNCHANGED, goal)
         assert threshold == float(np.float32(threshold))
         for rounding in (-1e-6, 0, 1e-6):
             labels = decide(UNCHANGED(two_classes(logits + rounding)), threshold)
@@ -78,3 +84,16 @@ def test_the_expected_rate_is_the_one_asked_for_and_rounding_changes_no_label(na
         share_below = special.ndtr(special.logit(threshold) - goal.label)
         rates.append(1 - share_below if name == "sensitivity" else share_below)
     assert np.mean(rates) == pytest.approx(0.9, abs=0.007)
+
+
+def test_a_patient_with_many_images_counts_once():
+    generator = np.random.default_rng(0)
+    rates = []
+    for _ in range(400):
+        groups = np.repeat(np.arange(19), generator.integers(1, 30, 19))
+        logits = generator.normal(size=19)[groups] + 0.2 * generator.normal(size=len(groups))
+        threshold = choose_threshold(
+            two_classes(logits), np.ones_like(groups), groups, UNCHANGED, Goal("sensitivity", 0.9)
+        )
+        rates.append(special.ndtr(-special.logit(threshold) / np.hypot(1, 0.2)))
+    assert 0.9 <= np.mean(rates) < 0.94

@@ -35,7 +35,7 @@ def test_flips_are_averaged_and_then_calibrated(frozen):
     path = write_model(frozen=frozen, test_flips=True, calibration=CALIBRATION)
     rows = predicted(path)
     files = [Path(row["path"]) for row in rows]
-    network, card, _ = read_network(Path(path))
+    network, card, *_ = read_network(Path(path))
     pixels = torch.from_numpy(np.stack([read_image(file, SIZE) for file in files]))
     images = Normalize(tuple(card.mean), tuple(card.std))(pixels)
     views = [images, images.flip(2), images.flip(3), images.flip(2, 3)]
@@ -159,13 +159,15 @@ def test_a_file_that_disagrees_is_not_kept_even_where_the_model_is_certain(monke
     path = write_model(transformer=True, calibration={"slope": 1, "biases": biases})
     model = kacim.load_model(path)
 
-    def runtime_output(content, name, batches):
+    def runtime_outputs(content, batches):
         images = torch.cat(batches)
-        values = model(images) if name == "probabilities" else model.view_logits(images).transpose(0, 1)
-        return values.detach().numpy() * [1, factor if name == output else 1]
+        outputs = {"probabilities": model(images), "logits": model.view_logits(images).transpose(0, 1)}
+        return {
+            name: values.detach().numpy() * [1, factor if name == output else 1] for name, values in outputs.items()
+        }
 
-    monkeypatch.setattr(export, "_onnx_contents", lambda model: (b"new", b"new"))
-    monkeypatch.setattr(export, "_runtime_output", runtime_output)
+    monkeypatch.setattr(export, "_onnx_contents", lambda model, outputs: (b"new", b"new"))
+    monkeypatch.setattr(export, "_runtime_outputs", runtime_outputs)
     Path("m.onnx").write_text(export._SIGNATURE)
     assert main(["export", path, "--out", "m.onnx"]) == 2
     assert f"other {output}" in capsys.readouterr().err and Path("m.onnx").read_text() == export._SIGNATURE

@@ -4,12 +4,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from samples import class_folders, read_rows, tiny_flags, tiny_settings, write_table
+from saved_models import inputs_for, write_model
 from sklearn.metrics import roc_auc_score
 
 import kacim
 from kacim.cli.main import main
 from kacim.study.runner import run_study
+from kacim.training.model_file import ModelCard, file_bytes, read_weights
 
 RECIPE = ["--head", "linear", "--test-flips", "--flips", "dihedral", "--crop", "0.7", "--schedule", "one-cycle"]
 RUN = Path("out/runs/baseline-seed0")
@@ -37,7 +40,14 @@ def test_a_final_model_trains_on_everything_and_bad_images_are_named(lesions, ca
     error = capsys.readouterr().err
     assert "Left out: broken.png" in error and "Left out: absent.png" in error
     (row,) = read_rows("p.csv")
-    assert row["path"] == "'=good.png" and list(row) == ["path", "label", "p_benign", "p_malignant", "image"]
+    assert row["path"] == "'=good.png" and list(row) == [
+        "path",
+        "label",
+        "p_benign",
+        "p_malignant",
+        "image",
+        "unfamiliar",
+    ]
     assert main(["predict", "broken.png", "=good.png", "--out", "p.csv"]) == 2 and read_rows("p.csv") == [row]
 
 
@@ -77,3 +87,27 @@ def test_an_ensemble_is_the_mean_of_models_of_one_task(lesions, tmp_path, capsys
     assert predicted(a, "--ensemble", b) == pytest.approx((predicted(a) + predicted(b)) / 2)
     assert main(["predict", a, str(pets), "--out", "p.csv", "--ensemble", c]) == 2
     assert "models of one task" in capsys.readouterr().err
+
+
+def test_probabilities_that_round_to_1_are_ranked_by_their_logits(capsys):
+    files = sorted(class_folders(Path("photos"), {"benign": 20, "malignant": 20}).rglob("*.png"))
+    weights, card = read_weights(Path(write_model()))
+    weights["head.0.bias"] += torch.tensor([0, 50])
+    Path("model.safetensors").write_bytes(file_bytes(weights, ModelCard(**card)))
+    model = kacim.load_model("model.safetensors")
+    (logits,) = model.view_logits(inputs_for(model, files)).detach()
+    auroc = roc_auc_score([file.parent.name for file in files], logits[:, 1] - logits[:, 0])
+
+    assert main(["predict", "model.safetensors", "photos", "--out", "p.csv"]) == 0
+    table = pd.read_csv("p.csv").assign(side=lambda frame: frame.index % 2)
+    assert (table.p_malignant == 1).all() and f" {100 * auroc:.1f} " in capsys.readouterr().out and auroc != 0.5
+    assert kacim.run_audit(table, truth="truth", score="p_*", attributes="side").summary.auroc[0] == pytest.approx(
+        auroc
+    )
+
+
+@pytest.mark.parametrize("wrong", [lambda images: 255 * images, lambda images: (images - 0.45) / 0.22])
+def test_values_outside_0_to_1_are_refused(wrong):
+    model = kacim.load_model(write_model())
+    with pytest.raises(ValueError, match="values from 0 to 1"):
+        model(wrong(torch.rand(2, 3, 16, 16)))

@@ -194,7 +194,7 @@ def test_a_frozen_model_from_a_timm_without_stages_predicts(monkeypatch, is_olde
         logits = save_frozen()
     if is_older_file:
         forget_timm(FILE)
-    network, card, _ = read_network(FILE)
+    network, card, *_ = read_network(FILE)
     assert_close(network(IMAGES), logits)
 
     Path("again.safetensors").write_bytes(file_bytes(read_weights(FILE)[0], card))

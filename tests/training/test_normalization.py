@@ -87,7 +87,7 @@ def test_every_deprecated_name_has_the_normalization_of_the_weights_that_timm_lo
 def test_a_study_that_starts_from_a_saved_model_keeps_its_normalization(lesions):
     options = {"runs": 1, "lambdas": 0, "epochs": 1, "save_models": True}
     first = run_study(tiny_settings(lesions, out="first", **options)).path / "runs/baseline-seed0/model.safetensors"
-    _, card, _ = read_network(first)
+    _, card, *_ = read_network(first)
     card.mean[0] = 0.25
     first.write_bytes(file_bytes(read_weights(first)[0], card))
     second = run_study(tiny_settings(lesions, out="second", weights=first, **options))

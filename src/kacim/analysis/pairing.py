@@ -104,6 +104,8 @@ def tested_to_untested(records: Sequence[RunRecord], study: Study) -> float | No
     if study.design in (Design.FIXED, Design.SITES):
         return None
     images_split: float = study.data.images  # N: those that each seed splits anew
+    if study.settings.explore and study.settings.folds:
+        return 1 / (study.settings.folds - 1)
     if study.settings.explore:
         images_split *= 1 - study.settings.test_fraction
     n_test = float(np.mean([record.n_test or 0 for record in records]))

@@ -1,7 +1,8 @@
 """The arguments that several commands share. The flags of settings come from the fields of `Settings`."""
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from kacim.config import Settings, load_settings, presets
@@ -48,13 +49,22 @@ def add_table_flags(parser: ArgumentParser) -> None:
     )
 
 
-def add_settings(parser: ArgumentParser, sections: Collection[str], only: Collection[str] = SPECS) -> None:
-    """Add a flag for each setting that is in one of `sections` and is named in `only`."""
+def add_settings(
+    parser: ArgumentParser,
+    sections: Collection[str],
+    only: Collection[str] = SPECS,
+    defaults: Mapping[str, Any] | None = None,
+) -> None:
+    """Add a flag for each setting that is in one of `sections` and is named in `only`.
+
+    `defaults` are those that the command has of its own, which its help shows.
+    """
     groups = {section: parser.add_argument_group(_SECTION_TITLES[section]) for section in sections}
     for spec in SPECS.values():
         has_flag = spec.parse is not None  # only YAML and Python can give a structure
         if has_flag and spec.section in groups and spec.name in only:
-            groups[spec.section].add_argument(spec.flag, dest=spec.name, help=_help_for(spec), **_keywords_for(spec))
+            about = _help_for(replace(spec, default=(defaults or {}).get(spec.name, spec.default)))
+            groups[spec.section].add_argument(spec.flag, dest=spec.name, help=about, **_keywords_for(spec))
 
 
 def settings_from(args: Namespace) -> Settings:

@@ -1,6 +1,6 @@
 """`kacim calibrate`: fit a saved model's probabilities and threshold, and write a new model file."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from kacim.cli.arguments import add_settings, settings_from
@@ -39,31 +39,24 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE.safetensors",
         help="the file to write the calibrated model to",
     )
-    goals = parser.add_mutually_exclusive_group()
-    goals.add_argument(
-        "--sensitivity",
-        type=_rate,
-        metavar="RATE",
-        help="choose a threshold that finds this share of the positive images, such as 0.95",
-    )
-    goals.add_argument(
-        "--specificity",
-        type=_rate,
-        metavar="RATE",
-        help="choose a threshold that clears this share of the negative images",
-    )
+    add_goal_flags(parser)
     add_settings(parser, ("data", "hardware"), IMAGE_SETTINGS)
 
 
-def _rate(text: str) -> float:
-    refusal = ArgumentTypeError(f"give a number above 0 and below 1, such as 0.95 for 95%, not {text!r}")
-    try:
-        rate = float(text)
-    except ValueError:
-        raise refusal from None
-    if not 0 < rate < 1:
-        raise refusal
-    return rate
+def add_goal_flags(parser: ArgumentParser) -> None:
+    """Add the two flags that ask for a threshold."""
+    parser.add_argument(
+        "--sensitivity",
+        type=float,
+        metavar="RATE",
+        help="choose a threshold that finds this share of the positive images, such as 0.95",
+    )
+    parser.add_argument(
+        "--specificity",
+        type=float,
+        metavar="RATE",
+        help="choose a threshold that clears this share of the negative images",
+    )
 
 
 def run(args: Namespace) -> int:
@@ -75,12 +68,7 @@ def run(args: Namespace) -> int:
     from kacim.inference.calibration import Goal
     from kacim.inference.calibration_report import print_calibration
 
-    goal = None
-    if args.sensitivity is not None:
-        goal = Goal("sensitivity", args.sensitivity)
-    elif args.specificity is not None:
-        goal = Goal("specificity", args.specificity)
-
+    goal = Goal.of(args.sensitivity, args.specificity)
     keep_freed_memory()
     calibrated = calibrate(Path(args.model), args.images, settings, goal, out)
     print_calibration(calibrated)

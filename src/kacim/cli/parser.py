@@ -18,6 +18,7 @@ from kacim.plumbing.errors import UserError
 
 COMMANDS = (
     "train",
+    "fit",
     "data",
     "report",
     "compare",
@@ -32,6 +33,7 @@ COMMANDS = (
 EXAMPLES = {
     "Check a folder of images, with a folder inside it for each class": "kacim data photos",
     "Train on it with and without the regulariser, and write a report": "kacim train --data photos --config frozen",
+    "Make one model from it, with its score and its card": "kacim fit photos --out model",
     "See a command's flags and examples": "kacim train --help",
 }
 

@@ -13,15 +13,17 @@ from kacim.results.outputs import require_writable
 SUMMARY = "classify images with a saved model; research software, not a medical device"
 USAGE = "MODEL IMAGES [IMAGES ...] --out FILE.csv"
 EXAMPLES = {
-    "Classify every image in a folder": "kacim predict model.safetensors photos --out predictions.csv",
+    "Classify every image in a folder": "kacim predict model photos --out predictions.csv",
     "Also draw a heat map of what speaks for the label": (
-        "kacim predict model.safetensors photo.jpg --out predictions.csv --explain maps"
+        "kacim predict model photo.jpg --out predictions.csv --explain maps"
     ),
 }
 RESEARCH_NOTICE = "This is research software, not a medical device."
 IMAGE_SETTINGS = (
     "path_column",
     "label_column",
+    "group_column",
+    "group_pattern",
     "keep_labels",
     "image_root",
     "folder_labels",
@@ -33,7 +35,7 @@ IMAGE_SETTINGS = (
 
 def add_model_argument(parser: ArgumentParser) -> None:
     """Add the argument that names a saved model."""
-    parser.add_argument("model", metavar="MODEL", help="a model's .safetensors file, or the run's folder that has one")
+    parser.add_argument("model", metavar="MODEL", help="a model's .safetensors file, or the folder that has one")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -101,6 +103,11 @@ def run(args: Namespace) -> int:
     if rule := models.rule():
         say(rule)
     left_out = len(images) - len(predicted)
-    say(f"Images written to {out}: {len(predicted)}. Left out: {left_out}.")
     say(RESEARCH_NOTICE)
+    counts = f"Images written to {out}: {len(predicted)}. Left out: {left_out}."
+    if predicted[0].is_unfamiliar is None:
+        say(f"{counts} {models.models[0].why_no_unfamiliarity}")
+    else:
+        unfamiliar = sum(bool(row.is_unfamiliar) for row in predicted)
+        say(f"{counts} Unfamiliar, so not to be trusted: {unfamiliar}.", "yellow" if unfamiliar else None)
     return 1 if left_out else 0

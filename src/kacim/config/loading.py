@@ -6,11 +6,28 @@ from typing import Any
 
 from kacim.config.fields import with_home
 from kacim.config.named_sources import source_defaults
-from kacim.config.settings import ADAPTED, NEED_IMAGES, POOLING, TUNING_LAMBDAS, Settings, checked
+from kacim.config.settings import ADAPTED, NEED_IMAGES, POOLING, SPECS, TUNING_LAMBDAS, Settings, checked
 from kacim.config.yaml_file import read_yaml
 from kacim.plumbing.errors import UserError, short_list, suggestion
 
 log = logging.getLogger(__name__)
+
+# The settings that `kacim fit` takes. It chooses the split itself, and makes one model.
+FIT_SETTINGS = (
+    *(name for name, spec in SPECS.items() if spec.section in ("data", "recipe", "hardware") and name != "data"),
+    *("lambdas", "regularizers", "seed", "split", "test_data", "split_column", "nuisance"),
+)
+FIT_DEFAULTS: dict[str, Any] = {"lambdas": (0.0,)}
+# Its recipe, unless the encoder is to be fine-tuned. benchmarks/fit.py chose it.
+FIT_RECIPE: dict[str, Any] = {
+    "freeze": True,
+    "image_size": 96,
+    "head": "linear",
+    "schedule": "one-cycle",
+    "epochs": 4,
+    "batch_size": 128,
+    "lr": 0.002,
+}
 
 
 def load_settings(config: str | Path | None = None, **overrides: Any) -> Settings:
@@ -18,13 +35,41 @@ def load_settings(config: str | Path | None = None, **overrides: Any) -> Setting
 
     The keywords are the flags of `kacim train`. For λ the keyword is `lam` or `lambdas`.
     """
+    return _settings_from(_read_config(_find_config(config)) if config else {}, checked(overrides))
+
+
+def load_fit_settings(source: Any, config: str | Path | None = None, **overrides: Any) -> Settings:
+    """Return the settings of `kacim fit`, whose own defaults lie below the `config` and the `overrides`.
+
+    A config that is, or extends, a preset, or that augments images, has a whole recipe, which is used as in a study.
+    """
     from_keywords = checked(overrides)
     from_config = _read_config(_find_config(config)) if config else {}
+    refused = [SPECS[name].key for name in from_keywords if name not in FIT_SETTINGS]
+    refused += [SPECS[name].key for name in from_config if name not in (*FIT_SETTINGS, "data", "runs", "out")]
+    if (from_config | from_keywords).get("split") == "image":
+        refused.append("a split by image")
+    if refused:
+        raise UserError(f"kacim fit makes one model and splits by group, so it can't take {short_list(refused)}.")
+    if isinstance(source, str) and not source:
+        raise UserError("kacim fit needs labelled images. Give a folder, an archive or a table.")
+
+    has_recipe = config and (_is_from_preset(_find_config(config)) or not from_config.keys().isdisjoint(NEED_IMAGES))
+    if has_recipe:
+        recipe = {}
+    elif (from_config | from_keywords).get("freeze", True):
+        recipe = FIT_RECIPE
+    else:
+        recipe = _read_config(presets()["tuned"])
+    return _settings_from(FIT_DEFAULTS | recipe | from_config, from_keywords | checked({"data": source}))
+
+
+def _settings_from(from_config: dict[str, Any], from_keywords: dict[str, Any]) -> Settings:
     if from_keywords.get("freeze"):
         unused = [name for name in NEED_IMAGES if name in from_config and name not in from_keywords]
         if unused:
-            message = "Note:     --freeze encodes each image once, so %s of %s can't act."
-            log.warning(message, short_list(unused), config)
+            message = "Note:     --freeze encodes each image once, so %s of the config can't act."
+            log.warning(message, short_list(unused))
         from_config = {name: value for name, value in from_config.items() if name not in unused}
 
     chosen = from_config | from_keywords
@@ -82,6 +127,16 @@ def _find_config(config: str | Path, folder: Path = Path()) -> Path:
     return presets()[name]
 
 
+def _is_preset(path: Path) -> bool:
+    return any(path.samefile(preset) for preset in presets().values())
+
+
+def _is_from_preset(path: Path) -> bool:
+    """Return whether a config is a preset, or extends one."""
+    parent = read_yaml(path).get("extends")
+    return _is_preset(path) or bool(parent and _is_from_preset(_find_config(str(parent), path.parent)))
+
+
 def _read_config(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
     """Return a file's settings, over those of the file or preset that it `extends`.
 
@@ -96,7 +151,7 @@ def _read_config(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
             parent_path = _find_config(str(parent), path.parent)
             inherited = _read_config(parent_path, (*children, path.resolve()))
         values = checked(values)
-        if not any(path.samefile(preset) for preset in presets().values()):  # its values are the user's own
+        if not _is_preset(path):  # its values are the user's own
             inherited["adapt"] = [name for name in inherited.get("adapt", ADAPTED) if name not in values]
         return inherited | values
     except UserError as error:

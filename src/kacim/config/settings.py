@@ -335,11 +335,15 @@ class SplitSettings(Part):
         "hold out a part of the training side, and score it after each epoch. kacim calibrate can use its predictions",
         SWITCH,
     )
+    train_on_validation: bool = setting(False, "train on a source's own validation side too, as kacim fit does", None)
     validation_fraction: float = setting(
         0.2, "the share of the training side that is held out for validation", INSIDE_UNIT, value_name="SHARE"
     )
     explore: bool = setting(
-        False, "score validation images only, and leave the test side unseen while you try settings", SWITCH
+        False,
+        "score validation images only, and leave the test side unseen while you try settings. With --folds, the "
+        "training side is cross-validated",
+        SWITCH,
     )
 
 
@@ -560,7 +564,8 @@ class DataSettings(BatchSettings, SplitSettings, SourceSettings):
 
     def _require_one_test_side(self) -> None:
         """Refuse a column or folds that choose the test side, together with any other flag that does."""
-        flags = self.changed("split_column", "folds", "leave_out")
+        # While exploring, the folds divide the training side, and so do not choose the test side.
+        flags = self.changed("split_column", "leave_out") + ([] if self.explore else self.changed("folds"))
         if not flags:
             return
         flags += self.changed("test_fraction")

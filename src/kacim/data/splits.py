@@ -57,7 +57,10 @@ def make_split(catalog: Catalog, settings: SplitSettings, seed: int) -> Split:
     groups = catalog.groups if settings.split == "group" else np.arange(len(labels))
     split = _disjoint_sides(_held_out(catalog, groups, settings, seed), labels, groups)
 
-    if settings.explore:
+    if settings.explore and settings.folds:
+        is_in_fold = _tested_fold(catalog, split.train, groups, settings.folds, seed)
+        split = replace(split, train=split.train[~is_in_fold], test=split.train[is_in_fold])
+    elif settings.explore:
         split = _testing_on_validation(split, catalog.groups, settings.validation_fraction, seed)
     if settings.trap is not None and settings.nuisance:
         split = replace(split, train=_trapped(catalog, settings.nuisance, split.train, settings.trap, seed))
@@ -85,7 +88,7 @@ def with_validation(split: Split, catalog: Catalog, share: float, seed: int) -> 
     if _count_distinct(split.labels[split.train]) < 2 or _count_distinct(split.labels[split.validation]) < 2:
         raise UserError(
             f"{len(split.train)} training and {len(split.validation)} validation images leave fewer than two classes "
-            "on one side. Add images, or do without validation and --tune." + _advice_on_few_groups(catalog)
+            "on one side. Add images, or do without validation and --tune." + advice_on_few_groups(catalog)
         )
     return split
 
@@ -125,8 +128,8 @@ def _held_out(catalog: Catalog, groups: np.ndarray, settings: SplitSettings, see
     left_out = None
     if settings.leave_out:
         is_test, left_out = _left_out_value(catalog, settings.leave_out, seed)
-    elif settings.folds:
-        is_test = _tested_fold(catalog, groups, settings.folds, seed)
+    elif settings.folds and not settings.explore:
+        is_test = _tested_fold(catalog, np.arange(len(groups)), groups, settings.folds, seed)
     elif catalog.fixed_test.any() or settings.test_fraction == 0:
         is_test = catalog.fixed_test
     else:
@@ -142,6 +145,8 @@ def _held_out_by_column(catalog: Catalog, column: str, settings: SplitSettings) 
         is_test, is_validation = is_validation, is_test
     if is_test.any() == catalog.fixed_test.any():
         raise UserError(f"Exactly one of --split-column {column} and --test-data must have test images.")
+    if settings.train_on_validation:
+        is_validation[:] = False
     if is_validation.any() and settings.changed("validation_fraction"):
         raise UserError(f"The split in {column!r} has the validation images. Leave out --validation-fraction.")
     return _HeldOut(is_test | catalog.fixed_test, is_validation)
@@ -156,16 +161,18 @@ def _left_out_value(catalog: Catalog, column: str, seed: int) -> tuple[np.ndarra
     return values == tested, names[tested]
 
 
-def _tested_fold(catalog: Catalog, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Return a mask (n,) of the fold that this seed tests. After every `folds` seeds, the folds are drawn anew."""
+def _tested_fold(catalog: Catalog, rows: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """Return a mask of the `rows` in the fold that this seed tests. Every `folds` seeds, the folds are drawn anew."""
+    labels = catalog.labels[rows]
+    groups = groups[rows]
     for label, name in enumerate(catalog.description.classes):
-        group_count = _count_distinct(groups[catalog.labels == label])
+        group_count = _count_distinct(groups[labels == label])
         if group_count < folds:
             remedy = f"Give --folds {group_count}" if group_count > 1 else "Add images, or leave that class out"
             message = f"--folds {folds} is more than the {group_count} groups of {name!r}. {remedy}."
-            raise UserError(message + _advice_on_few_groups(catalog))
+            raise UserError(message + advice_on_few_groups(catalog))
     repeat, fold = divmod(seed, folds)
-    return stratified_folds(catalog.labels, groups, folds, repeat) == fold
+    return stratified_folds(labels, groups, folds, repeat) == fold
 
 
 def _disjoint_sides(held_out: _HeldOut, labels: np.ndarray, groups: np.ndarray) -> Split:
@@ -219,7 +226,7 @@ def _check_sides(split: Split, groups: np.ndarray, settings: SplitSettings, cata
     )
     if split.dropped:
         message += f" {split.dropped} share a group with the test side: if not truly, give --separate-groups."
-    raise UserError(message + _advice_on_few_groups(catalog))
+    raise UserError(message + advice_on_few_groups(catalog))
 
 
 def _require_no_giant_set(split: Split, catalog: Catalog) -> None:
@@ -230,7 +237,7 @@ def _require_no_giant_set(split: Split, catalog: Catalog) -> None:
         raise UserError(f"{largest} of the {len(catalog.groups)} images are one group. {_COPIES_ADVICE}")
 
 
-def _advice_on_few_groups(catalog: Catalog) -> str:
+def advice_on_few_groups(catalog: Catalog) -> str:
     """Return a sentence to add to a refusal whose cause may be how the groups were formed, or nothing."""
     if catalog.joins_copies:
         return f" {_COPIES_ADVICE}"

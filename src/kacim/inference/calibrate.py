@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
 
 from kacim.config.settings import Settings
 from kacim.data.classes import Classes
+from kacim.data.sources.ids import groups_of
 from kacim.inference.calibration import (
     LEAST_LOG_PROBABILITY,
     Calibration,
@@ -18,15 +20,17 @@ from kacim.inference.calibration import (
     logarithms,
 )
 from kacim.inference.labelled import GivenImage, given_images, marking_remembered, remembered_note
-from kacim.inference.model import SavedModel, load_model
+from kacim.inference.model import SavedModel, load_model, log_of_mean_probabilities
 from kacim.inference.origin import RunOfModel
 from kacim.inference.predict import batches_of, in_run_precision
 from kacim.plumbing import atomic
 from kacim.plumbing.errors import UserError, short_list
+from kacim.plumbing.formats import NONE, percent, percent_interval
 from kacim.plumbing.progress import say
 from kacim.results.outputs import FileKind, require_writable
 from kacim.scoring.aurocs import CHANCE, auroc
-from kacim.scoring.predictions import POSITIVE, Predictions
+from kacim.scoring.intervals import interval, mean_estimate
+from kacim.scoring.predictions import NEGATIVE, POSITIVE, Predictions
 from kacim.training.devices import choose_accelerator
 from kacim.training.model_file import ModelCard, Origin, file_bytes, is_calibrated_model, model_file_at, read_weights
 
@@ -37,12 +41,18 @@ _FILE_KIND = FileKind("a calibrated model", ".safetensors", is_calibrated_model)
 class Sample:
     """The images that a calibration is fitted on."""
 
-    kind: str  # "validation images of the run" or "given images"
+    kind: str  # such as "given images"
     log_probabilities: np.ndarray  # (n, classes), before any calibration
     truth: np.ndarray  # (n,)
+    groups: np.ndarray  # (n,)
     warnings: list[str] = field(default_factory=list)
     tested: int = 0  # how many of them are the run's test images
     left_out: int = 0  # further images that could not be read
+
+    @classmethod
+    def of(cls, kind: str, predictions: Predictions, warnings: Sequence[str] = ()) -> Self:
+        """Return the sample that a run's saved predictions make."""
+        return cls(kind, logarithms(predictions.scores), predictions.truth, predictions.group_indices, list(warnings))
 
 
 @dataclass(frozen=True)
@@ -66,30 +76,27 @@ def calibrate(path: Path, sources: Sequence[str], settings: Settings, goal: Goal
     model_file = model_file_at(path)
     require_writable(out, _FILE_KIND, inputs=[model_file])
     model = load_model(model_file)
-    if goal and len(model.classes) > 2:
-        raise UserError(
-            f"A threshold is for two classes, and this model has {len(model.classes)}. Leave out --{goal.name} to "
-            "calibrate it, or train a model of two classes with --positive."
-        )
+    require_two_classes(goal, model.classes)
 
     origin = RunOfModel.of(model_file, model.card)
     if sources:
         images = _labelled_images(sources, settings, model)
-        _require_enough(np.array([image.truth for image in images], int), model.classes, goal, "given images")
+        truth = np.array([image.truth for image in images], int)
+        require_enough(truth, groups_of([image.entry for image in images]), model.classes, goal, "given images")
         model.to(torch.device(choose_accelerator(settings.accelerator, 1)))
         sample = _sample_of_images(model, images, origin, settings.bit_depth)
     else:
         sample = _validation_sample(model_file, origin)
-    _require_enough(sample.truth, model.classes, goal, sample.kind)
+    require_enough(sample.truth, sample.groups, model.classes, goal, sample.kind)
 
-    card = _fitted_card(model.card, sample, goal)
+    card = fitted_card(model.card, sample, goal)
     weights, _ = read_weights(model_file)
     atomic.write_bytes(out, file_bytes(weights, card))
 
     tests = None
     if origin and origin.test and not sample.tested:
-        tests = (_as_decided_by(model.card, origin.test), _as_decided_by(card, origin.test))
-    return Calibrated(model.card, card, goal, sample, sample.warnings + _chance_warnings(sample), tests)
+        tests = (as_decided_by(model.card, origin.test), as_decided_by(card, origin.test))
+    return Calibrated(model.card, card, goal, sample, sample.warnings + chance_warnings(sample), tests)
 
 
 def _validation_sample(model_file: Path, origin: RunOfModel | None) -> Sample:
@@ -109,10 +116,7 @@ def _validation_sample(model_file: Path, origin: RunOfModel | None) -> Sample:
         raise UserError(
             f"The run {origin.record.run.name} has no validation part. {give_images}, or train again with --validate."
         )
-    log_probabilities = logarithms(origin.validation.scores)
-    return Sample(
-        "validation images of the run", log_probabilities, origin.validation.truth, origin.validation_warnings()
-    )
+    return Sample.of("validation images of the run", origin.validation, origin.validation_warnings())
 
 
 def _labelled_images(sources: Sequence[str], settings: Settings, model: SavedModel) -> list[GivenImage]:
@@ -146,7 +150,8 @@ def _sample_of_images(
     batches = []
     for batch in batches_of(images, [model], bit_depth):
         usable += batch.images
-        batches.append(in_run_precision(model, model.uncalibrated_log_probabilities, batch))
+        logits, _ = in_run_precision(model, batch)
+        batches.append(log_of_mean_probabilities(logits).cpu().numpy())
     if not usable:
         raise UserError(
             "There is no usable image. Check the paths, and give a table's folder of images as --image-root."
@@ -161,50 +166,84 @@ def _sample_of_images(
         "given images",
         log_probabilities,
         truth,
+        groups_of(entries),
         warnings=origin.training_warnings(entries) if origin and model.memory is None else [],
         tested=origin.count_tested(entries) if origin else 0,
         left_out=len(images) - len(usable),
     )
 
 
-def _require_enough(truth: np.ndarray, classes: Sequence[str], goal: Goal | None, kind: str) -> None:
-    """Refuse images that lack a class, or that are too few for the goal."""
+def require_two_classes(goal: Goal | None, classes: Sequence[str]) -> None:
+    """Refuse a threshold for more than two classes."""
+    if goal and len(classes) > 2:
+        raise UserError(
+            f"A threshold is for two classes, and this model has {len(classes)}. Leave out --{goal.name}, or train a "
+            "model of two classes with --positive."
+        )
+
+
+def require_enough(truth: np.ndarray, groups: np.ndarray, classes: Sequence[str], goal: Goal | None, kind: str) -> None:
+    """Refuse images that lack a class, or that are of too few patients for the goal."""
     counts = np.bincount(truth, minlength=len(classes))
-    remedy = "Give more labelled images, or train with a larger --validation-fraction"
     missing = [repr(name) for name, count in zip(classes, counts, strict=True) if count == 0]
     if missing:
         raise UserError(
-            f"The {kind} have none of the class {short_list(missing)}, and every class is needed. {remedy}."
+            f"The {kind} have none of the class {short_list(missing)}, and every class is needed. "
+            "Give more labelled images."
         )
-    if goal and counts[goal.label] < goal.fewest_images:
+    if goal is None:
+        return
+    group_count = len(np.unique(groups[truth == goal.label]))
+    if group_count < goal.fewest_groups:
         raise UserError(
-            f"For {goal}, at least {goal.fewest_images} images of the class {classes[goal.label]!r} are needed, "
-            f"and the {kind} have {counts[goal.label]}. {remedy}, or ask for a lower --{goal.name}."
+            f"For {goal}, at least {goal.fewest_groups} patients of the class {classes[goal.label]!r} are needed, and "
+            f"the {kind} have {group_count}. A group's images count as one patient. Give more labelled images, or ask "
+            f"for a lower --{goal.name}."
         )
 
 
-def _fitted_card(card: ModelCard, sample: Sample, goal: Goal | None) -> ModelCard:
-    """Return the card with a calibration and any threshold from the sample, and with a record of what they rest on."""
+def fitted_card(card: ModelCard, sample: Sample, goal: Goal | None, test: Predictions | None = None) -> ModelCard:
+    """Return the card with a calibration and any threshold from the sample, and with a record of what they rest on.
+
+    The rates of right labels are those on the uncalibrated predictions `test`, or else those on the sample.
+    """
     calibration = fit_calibration(sample.log_probabilities, sample.truth)
     fitted_on: dict[str, object] = {"images": sample.kind, "counts": np.bincount(sample.truth).tolist()}
     threshold = None
     if goal:
-        threshold = choose_threshold(sample.log_probabilities, sample.truth, calibration, goal)
+        threshold = choose_threshold(sample.log_probabilities, sample.truth, sample.groups, calibration, goal)
         fitted_on[goal.name] = goal.rate
         if threshold > 1:
             raise UserError(
                 f"No threshold gives {goal}, because too many negative images have a probability of 1 for "
                 f"{card.classes[POSITIVE]!r}. Check their labels, or ask for a lower --{goal.name}."
             )
-    return replace(
-        card,
-        calibration={"slope": calibration.slope, "biases": calibration.biases},
-        threshold=threshold,
-        origin=card.origin | Origin(calibrated_on=fitted_on),
-    )
+    card = replace(card, calibration={"slope": calibration.slope, "biases": calibration.biases}, threshold=threshold)
+
+    rated = test or Predictions(sample.truth, np.exp(sample.log_probabilities), groups=sample.groups.tolist())
+    rates = [f"its {name} is {rate}" for name, rate in rates_of(as_decided_by(card, rated)).items() if rate != NONE]
+    images = "the test images, which nothing was fitted on" if test else "those images"
+    fitted_on["rates"] = f"On {images}, in percent and with 95% intervals, {' and '.join(rates)}."
+    return replace(card, origin=card.origin | Origin(calibrated_on=fitted_on))
 
 
-def _chance_warnings(sample: Sample) -> list[str]:
+def rates_of(predictions: Predictions) -> dict[str, str]:
+    """Return the sensitivity and specificity, or with more classes the accuracy, each in percent with its interval."""
+    truth = predictions.truth
+    images_by_rate = {"accuracy": np.full(len(truth), True)}
+    if predictions.class_count == 2:
+        images_by_rate = {"sensitivity": truth == POSITIVE, "specificity": truth == NEGATIVE}
+    is_right = predictions.predicted == truth
+    rates = dict.fromkeys(images_by_rate, NONE)
+    for name, images in images_by_rate.items():
+        if images.any():
+            estimate = mean_estimate(images, is_right[images].astype(float))
+            bounds = interval(estimate, predictions.group_indices)
+            rates[name] = f"{percent(estimate.value)} ({percent_interval(bounds)})"
+    return rates
+
+
+def chance_warnings(sample: Sample) -> list[str]:
     """Return a warning if the model ranks the sample's images no better than chance."""
     value = auroc(Predictions(sample.truth, np.exp(sample.log_probabilities)))
     if value is None or value > CHANCE:
@@ -215,7 +254,7 @@ def _chance_warnings(sample: Sample) -> list[str]:
     ]
 
 
-def _as_decided_by(card: ModelCard, test: Predictions) -> Predictions:
+def as_decided_by(card: ModelCard, test: Predictions) -> Predictions:
     """Return a run's saved predictions as a model with this card's calibration and threshold makes them."""
     probabilities = test.scores
     if card.calibration is not None:

@@ -6,18 +6,19 @@ docs/background/calibration.md explains the method.
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from scipy import optimize, special
 
+from kacim.plumbing.errors import UserError
 from kacim.scoring.predictions import NEGATIVE, POSITIVE
 
 # A run's files hold float32 probabilities, which end about here. The model stops here too, so that both agree.
 LEAST_LOG_PROBABILITY = -87.0
 
-_FLATTEST_SPREAD = 0.01  # the least deviation of calibrated scores: float32 must still tell the images apart
-_STEEPEST_SLOPE = 100.0  # a steeper one would magnify the rounding of float32
+# With a flatter slope float32 could not tell the images apart, and a steeper one would magnify its rounding.
+_SLOPES = (0.001, 100.0)
 _MARGIN = 0.001  # in logits: far above the rounding of float32, and far below what changes a rate
 _ROUNDING_STEPS = 2  # by how many neighbouring float32 values two computations of a softmax may differ
 
@@ -40,49 +41,31 @@ class Calibration:
 
 
 def fit_calibration(log_probabilities: np.ndarray, truth: np.ndarray) -> Calibration:
-    """Return the calibration with the least cross-entropy, among those with a positive slope.
+    """Return the likeliest calibration, under standard normal priors on the slope's logarithm and on the biases.
 
+    The priors keep the slope positive and finite, and leave a model nearly as it is where few images speak against it.
     `log_probabilities` are (n, classes), and `truth` (n,) has an image of every class.
     """
     class_count = log_probabilities.shape[1]
-    targets = _soft_targets(truth, class_count)
-
-    # The search runs on standardised scores, so that it ends as exactly for a timid model as for a bold one.
-    scores = log_probabilities - log_probabilities.mean(axis=1, keepdims=True)
-    centres = scores.mean(axis=0)
-    spread = float((scores - centres).std()) or 1.0
-    standardised = (scores - centres) / spread
+    targets = np.eye(class_count)[truth]
 
     def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
-        slope, biases = parameters[0], parameters[1:]
-        log_fitted = special.log_softmax(slope * standardised + biases, axis=1)
+        slope, biases = np.exp(parameters[0]), parameters[1:]
+        log_fitted = special.log_softmax(slope * log_probabilities + biases, axis=1)
         errors = np.exp(log_fitted) - targets
-        gradient = np.append((errors * standardised).sum(), errors.sum(axis=0))
-        return -(targets * log_fitted).sum() / len(truth), gradient / len(truth)
+        cross_entropy = -(targets * log_fitted).sum()
+        gradient = np.append(slope * (errors * log_probabilities).sum(), errors.sum(axis=0))
+        return cross_entropy + parameters @ parameters / 2, gradient + parameters
 
-    slope_bounds = (min(_FLATTEST_SPREAD, spread), _STEEPEST_SLOPE * spread)
     solution = optimize.minimize(
         loss_and_gradient,
-        x0=np.append(slope_bounds[0], np.zeros(class_count)),
+        x0=np.zeros(1 + class_count),
         jac=True,
         method="L-BFGS-B",
-        bounds=[slope_bounds] + [(None, None)] * class_count,
+        bounds=[np.log(_SLOPES)] + [(None, None)] * class_count,
         options={"ftol": 1e-14, "gtol": 1e-9},
     )
-    slope = float(solution.x[0] / spread)
-    biases = solution.x[1:] - slope * centres
-    return Calibration(slope, biases.tolist())
-
-
-def _soft_targets(truth: np.ndarray, class_count: int) -> np.ndarray:
-    """Return Platt's targets (n, classes): an image of a class with m images counts (m + 1) / (m + 2) for that class.
-
-    With targets of 0 and 1, classes that separate perfectly would drive the slope to infinity.
-    """
-    class_sizes = np.bincount(truth, minlength=class_count)
-    doubt = 1 / (class_sizes[truth, None] + 2)  # (n, 1)
-    is_true_class = truth[:, None] == np.arange(class_count)
-    return np.where(is_true_class, 1 - doubt, doubt / (class_count - 1))
+    return Calibration(math.exp(solution.x[0]), solution.x[1:].tolist())
 
 
 @dataclass(frozen=True)
@@ -91,6 +74,19 @@ class Goal:
 
     name: Literal["sensitivity", "specificity"]
     rate: float
+
+    @classmethod
+    def of(cls, sensitivity: float | None, specificity: float | None) -> Self | None:
+        """Return the goal that one of the two rates asks for, or None if neither is given."""
+        if sensitivity is not None and specificity is not None:
+            raise UserError("One threshold can't be chosen for both --sensitivity and --specificity. Give one.")
+        rate = specificity if sensitivity is None else sensitivity
+        if rate is None:
+            return None
+        goal = cls("specificity" if sensitivity is None else "sensitivity", float(rate))
+        if not 0 < goal.rate < 1:
+            raise UserError(f"--{goal.name} must be above 0 and below 1, such as 0.95 for 95%, not {rate:g}.")
+        return goal
 
     def __str__(self) -> str:
         return f"a {self.name} of {100 * self.rate:g}%"
@@ -101,30 +97,37 @@ class Goal:
         return POSITIVE if self.name == "sensitivity" else NEGATIVE
 
     @property
-    def fewest_images(self) -> int:
-        """The number of that class's images at which `rank` reaches 1."""
+    def fewest_groups(self) -> int:
+        """The number of that class's patients at which `rank` reaches 1."""
         return math.ceil(1 / self._error_rate) - 1
 
-    def rank(self, images: int) -> int:
-        """Return k = ⌊(n + 1)(1 − rate)⌋. Of the class's n images, the k-th worst is the last to be got right."""
-        return math.floor((images + 1) * self._error_rate)
+    def rank(self, groups: int) -> int:
+        """Return k = ⌊(n + 1)(1 − rate)⌋. Of the class's n patients, the k-th worst is the last to be got right."""
+        return math.floor((groups + 1) * self._error_rate)
 
     @property
     def _error_rate(self) -> Fraction:
         return 1 - Fraction(str(self.rate))  # in floats, 10 × (1 − 0.9) falls short of 1
 
 
-def choose_threshold(log_probabilities: np.ndarray, truth: np.ndarray, calibration: Calibration, goal: Goal) -> float:
+def choose_threshold(
+    log_probabilities: np.ndarray, truth: np.ndarray, groups: np.ndarray, calibration: Calibration, goal: Goal
+) -> float:
     """Return the threshold on the calibrated probability of the second class that is expected to meet the goal.
 
-    It lies a little beyond the k-th worst image, and not on it. Otherwise the rounding of another batch size or of
-    ONNX Runtime would decide that image's label. It is a float32 value, so it compares alike in float32 and float64.
+    The images of each of the `groups` (n,) share one unit of weight, and at most k − 1 units are got wrong.
+    The threshold lies a little beyond the last image to be got right. Otherwise the rounding of another batch size or
+    of ONNX Runtime would decide that image's label. It is a float32 value, so it compares alike in float32 and float64.
     """
     # The scores rise towards the goal's class, which makes specificity the mirror image of sensitivity.
     direction = 1 if goal.label == POSITIVE else -1
     scores = direction * (log_probabilities[:, POSITIVE] - log_probabilities[:, NEGATIVE])
-    class_scores = np.sort(scores[truth == goal.label])
-    last_right = class_scores[goal.rank(len(class_scores)) - 1]
+    rows = np.flatnonzero(truth == goal.label)
+    rows = rows[np.argsort(scores[rows])]
+    _, group_indices, group_sizes = np.unique(groups[rows], return_inverse=True, return_counts=True)
+    weight_so_far = np.cumsum(1 / group_sizes[group_indices]).round(6)  # three thirds must make one
+    wrong_count = np.count_nonzero(weight_so_far <= goal.rank(len(group_sizes)) - 1)
+    last_right = scores[rows[wrong_count]]
 
     next_below = scores[scores < last_right].max(initial=-np.inf)
     margin = min(_MARGIN, (last_right - next_below) / 2)

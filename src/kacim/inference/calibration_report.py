@@ -2,15 +2,14 @@
 
 import numpy as np
 
-from kacim.inference.calibrate import Calibrated
+from kacim.inference.calibrate import Calibrated, rates_of
 from kacim.plumbing.errors import short_list
-from kacim.plumbing.formats import NONE, percent, percent_interval
+from kacim.plumbing.formats import percent
 from kacim.plumbing.progress import printable, say
 from kacim.report.grids import Grid
 from kacim.report.terminal import print_grids
-from kacim.scoring.intervals import interval, mean_estimate
 from kacim.scoring.metrics import METRICS
-from kacim.scoring.predictions import NEGATIVE, POSITIVE, Predictions
+from kacim.scoring.predictions import POSITIVE, Predictions
 
 _SCORES = ("calibration_error", "brier", "auroc")
 
@@ -50,21 +49,10 @@ def _test_grid(before: Predictions, after: Predictions) -> Grid:
     caption = f"The run's {len(after.truth)} test images, in percent, with 95% intervals that allow for their groups."
     if after.class_count == 2:
         caption += f" The positive class is {after.classes[POSITIVE]}."
-        images_by_rate = {"Sensitivity": after.truth == POSITIVE, "Specificity": after.truth == NEGATIVE}
-    else:
-        images_by_rate = {"Accuracy": np.full(len(after.truth), True)}
 
-    rows = [[title, _rate_cell(before, images), _rate_cell(after, images)] for title, images in images_by_rate.items()]
+    rates_after = rates_of(after)
+    rows = [[name.capitalize(), rate, rates_after[name]] for name, rate in rates_of(before).items()]
     for name in _SCORES:
         metric = METRICS[name]
         rows.append([metric.title, percent(metric.compute(before)), percent(metric.compute(after))])
     return Grid(caption, ["Score", "Before", "After"], rows)
-
-
-def _rate_cell(predictions: Predictions, images: np.ndarray) -> str:
-    """Return the share of right labels among the `images`, a mask (n,), with its interval."""
-    if not images.any():
-        return NONE
-    is_right = predictions.predicted == predictions.truth
-    estimate = mean_estimate(images, is_right[images].astype(float))
-    return f"{percent(estimate.value)} ({percent_interval(interval(estimate, predictions.group_indices))})"

@@ -23,6 +23,7 @@ from kacim.results.outputs import FileKind, require_writable
 
 INPUT = "images"
 OUTPUT = "probabilities"
+UNFAMILIARITY = "unfamiliarity"
 _LOGITS = "logits"
 
 _TOLERANCE = 1e-4
@@ -31,7 +32,7 @@ _TOLERANCE = 1e-4
 # they must agree to a share of the largest one.
 _RELATIVE_TOLERANCE = 0.05
 _NEGLIGIBLE = 1e-30
-_LOGIT_TOLERANCE = 1e-3
+_SHARE_OF_LARGEST = 1e-3
 
 _TRACED_BATCH_SIZE = 2  # torch would take a size of 1 for fixed
 _CHECKED_BATCH_SIZES = (1, 3)
@@ -46,51 +47,58 @@ _FILE_KIND = FileKind("a model that kacim exported", ".onnx", lambda path: _SIGN
 
 
 class _WithLogits(nn.Module):
-    """A model with its logits (n, views, classes) as a second output, which only the check uses."""
+    """A model with all its outputs. The last, its logits (n, views, classes), serves only the check."""
 
     def __init__(self, model: SavedModel) -> None:
         super().__init__()
         self.model = model
 
-    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        logits = self.model.view_logits(images)
-        return self.model.probabilities_of(logits), logits.transpose(0, 1)
+    def forward(self, images: Tensor) -> dict[str, Tensor]:
+        logits, unfamiliarity = self.model.logits_and_unfamiliarity(images)
+        outputs = {OUTPUT: self.model.probabilities_of(logits)}
+        if unfamiliarity is not None:
+            outputs[UNFAMILIARITY] = unfamiliarity
+        return outputs | {_LOGITS: logits.transpose(0, 1)}
 
 
 def export(model: SavedModel, out: Path) -> float:
     """Write the model to `out`, and return the largest gap between its probabilities and those of ONNX Runtime."""
     require_writable(out, _FILE_KIND)
-    refusal = f"The encoder {model.card.encoder} can't be exported to ONNX"
-    remedy = f"{out} is not written. Hand over the .safetensors file, or train with another --encoder."
-    if sum(values.nbytes for values in model.state_dict().values()) >= _LARGEST_FILE_BYTES:
-        raise UserError(f"{refusal}, because one such file holds at most 2 GB. {remedy}")
-
-    batches = _made_up_images(model.image_size).split(list(_CHECKED_BATCH_SIZES))
-    try:
-        content, content_with_logits = _onnx_contents(model)
-        exported = _runtime_output(content, OUTPUT, batches)
-        exported_logits = _runtime_output(content_with_logits, _LOGITS, batches)
-    except Exception as error:  # the exporter and the runtime raise errors of many kinds
-        raise UserError(f"{refusal} ({short_cause(_root_cause(error))}). {remedy}") from None
-
-    with torch.inference_mode():
-        outputs = [_WithLogits(model)(images) for images in batches]
-    expected = torch.cat([probabilities for probabilities, _ in outputs]).numpy()
-    expected_logits = torch.cat([logits for _, logits in outputs]).numpy()
-
-    largest_gap = float(np.abs(exported - expected).max())
-    agree_in_proportion = np.allclose(exported, expected, rtol=_RELATIVE_TOLERANCE, atol=_NEGLIGIBLE)
-    if not (largest_gap <= _TOLERANCE and agree_in_proportion):
-        raise UserError(f"{refusal}: ONNX Runtime gives other probabilities, by up to {largest_gap:.1g}. {remedy}")
-    logit_tolerance = _LOGIT_TOLERANCE * max(1, np.abs(expected_logits).max())
-    if not np.allclose(exported_logits, expected_logits, rtol=0, atol=logit_tolerance):
-        raise UserError(f"{refusal}: ONNX Runtime gives other logits. {remedy}")
+    content, largest_gap = checked_onnx(model)
     atomic.write_bytes(out, content)
     return largest_gap
 
 
-def _onnx_contents(model: SavedModel) -> tuple[bytes, bytes]:
-    """Return the content of the ONNX file, and that of the same graph with the logits as a second output."""
+def checked_onnx(model: SavedModel) -> tuple[bytes, float]:
+    """Return the content of the model's ONNX file, and that gap. Refuse a file that would give other numbers."""
+    refusal = f"The encoder {model.card.encoder} can't be exported to ONNX"
+    remedy = "No ONNX file is written. Hand over the .safetensors file, or train with another --encoder."
+    if sum(values.nbytes for values in model.state_dict().values()) >= _LARGEST_FILE_BYTES:
+        raise UserError(f"{refusal}, because one such file holds at most 2 GB. {remedy}")
+
+    batches = _made_up_images(model.image_size).split(list(_CHECKED_BATCH_SIZES))
+    with torch.inference_mode():
+        by_batch = [_WithLogits(model)(images) for images in batches]
+    expected = {name: torch.cat([outputs[name] for outputs in by_batch]).numpy() for name in by_batch[0]}
+    try:
+        content, content_with_logits = _onnx_contents(model, list(expected))
+        exported = _runtime_outputs(content_with_logits, batches) | _runtime_outputs(content, batches)
+    except Exception as error:  # the exporter and the runtime raise errors of many kinds
+        raise UserError(f"{refusal} ({short_cause(_root_cause(error))}). {remedy}") from None
+
+    largest_gap = float(np.abs(exported[OUTPUT] - expected[OUTPUT]).max())
+    agree_in_proportion = np.allclose(exported[OUTPUT], expected[OUTPUT], rtol=_RELATIVE_TOLERANCE, atol=_NEGLIGIBLE)
+    if not (largest_gap <= _TOLERANCE and agree_in_proportion):
+        raise UserError(f"{refusal}: ONNX Runtime gives other probabilities, by up to {largest_gap:.1g}. {remedy}")
+    for name in expected.keys() - {OUTPUT}:
+        tolerance = _SHARE_OF_LARGEST * max(1, np.abs(expected[name]).max())
+        if not np.allclose(exported[name], expected[name], rtol=0, atol=tolerance):
+            raise UserError(f"{refusal}: ONNX Runtime gives other {name}. {remedy}")
+    return content, largest_gap
+
+
+def _onnx_contents(model: SavedModel, outputs: list[str]) -> tuple[bytes, bytes]:
+    """Return the content of the ONNX file, and that of the same graph with the logits as its last output."""
     example = torch.zeros(_TRACED_BATCH_SIZE, 3, model.image_size, model.image_size)
     with _quiet_exporter():
         program: Any = torch.onnx.export(
@@ -98,7 +106,7 @@ def _onnx_contents(model: SavedModel) -> tuple[bytes, bytes]:
             (example,),
             dynamo=True,
             input_names=[INPUT],
-            output_names=[OUTPUT, _LOGITS],
+            output_names=outputs,
             dynamic_shapes=({0: "batch"},),
             verbose=False,
         )
@@ -110,6 +118,7 @@ def _onnx_contents(model: SavedModel) -> tuple[bytes, bytes]:
         f"{_SIGNATURE} {kacim.__version__}. Research software, not a medical device. It maps RGB "
         "images (n, 3, image_size, image_size) from 0 to 1 to probabilities (n, classes)."
     )
+    onnx_model.metadata_props["card"] = model.card_text
     onnx_model.metadata_props["classes"] = json.dumps(model.classes)
     onnx_model.metadata_props["image_size"] = str(model.image_size)
     if model.card.bit_depth is not None:
@@ -142,13 +151,15 @@ def _made_up_images(size: int) -> Tensor:
     return functional.interpolate(blotches, size, mode="bilinear")
 
 
-def _runtime_output(content: bytes, output: str, batches: tuple[Tensor, ...]) -> np.ndarray:
-    """Return one of the file's outputs, (n, …), as ONNX Runtime computes it for the images of all batches."""
+def _runtime_outputs(content: bytes, batches: tuple[Tensor, ...]) -> dict[str, np.ndarray]:
+    """Return each of the file's outputs, (n, …), as ONNX Runtime computes it for the images of all batches."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _ONLY_ERRORS
     options.intra_op_num_threads = torch.get_num_threads()
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
-    return np.concatenate([session.run([output], {INPUT: images.numpy()})[0] for images in batches])
+    by_batch = [session.run(None, {INPUT: images.numpy()}) for images in batches]
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, map(np.concatenate, zip(*by_batch, strict=True)), strict=True))
 
 
 def _root_cause(error: Exception) -> Exception:

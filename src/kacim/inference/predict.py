@@ -1,11 +1,12 @@
 """Saved models' probabilities for any number of images, a batch at a time."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.special import logsumexp
 from torch import Tensor
 
 from kacim.data.classes import Classes
@@ -26,6 +27,7 @@ from kacim.training.devices import choose_accelerator, is_gpu_without_bfloat16
 from kacim.training.network import autocast
 
 _BATCH_SIZE = 64
+_UNFAMILIAR = "unfamiliar"
 
 
 class Batch(NamedTuple):
@@ -58,8 +60,8 @@ def batches_of(images: Sequence[GivenImage], models: Sequence[SavedModel], bit_d
             advance()
 
 
-def in_run_precision(model: SavedModel, function: Callable[[Tensor], Tensor], batch: Batch) -> np.ndarray:
-    """Return what the model, or one of its methods, gives for the batch.
+def in_run_precision(model: SavedModel, batch: Batch) -> tuple[Tensor, Tensor | None]:
+    """Return the model's `logits_and_unfamiliarity` for the batch.
 
     On the kind of device that the run was tested on, its own precision is used, and so gives its own probabilities.
     """
@@ -70,7 +72,7 @@ def in_run_precision(model: SavedModel, function: Callable[[Tensor], Tensor], ba
     # They are scaled on the CPU, because a GPU's division rounds otherwise.
     images = as_images(batch.pixels[model]).to(device)
     with torch.inference_mode(), autocast(device, precision):
-        return function(images).cpu().numpy()
+        return model.logits_and_unfamiliarity(images)
 
 
 class Ensemble:
@@ -90,13 +92,29 @@ class Ensemble:
                     f"and {paths[0]} has {short_list(self.classes)}. "
                     "--ensemble needs models of one task."
                 )
-        # A threshold was chosen for one model's probabilities, and promises nothing about a mean of several.
-        self.threshold = self.models[0].threshold if len(self.models) == 1 else None
+            if model.threshold is not None and len(paths) > 1:
+                raise UserError(
+                    f"{path} has a threshold, whose rate would not hold for the mean of several models. Predict with "
+                    "it alone, or give --ensemble models that were made without --sensitivity and --specificity."
+                )
+        self.threshold = self.models[0].threshold
 
-    def __call__(self, batch: Batch) -> np.ndarray:
-        """Return the mean probabilities (n, classes)."""
-        by_model = [in_run_precision(model, model, batch)[:, self.class_order(model)] for model in self.models]
-        return np.asarray(np.mean(by_model, axis=0))
+    def __call__(self, batch: Batch) -> Iterator["Predicted"]:
+        """Return what the models say of each image. Its unfamiliarity is the mean over those models that have one."""
+        probabilities = []
+        logarithms = []
+        unfamiliarities = []
+        for model in self.models:
+            logits, unfamiliarity = in_run_precision(model, batch)
+            order = self.class_order(model)
+            probabilities.append(model.probabilities_of(logits).cpu().numpy()[:, order])
+            logarithms.append(model.log_probabilities_of(logits).cpu().double().numpy()[:, order])
+            if unfamiliarity is not None:
+                unfamiliarities.append(unfamiliarity.cpu().numpy())
+        mean = np.mean(probabilities, axis=0)
+        labels = decide(mean, self.threshold).tolist()
+        flags = (np.mean(unfamiliarities, axis=0) > 1).tolist() if unfamiliarities else [None] * len(mean)
+        return map(Predicted, batch.images, mean, labels, logsumexp(logarithms, axis=0), flags)
 
     def class_order(self, model: SavedModel) -> list[int]:
         """Return where each of the ensemble's classes is among the model's."""
@@ -104,18 +122,11 @@ class Ensemble:
         return [model_keys.index(label_key(name)) for name in self.classes]
 
     def rule(self) -> str | None:
-        """Return a sentence on how thresholds decide the label, or None if no model has one."""
-        if self.threshold is not None:
-            positive = self.classes[POSITIVE]
-            return (
-                f"The label is {positive} where p_{positive} is at least the model's threshold, {self.threshold:.6g}."
-            )
-        if any(model.threshold is not None for model in self.models):
-            return (
-                "The models' thresholds are not used, because each was chosen for one model alone. "
-                "The label is the likeliest class of the mean probabilities."
-            )
-        return None
+        """Return a sentence on how the threshold decides the label, or None if there is none."""
+        if self.threshold is None:
+            return None
+        positive = self.classes[POSITIVE]
+        return f"The label is {positive} where p_{positive} is at least the model's threshold, {self.threshold:.6g}."
 
 
 class Predicted(NamedTuple):
@@ -124,14 +135,15 @@ class Predicted(NamedTuple):
     image: GivenImage
     probabilities: np.ndarray  # (classes,)
     label: int
+    logits: np.ndarray  # (classes,), whose softmax the probabilities are
+    is_unfamiliar: bool | None  # None if no model can tell
 
 
 def predict(models: Ensemble, images: Sequence[GivenImage]) -> list[Predicted]:
     """Return what the models say of each usable image, and name the others. There must be one."""
     predicted: list[Predicted] = []
     for batch in batches_of(images, models.models, models.bit_depth):
-        probabilities = models(batch)
-        predicted += map(Predicted, batch.images, probabilities, decide(probabilities, models.threshold).tolist())
+        predicted += models(batch)
     if not predicted:
         raise UserError("There is no usable image, so nothing is written. Check the paths.")
     return predicted
@@ -143,7 +155,9 @@ def labelled_predictions(models: Ensemble, predicted: Sequence[Predicted]) -> Pr
     if not labelled:
         return None
     truth = np.array([row.image.truth for row in labelled])
-    return Predictions(truth, np.array([row.probabilities for row in labelled]), models.threshold, models.classes)
+    scores = np.array([row.probabilities for row in labelled])
+    logits = np.array([row.logits for row in labelled])
+    return Predictions(truth, scores, models.threshold, models.classes, logits=logits)
 
 
 def predictions_file(images: Sequence[GivenImage], classes: Sequence[str]) -> FileKind:
@@ -175,20 +189,21 @@ def _further_columns(images: Sequence[GivenImage], classes: Sequence[str]) -> li
     Where the models were trained on some of those images, one more column marks them, so that no audit scores them.
     """
     ids = dict.fromkeys(name for image in images for name in image.entry.cells)
-    columns = [name for name in ids if name not in _fixed_columns(classes)]
+    columns = [name for name in ids if name not in (*_fixed_columns(classes), _UNFAMILIAR)]
     if any(image.entry.label for image in images):
         columns.append("truth")
     if any(image.is_remembered for image in images):
         columns.append(TRAINED_ON)
-    return columns
+    return [*columns, _UNFAMILIAR]
 
 
 def write_predictions(out: Path, predicted: Sequence[Predicted], classes: Sequence[str]) -> None:
     """Write a row for each image. One whose label belongs to no class has no truth."""
     columns = _further_columns([row.image for row in predicted], classes)
     rows = []
-    for (entry, truth, is_remembered), probabilities, label in predicted:
+    for (entry, truth, is_remembered), probabilities, label, _, is_unfamiliar in predicted:
         cells = entry.cells | {"truth": "" if truth is None else classes[truth], TRAINED_ON: str(is_remembered).lower()}
+        cells[_UNFAMILIAR] = "" if is_unfamiliar is None else str(is_unfamiliar).lower()
         rows.append([entry.name, classes[label], *shortest_floats(probabilities), *map(cells.get, columns)])
     atomic.write_text(out, csv_text(_fixed_columns(classes) + columns, rows))
     atomic.write_text(_checksum_file(out), checksums.of_file(out))

@@ -13,7 +13,7 @@ from kacim.report.figures.gains import difference_figures, lambda_figure, with_l
 from kacim.report.figures.gallery import gallery_figures
 from kacim.report.latex import latex_tables
 from kacim.report.opening import Opening
-from kacim.report.page import Figures, write_page
+from kacim.report.page import Figures, page_html, write_page
 from kacim.report.sheets import audit_sheets, classes_sheet, runs_sheet
 from kacim.results.folder import ResultsFolder
 
@@ -32,6 +32,12 @@ def build_report(results: ResultsFolder) -> Summary:
         # Another process may have added a run meanwhile, and its newer report must not be lost under this one.
         if is_current(summary, results):
             return summary
+
+
+def report_html(results: ResultsFolder, summary: Summary, opening: Opening) -> str:
+    """Return the study's page alone, for the folder of the model that it scores."""
+    context = {"summary": summary, "audit": summary.audit, "opening": opening, "study_folder": results.path.name}
+    return page_html("report.html", _figures(summary, results), **context)
 
 
 def _write_report(results: ResultsFolder, summary: Summary) -> None:

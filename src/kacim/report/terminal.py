@@ -21,19 +21,23 @@ _LOG_WIDTH = 200  # A log file has no width to fit.
 def print_summary(summary: Summary) -> None:
     """Print a study's answer, then its warnings, then its tables, and last the facts about its data."""
     opening = Opening.of(summary)
-    print_lines([""])
-    if summary.study.data.demo:
-        print_lines([DEMO_NOTICE], "yellow")
-    for text, is_warning, _ in opening.sentences:
-        print_lines([f"Warning: {text}" if is_warning else text], "bold yellow" if is_warning else "bold")
-    _print_warnings(opening.other_warnings)
-
+    print_opening(summary, opening)
     print_grids(grids.main_grids(summary))
     if summary.audit.parts:
         _print_audit_details(summary.audit, opening.other_verdicts)
     if summary.leak:
         print_lines([f"copies.csv lists the copies. {COPIES_LIMITS}"])
     print_lines(summary.notes)
+
+
+def print_opening(summary: Summary, opening: Opening) -> None:
+    """Print a study's answer and its warnings."""
+    print_lines([""])
+    if summary.study.data.demo:
+        print_lines([DEMO_NOTICE], "yellow")
+    for text, is_warning, _ in opening.sentences:
+        print_lines([f"Warning: {text}" if is_warning else text], "bold yellow" if is_warning else "bold")
+    _print_warnings(opening.other_warnings)
 
 
 def print_audit(audit: Audit, notes: Notes) -> None:

@@ -78,6 +78,9 @@ STUDY = FolderKind(
 )
 AUDIT = FolderKind("an audit", (*_AUDIT_FILES, "comparisons.csv"))
 COMPARISON = FolderKind("a comparison of studies", ("comparisons.csv", "report.html", *_figures("differences")))
+FITTED_MODEL = FolderKind(
+    "a fitted model", ("model.safetensors", "model.onnx", "README.md", "report.html", "predictions.csv")
+)
 HEAT_MAPS = FolderKind("heat maps", ("index.html", "gallery/*"))
 PAIRS = FolderKind("a table of pairs", ("pairs.csv", "pairs.png"))
 EXTRACTION = FolderKind(
@@ -108,7 +111,8 @@ def _real(path: Path) -> Path:
 
 def kind_of(folder: Path) -> FolderKind | None:
     """Return the kind of result that a folder holds, if it holds one."""
-    for kind in (STUDY, AUDIT, COMPARISON, HEAT_MAPS, PAIRS, EXTRACTION):  # an audit has a comparison's table too
+    # An audit has a comparison's table too, so it comes first.
+    for kind in (STUDY, AUDIT, COMPARISON, FITTED_MODEL, HEAT_MAPS, PAIRS, EXTRACTION):
         if _names_in(folder, kind.signs) or _is_marked(folder, kind.derived[0]):
             return kind
     return None

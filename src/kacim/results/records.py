@@ -79,12 +79,12 @@ class Study:
     @property
     def design(self) -> Design:
         """What is tested."""
+        if self.settings.folds:
+            return Design.FOLDS
         if self.settings.test_data or self.settings.split_column:
             return Design.FIXED
         if self.settings.leave_out:
             return Design.SITES
-        if self.settings.folds:
-            return Design.FOLDS
         return Design.RANDOM if self.settings.test_fraction else Design.NOTHING
 
     @property

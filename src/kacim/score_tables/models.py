@@ -187,12 +187,15 @@ def _model_of_classes(columns: _Columns, scale: Scale) -> Model:
     description = f"{columns} are its {scale.description}."
     threshold = columns.request.threshold
     # Where the softmax gives exactly 1, rows would tie. Their log-odds keep them apart, in the same order.
-    takes_log_odds = scale is scales.LOGITS and np.count_nonzero(probabilities == 1) > 1
+    logits = columns.values if scale is scales.LOGITS else np.log(probabilities.clip(min=np.finfo(float).tiny))
+    certain_rows = logits[(probabilities == 1).any(axis=1)]
+    is_softmax = scale is scales.LOGITS or np.allclose(probabilities.sum(axis=1), 1)
+    takes_log_odds = is_softmax and len(np.unique(np.sort(certain_rows, axis=1), axis=0)) > 1
 
     def score_of(names: Sequence[ScoreName]) -> np.ndarray:
         is_named = np.array([name in names for name in columns.names])
         if takes_log_odds:
-            return np.asarray(logsumexp(columns.values[:, is_named], 1) - logsumexp(columns.values[:, ~is_named], 1))
+            return np.asarray(logsumexp(logits[:, is_named], 1) - logsumexp(logits[:, ~is_named], 1))
         return np.asarray(probabilities[:, is_named].sum(axis=1))
 
     if len(columns.truth.classes.names) > 2:

@@ -21,7 +21,7 @@ def roc_curve(predictions: Predictions, label: int) -> np.ndarray | None:
 
     It is None unless the images are of this class and of others.
     """
-    scores = predictions.scores[:, label]
+    scores = predictions.ranking(label)
     order = np.argsort(-scores)
     # Images with equal scores pass a threshold together, so only the last of them gives a point.
     is_last_of_its_score = np.append(np.diff(scores[order]) != 0, True)
@@ -172,7 +172,7 @@ def class_scores(predictions: Predictions) -> list[dict[str, float | None]]:
                 "recall": _recall(label, predictions),
                 "precision": _share(correct, predicted_count),
                 "f1": _share(2 * correct, is_positive.sum() + predicted_count),
-                "auroc": class_auroc(is_positive, predictions.scores[:, label]),
+                "auroc": class_auroc(is_positive, predictions.ranking(label)),
                 "average_precision": _average_precision(roc_curve(predictions, label), is_positive.mean()),
             }
         )

@@ -1,7 +1,7 @@
 """`Predictions`: what a run, a saved model or a user's table says of some images. Every score is computed from one."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -33,12 +33,13 @@ class Predictions:
     ids: Sequence[Any] = ()  # each image's path, or its row in a table
     groups: Sequence[Any] = ()  # names or numbers; images with the same one are not independent
     nuisance: np.ndarray | None = None  # (n,) subgroups, in a study that has a nuisance
+    logits: np.ndarray | None = None  # (n, classes), from a saved model, whose scores may have rounded to 1
 
     def __getitem__(self, rows: np.ndarray) -> "Predictions":
         """Return the predictions of some of the images, which are chosen by their positions."""
         ids = [self.ids[row] for row in rows] if self.ids else ()
         groups = [self.groups[row] for row in rows]
-        return replace(self, truth=self.truth[rows], scores=self.scores[rows], ids=ids, groups=groups, nuisance=None)
+        return Predictions(self.truth[rows], self.scores[rows], self.threshold, self.classes, ids, groups)
 
     @property
     def class_count(self) -> int:
@@ -61,7 +62,13 @@ class Predictions:
         """Each image's group as an index from 0, (n,)."""
         return np.unique(self.groups, return_inverse=True)[1]
 
+    def ranking(self, label: int) -> np.ndarray:
+        """Return the scores (n,) that order the images for a class. Its log-odds do not tie where probabilities do."""
+        if self.logits is None:
+            return self.scores[:, label]
+        return self.logits[:, label] - np.logaddexp.reduce(np.delete(self.logits, label, axis=1), axis=1)
+
     def against_the_rest(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Yield each class, the mask (n,) of its images, and its scores (n,). Of two, yield the second alone."""
         for label in [POSITIVE] if self.class_count == 2 else range(self.class_count):
-            yield label, self.truth == label, self.scores[:, label]
+            yield label, self.truth == label, self.ranking(label)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,13 +17,11 @@ from kacim.results.folder import CURVES, ResultsFolder
 from kacim.results.records import RunRecord, short_hash
 from kacim.scoring.metrics import METRICS, metric_values
 from kacim.study.arms import choices_of
+from kacim.study.run_model import model_of_run
 from kacim.study.watching import Watching
 from kacim.training.checkpoints import remove_checkpoints
-from kacim.training.classifier import KacIMClassifier
 from kacim.training.cluster import from_first_rank
 from kacim.training.fit import RunResult, RunSpec, fit
-from kacim.training.memory import Memory, short_hashes
-from kacim.training.model_file import ModelCard, Origin, model_bytes
 from kacim.training.workspace import Workspace
 
 OnProgress = Callable[[float], None]  # gets the share of the work that is done
@@ -169,40 +167,8 @@ class Executor:
         curves = dict(zip(CURVES, result.model.history.T.tolist(), strict=True))
         model_file = None
         if self.save_models and record.finished:
-            model_file = partial(self._model_file, result.model, spec, record)
+            model_file = partial(model_of_run, self.workspace, self.results.study, spec, result, record)
         self.results.save(record, curves, result.predictions, model_file, validation=result.validation_predictions)
-
-    def _model_file(self, model: KacIMClassifier, spec: RunSpec, record: RunRecord) -> bytes:
-        """Return the content of the run's model file."""
-        recipe = spec.recipe
-        encoder = self.workspace.encoder
-        hardware = self.workspace.hardware
-        classes = self.workspace.store.catalog.classes.as_json()
-        origin = Origin(choice=record.choice, settings=record.settings, classes=classes)
-        origin = cast(Origin, record.run.as_json() | origin)
-        mean, std = encoder.normalization
-        card = ModelCard(
-            encoder=encoder.name,
-            encoder_options=encoder.options,
-            head=recipe.head,
-            feature_width=self.workspace.bottleneck_width(recipe),
-            classes=self.results.classes,
-            image_size=recipe.image_size,
-            mean=list(mean),
-            std=list(std),
-            test_flips=recipe.test_flips,
-            accelerator=hardware.accelerator,
-            precision=hardware.precision,
-            origin=origin,
-            frozen_width=self.workspace.features.shape[1] if recipe.freeze else None,
-            bit_depth=self.workspace.store.catalog.depth.bits,
-        )
-        trained_on = short_hashes(self.workspace.store.catalog.digests)[spec.split.train]
-        memory = Memory.after_training(encoder.memory, trained_on, recipe.freeze)
-        if recipe.freeze:
-            adapter = model.encoder  # the run trained on the features, and never held the encoder itself
-            return model_bytes(encoder.load(0), adapter, model.head, card, memory)
-        return model_bytes(model.encoder, None, model.head, card, memory)
 
 
 def _best_choice(choices: list[dict[str, Any]], trials: list[_Trial]) -> dict[str, Any]:

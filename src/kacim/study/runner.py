@@ -34,11 +34,17 @@ _FEWEST_NUISANCE_VALUES = 2
 
 
 def run_study(
-    settings: Settings, prepare_only: bool = False, *, callbacks: Callbacks = None, loggers: Loggers = None
+    settings: Settings,
+    prepare_only: bool = False,
+    *,
+    callbacks: Callbacks = None,
+    loggers: Loggers = None,
+    with_baseline: bool = True,
 ) -> ResultsFolder:
     """Do the runs that the results folder lacks, and return the folder.
 
-    With `prepare_only`, fetch the weights, build the cache and print the plan, but do no run.
+    With `prepare_only`, fetch the weights, build the cache and print the plan, but do no run. Without
+    `with_baseline`, only the last arm is trained.
     """
     if not prepare_only:
         require_one_job(settings, settings.shard)
@@ -47,7 +53,7 @@ def run_study(
         say(DEMO_NOTICE, "yellow")
 
     # What can't run is refused as early as it can be, and always before there is a folder to leave behind.
-    arms = plan_arms(settings)
+    arms = plan_arms(settings) if with_baseline else plan_arms(settings)[-1:]
     recipe = settings.part(Recipe)
     watching = Watching(settings.logger, loggers, callbacks)
     _check_recipes(arms, recipe)

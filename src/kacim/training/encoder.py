@@ -80,6 +80,17 @@ class EncoderSource:
         weights, card = read_weights(self.file)
         return card, Memory.take_from(weights)
 
+    @property
+    def licence(self) -> str:
+        """A sentence on the terms of the starting weights."""
+        if self.random_start:
+            return "The encoder started from random weights, so no licence of pretrained ones applies."
+        if self.file:
+            return "The encoder started from a file of weights, whose own licence applies."
+        if licence := self._description.config.license:
+            return f"The encoder's pretrained weights are under the licence {licence}, as timm lists them."
+        return f"timm lists no licence for the encoder's pretrained weights, {self.name}. Ask their publisher."
+
     def weights_identity(self) -> str:
         """Return what a results folder records of the starting weights: "pretrained", "none" or a file's hash."""
         if self.file:

@@ -38,15 +38,28 @@ class Stages(ContiguousOnMps):
 
     def forward(self, images: Tensor) -> Tensor:
         """Return the features (n, width) of images (n, 3, size, size), with the deepest first."""
-        if self.output_only or not hasattr(self.network, "forward_intermediates"):
-            return bottleneck_of(self.network, images).float()
-        last_maps, stages = self.network.forward_intermediates(contiguous_on_mps(images))
-        stride = max(1, len(stages) // _FEWEST_STAGES)
-        features = [maps.float().flatten(2).mean(2) for maps in stages[::-stride]]
-        if last_maps is not stages[-1]:  # more layers follow the last stage, so the output is a feature of its own
-            output = pooled(self.network.forward_head(last_maps), has_channels_last(self.network))
-            features.insert(0, output.float())
-        return torch.cat(features, dim=1)
+        return stage_features(self.network, images, self.output_only)
+
+
+def stage_features(encoder: Any, images: Tensor, output_only: bool) -> Tensor:
+    """Return what `Stages` gives, for an encoder that is a part of another module."""
+    if output_only or not hasattr(encoder, "forward_intermediates"):
+        return bottleneck_of(encoder, images).float()
+    last_maps, stages = encoder.forward_intermediates(contiguous_on_mps(images))
+    stride = max(1, len(stages) // _FEWEST_STAGES)
+    features = [maps.float().flatten(2).mean(2) for maps in stages[::-stride]]
+    if last_maps is not stages[-1]:  # more layers follow the last stage, so the output is a feature of its own
+        output = pooled(encoder.forward_head(last_maps), has_channels_last(encoder))
+        features.insert(0, output.float())
+    return torch.cat(features, dim=1)
+
+
+def mean_and_deviation(features: Tensor) -> tuple[Tensor, Tensor]:
+    """Return what standardises the features (n, width) of training images, (width,) each."""
+    deviation, mean = torch.std_mean(features, dim=0, correction=0)
+    # A channel that is all but dead in training must not explode on a test image.
+    least_deviation = _LEAST_DEVIATION_SHARE * float(deviation.mean()) + _LEAST_DEVIATION
+    return mean, deviation.clamp(min=least_deviation)
 
 
 def feature_probe(stages: Stages, image_size: int) -> list[float]:
@@ -110,11 +123,7 @@ class Adapter(nn.Module):
         """Return a new adapter that standardises by the training images' features (n, inputs)."""
         generator = torch.Generator().manual_seed(seed + _ADAPTER_SEED_OFFSET)
         adapter = cls(training_features.shape[1], generator)
-        deviation, mean = torch.std_mean(training_features, dim=0, correction=0)
-        # A channel that is all but dead in training must not explode on a test image.
-        least_deviation = _LEAST_DEVIATION_SHARE * float(deviation.mean()) + _LEAST_DEVIATION
-        adapter.mean = mean
-        adapter.deviation = deviation.clamp(min=least_deviation)
+        adapter.mean, adapter.deviation = mean_and_deviation(training_features)
         return adapter
 
     def forward(self, features: Tensor) -> Tensor:

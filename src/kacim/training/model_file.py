@@ -20,9 +20,11 @@ from kacim.plumbing.errors import UserError, short_cause
 from kacim.results import migrations
 from kacim.results.folder import MODEL_FILE
 from kacim.training.architecture import empty_encoder
+from kacim.training.card_text import card_text
 from kacim.training.frozen import Adapter, Stages, feature_probe, matching_stages
 from kacim.training.memory import Memory
 from kacim.training.network import Pooling, has_channels_last, make_head
+from kacim.training.unfamiliarity import PREFIX, Unfamiliarity
 
 FORMAT = 4
 _FIRST_FORMAT_WITH_CHECKSUM = 2
@@ -37,8 +39,14 @@ class Origin(TypedDict, total=False):
     settings: dict[str, Any]  # the `identity` of the study
     classes: dict[str, Any]  # which labels belong to each class, as `Classes.as_json` gives it
     timm: str  # the version that trained it
-    feature_probe: Any  # for a frozen model, a summary of one fixed image's features
-    calibrated_on: dict[str, Any]  # what `kacim calibrate` fitted it on
+    feature_probe: Any  # a summary of one fixed image's features, where the model uses the encoder's stages
+    calibrated_on: dict[str, Any]  # what a calibration was fitted on, with a sentence on the `rates` of right labels
+    # The rest is for the card's text.
+    regularizer: str
+    trained_on: dict[str, Any]  # the `counts` of each class's images, and the number of `groups`
+    score: str
+    doubts: list[str]  # if the model was audited
+    licence: str
 
 
 @dataclass(frozen=True)
@@ -86,17 +94,24 @@ def _checksum(description: str, weights: dict[str, Tensor]) -> str:
 
 
 def model_bytes(
-    encoder: nn.Module, adapter: nn.Module | None, head: nn.Module, card: ModelCard, memory: Memory | None = None
+    encoder: nn.Module,
+    adapter: nn.Module | None,
+    head: nn.Module,
+    card: ModelCard,
+    memory: Memory | None = None,
+    unfamiliarity: Unfamiliarity | None = None,
 ) -> bytes:
     """Return the content of a model file. `encoder` is the timm model, and `adapter` follows it if it was frozen."""
     origin = card.origin | Origin(timm=timm.__version__)
-    if card.frozen_width:
+    if card.frozen_width or unfamiliarity:
         origin["feature_probe"] = feature_probe(Stages(encoder), card.image_size)
 
     state = _network(encoder, adapter, head).state_dict()
     weights = {name: values.cpu().contiguous().clone() for name, values in state.items()}
     if memory:
         weights.update(memory.tensors())
+    if unfamiliarity:
+        weights.update(unfamiliarity.state_dict(prefix=PREFIX))
     return file_bytes(weights, replace(card, origin=origin))
 
 
@@ -104,7 +119,9 @@ def file_bytes(weights: dict[str, Tensor], card: ModelCard) -> bytes:
     """Return the content of a model file with this card, and with tensors named as `read_weights` returns them."""
     stored_card = {key: value for key, value in asdict(card).items() if value is not None}
     description = json.dumps({"format": FORMAT, **stored_card})
-    return safetensors.torch.save(weights, {"kacim": description, "checksum": _checksum(description, weights)})
+    text = card_text(card, knows_unfamiliar=any(name.startswith(PREFIX) for name in weights))
+    metadata = {"kacim": description, "checksum": _checksum(description, weights), "card": text}
+    return safetensors.torch.save(weights, metadata)
 
 
 # Reading
@@ -123,7 +140,7 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any] | None]:
     if version > FORMAT:
         raise UserError(f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade kacim.")
     if version >= _FIRST_FORMAT_WITH_CHECKSUM and metadata.get("checksum") != _checksum(metadata["kacim"], weights):
-        raise checksums.Damaged(f"{path} is damaged. Copy it again, or repeat its `kacim train --save-models`.")
+        raise checksums.Damaged(f"{path} is damaged. Copy it again, or repeat the command that made it.")
     return weights, card
 
 
@@ -149,14 +166,14 @@ def model_file_at(path: str | Path) -> Path:
     return path / MODEL_FILE if path.is_dir() else path
 
 
-def read_network(path: Path) -> tuple[nn.Module, ModelCard, Memory | None]:
-    """Return the network in eval mode, its card and its memory, from the file or from the run's folder that holds it.
+def read_network(path: Path) -> tuple[nn.Module, ModelCard, Memory | None, Unfamiliarity | None]:
+    """Return the network in eval mode, with all else that a model holds, from the file or from the folder that has it.
 
     The network maps normalised images (n, 3, size, size) to logits (n, classes), through its parts `encoder`,
     `pooling`, `adapter` and `head`. Nothing is fetched.
     """
     path = model_file_at(path)
-    remedy = f"Give the {MODEL_FILE} that `kacim train --save-models` leaves in each run's folder."
+    remedy = f"Give the {MODEL_FILE} that `kacim fit` writes, or `kacim train --save-models` in each run's folder."
     if not path.is_file():
         raise UserError(f"{path} does not exist. {remedy}")
     try:
@@ -166,12 +183,13 @@ def read_network(path: Path) -> tuple[nn.Module, ModelCard, Memory | None]:
         card = ModelCard(**stored_card)
         card.origin.setdefault("classes", migrations.classes_from_names(card.classes))
         memory = Memory.take_from(weights)
+        unfamiliarity = Unfamiliarity.take_from(weights)
         network = _rebuilt_network(card, weights, path)
     except UserError:
         raise
     except _UNREADABLE as error:
         raise UserError(f"{path} is not a whole kacim model ({short_cause(error)}). {remedy}") from None
-    return network.to(memory_format=torch.channels_last).eval(), card, memory
+    return network.to(memory_format=torch.channels_last).eval(), card, memory, unfamiliarity
 
 
 def _rebuilt_network(card: ModelCard, weights: dict[str, Tensor], path: Path) -> nn.Module:

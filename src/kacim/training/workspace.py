@@ -1,5 +1,6 @@
 """What is costly and shared by a study's runs: the images, the starting weights and a frozen encoder's features."""
 
+import copy
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from kacim.config.settings import DataSettings, ModelSettings, Recipe
 from kacim.data.batches import ImageStore
 from kacim.data.pixels import PixelCache
 from kacim.data.splits import Split, make_split, with_validation, without_remembered
-from kacim.data.transforms import Normalize
+from kacim.data.transforms import Normalization, Normalize
 from kacim.plumbing.caches import cached_folder
 from kacim.plumbing.errors import UserError
 from kacim.plumbing.progress import bar
@@ -57,6 +58,16 @@ class Workspace:
         """What the encoder, frozen, gives for each of the store's slots: (distinct images, width)."""
         with isolated(self.hardware):
             return cached_features(self.store.cache, self.encoder, self.hardware)
+
+    def features_of(self, rows: np.ndarray, trained_encoder: nn.Module | None) -> Tensor:
+        """Return the features (rows, width) of the catalog's `rows`, from a trained encoder or else the frozen one."""
+        slots = self.store.slots[rows]
+        if trained_encoder is None:
+            return self.features[slots]
+        encoder = copy.deepcopy(trained_encoder)
+        with isolated(self.hardware):
+            features = _encoded(encoder, self.encoder.normalization, self.store.cache, slots, self.hardware, None)
+        return torch.from_numpy(features)
 
     @cached_property
     def _weight_memory(self) -> list[Tensor]:
@@ -149,20 +160,34 @@ def cached_features(cache: PixelCache, encoder: EncoderSource, hardware: Hardwar
 
 
 def _write_features(folder: Path, cache: PixelCache, encoder: EncoderSource, hardware: Hardware) -> None:
+    slots = np.arange(len(cache.pixels))
+    features = _encoded(encoder.load(0), encoder.normalization, cache, slots, hardware, "Encoding images")
+    content = io.BytesIO()  # writing to a file itself, NumPy would not say that the disk is full
+    np.save(content, features)
+    (folder / _FEATURES_FILE).write_bytes(content.getbuffer())
+
+
+def _encoded(
+    encoder: nn.Module,
+    normalization: Normalization,
+    cache: PixelCache,
+    slots: np.ndarray,
+    hardware: Hardware,
+    title: str | None,
+) -> np.ndarray:
+    """Return the features of the encoder's stages, (slots, width). The encoder is moved to the device."""
     device = hardware.device
-    network = Stages(encoder.load(0)).to(memory_format=torch.channels_last).to(device).eval()
-    normalize = Normalize(*encoder.normalization)
+    network = Stages(encoder).to(memory_format=torch.channels_last).to(device).eval()
+    normalize = Normalize(*normalization)
     batch_pixels = _CPU_BATCH_PIXELS if device.type == "cpu" else _GPU_BATCH_PIXELS
     image_size = cache.shape[1]
     batch_size = max(1, batch_pixels // image_size**2)
 
-    starts = range(0, len(cache.pixels), batch_size)
+    starts = range(0, len(slots), batch_size)
     features = []
-    with torch.inference_mode(), autocast(device, hardware.precision), bar("Encoding images", len(starts)) as advance:
+    with torch.inference_mode(), autocast(device, hardware.precision), bar(title, len(starts)) as advance:
         for start in starts:
-            pixels = torch.from_numpy(np.array(cache.pixels[start : start + batch_size])).to(device)
+            pixels = torch.from_numpy(np.array(cache.pixels[slots[start : start + batch_size]])).to(device)
             features.append(network(normalize(pixels)).cpu().numpy())
             advance()
-    content = io.BytesIO()  # writing to a file itself, NumPy would not say that the disk is full
-    np.save(content, np.concatenate(features))
-    (folder / _FEATURES_FILE).write_bytes(content.getbuffer())
+    return np.concatenate(features)

@@ -1,0 +1,86 @@
+"""The two studies behind `kacim fit`: a cross-validation, and a final model that is trained in the same way."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from kacim.config.settings import DataSettings, Recipe, Settings
+from kacim.data.batches import steps_per_epoch
+from kacim.data.catalog import Catalog
+from kacim.data.splits import advice_on_few_groups
+from kacim.inference.calibrate import require_enough, require_two_classes
+from kacim.inference.calibration import Goal
+from kacim.plumbing.errors import UserError, short_list
+from kacim.study.arms import plan_arms
+from kacim.study.small_sets import small_set_changes
+from kacim.training.hardware import Hardware
+from kacim.training.workspace import Workspace
+
+_FOLDS = 5
+_FEWEST_FOLDS = 2
+_LEAST_STEPS = 100  # of a frozen encoder's small network; benchmarks/fit.py chose it
+
+
+class FitPlan(NamedTuple):
+    """The settings of both studies."""
+
+    folds: Settings
+    final: Settings
+    has_test_side: bool  # of the source's own, which only the final model meets
+
+
+def plan_fit(settings: Settings, goal: Goal | None, out: Path) -> FitPlan:
+    """Read the images, refuse what can't be fitted, and return the studies, whose folders are inside `out`."""
+    if len(plan_arms(settings)) > 2:
+        raise UserError("kacim fit makes one model, so give one --lambda or one --remedy. `kacim train` compares more.")
+    settings = replace(settings, test_fraction=Settings.test_fraction, gallery=False)
+    workspace = Workspace.open(settings.part(DataSettings), settings.part(Recipe), Hardware())
+    catalog = workspace.store.catalog
+    has_test_side = bool(settings.test_data or catalog.split_column)
+    settings = replace(settings, split_column=catalog.split_column)
+    if catalog.split_column:
+        settings = replace(settings, train_on_validation=True)
+
+    final = replace(settings, runs=1, save_models=True, out=str(out / "final"))
+    if not has_test_side:
+        final = replace(final, test_fraction=0.0, pool_sides=True)
+    rows = replace(workspace, data=replace(final.part(DataSettings), validate=False)).split(settings.seed).train
+    classes = catalog.classes.names
+    require_two_classes(goal, classes)
+    fold_count = _fold_count(catalog, rows)
+    require_enough(catalog.labels[rows], catalog.groups[rows], classes, goal, "training images")
+
+    folds = replace(
+        settings,
+        folds=fold_count,
+        runs=fold_count,
+        seed=settings.seed * fold_count,
+        explore=has_test_side,
+        rim=settings.rim and not has_test_side,  # the audit is of the score
+        out=str(out / "folds"),
+    )
+    # The calibration of the folds holds for the final model only if both have one recipe.
+    changes = small_set_changes(folds, catalog, fold_count)
+    changes["adapt"] = ()
+    if settings.freeze and "epochs" in settings.adapt:
+        steps = steps_per_epoch(len(rows) * (fold_count - 1) // fold_count, settings.batch_size)
+        changes["epochs"] = max(settings.epochs, math.ceil(_LEAST_STEPS / steps))
+    return FitPlan(replace(folds, **changes), replace(final, **changes), has_test_side)
+
+
+def _fold_count(catalog: Catalog, rows: np.ndarray) -> int:
+    """Return five, or fewer if a class has so few groups among the `rows` that a fold would lack it."""
+    group_counts = {
+        name: len(np.unique(catalog.groups[rows][catalog.labels[rows] == label]))
+        for label, name in enumerate(catalog.classes.names)
+    }
+    too_rare = [f"{name!r} has {count}" for name, count in group_counts.items() if count < _FEWEST_FOLDS]
+    if too_rare:
+        raise UserError(
+            f"Each class needs at least {_FEWEST_FOLDS} groups, such as patients, to be trained and scored on, and "
+            f"{short_list(too_rare)}. Add images, or leave such a class out.{advice_on_few_groups(catalog)}"
+        )
+    return min(_FOLDS, *group_counts.values())
