@@ -1,6 +1,7 @@
 """Settings from defaults, YAML files, presets and keywords."""
 
 import logging
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,15 +19,15 @@ FIT_SETTINGS = (
     *("lambdas", "regularizers", "seed", "split", "test_data", "split_column", "nuisance"),
 )
 FIT_DEFAULTS: dict[str, Any] = {"lambdas": (0.0,)}
-# Its recipe, unless the encoder is to be fine-tuned. benchmarks/fit.py chose it.
+# Its recipe, unless the encoder is to be fine-tuned. The data decide its length and its ridge.
 FIT_RECIPE: dict[str, Any] = {
     "freeze": True,
     "image_size": 96,
     "head": "linear",
     "schedule": "one-cycle",
     "epochs": 4,
-    "batch_size": 128,
-    "lr": 0.002,
+    "batch_size": 64,
+    "lr": 0.003,
 }
 
 
@@ -61,7 +62,10 @@ def load_fit_settings(source: Any, config: str | Path | None = None, **overrides
         recipe = FIT_RECIPE
     else:
         recipe = _read_config(presets()["tuned"])
-    return _settings_from(FIT_DEFAULTS | recipe | from_config, from_keywords | checked({"data": source}))
+    settings = _settings_from(FIT_DEFAULTS | recipe | from_config, from_keywords | checked({"data": source}))
+    if recipe is FIT_RECIPE and "ridge" not in from_config | from_keywords:
+        return replace(settings, adapt=(*settings.adapt, "ridge"))
+    return settings
 
 
 def _settings_from(from_config: dict[str, Any], from_keywords: dict[str, Any]) -> Settings:

@@ -409,6 +409,13 @@ class ModelSettings(Part):
     weight_decay: float = setting(
         0.00001, "the network's weight decay", NOT_NEGATIVE, value_name="DECAY", arm=True, identity="always"
     )
+    ridge: float = setting(
+        0.0,
+        "add this times the sum of the squared weights to the loss. It is for the small network of --freeze",
+        NOT_NEGATIVE,
+        value_name="WEIGHT",
+        arm=True,
+    )
     schedule: str = setting(
         "constant",
         "how the learning rate moves: constant, or one-cycle, which rises to --lr and then falls to 0",

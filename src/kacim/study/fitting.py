@@ -21,7 +21,11 @@ from kacim.training.workspace import Workspace
 
 _FOLDS = 5
 _FEWEST_FOLDS = 2
-_LEAST_STEPS = 100  # of a frozen encoder's small network; benchmarks/fit.py chose it
+# For the small network on a frozen encoder. With these it keeps up with a logistic regression whose penalty is tuned.
+_LEAST_STEPS = 200
+_RIDGE_IMAGES = (
+    160  # the ridge falls as one over the number of images from here on; a larger one would zero the weights
+)
 
 
 class FitPlan(NamedTuple):
@@ -65,9 +69,12 @@ def plan_fit(settings: Settings, goal: Goal | None, out: Path) -> FitPlan:
     # The calibration of the folds holds for the final model only if both have one recipe.
     changes = small_set_changes(folds, catalog, fold_count)
     changes["adapt"] = ()
+    training_images = len(rows) * (fold_count - 1) // fold_count
     if settings.freeze and "epochs" in settings.adapt:
-        steps = steps_per_epoch(len(rows) * (fold_count - 1) // fold_count, settings.batch_size)
-        changes["epochs"] = max(settings.epochs, math.ceil(_LEAST_STEPS / steps))
+        epochs = math.ceil(_LEAST_STEPS / steps_per_epoch(training_images, settings.batch_size))
+        changes["epochs"] = max(settings.epochs, epochs)
+    if "ridge" in settings.adapt:
+        changes["ridge"] = round(min(1, _RIDGE_IMAGES / training_images) / len(classes), 6)
     return FitPlan(replace(folds, **changes), replace(final, **changes), has_test_side)
 
 

@@ -71,6 +71,7 @@ class Classifier(TracksKappa, KeepsCurves, ContiguousOnMps):
         head: "paper", with two hidden layers, or "linear".
         lr: AdamW's learning rate, or the peak of its schedule.
         weight_decay: AdamW's weight decay.
+        ridge: The weight, in the loss, of the sum of the squared weights. It is for a small network.
         schedule: "constant", or "one-cycle" over the Trainer's steps.
         label_smoothing: The share of each target that is spread over all classes.
         class_weights: Give each class the same total weight in the cross-entropy.
@@ -106,6 +107,7 @@ class Classifier(TracksKappa, KeepsCurves, ContiguousOnMps):
         head: str = ModelSettings.head,
         lr: float = ModelSettings.lr,
         weight_decay: float = ModelSettings.weight_decay,
+        ridge: float = ModelSettings.ridge,
         schedule: str = ModelSettings.schedule,
         label_smoothing: float = ModelSettings.label_smoothing,
         class_weights: bool = ModelSettings.class_weights,
@@ -166,6 +168,8 @@ class Classifier(TracksKappa, KeepsCurves, ContiguousOnMps):
         else:
             term = self._regularizer_term(bottleneck, labels, batch)  # −κ, unless a rival was chosen
             loss = torch.lerp(cross_entropy, term.to(cross_entropy.dtype), lam)  # (1 − λ) · cross_entropy + λ · term
+        if ridge := self.hparams.get("ridge"):  # a classifier that an earlier release saved whole has none
+            loss = loss + ridge * sum(weights.square().sum() for weights in self.parameters() if weights.ndim > 1)
 
         kappa = self._track_kappa(term, bottleneck, labels, batch_idx)
         self._record_step(loss, cross_entropy, kappa)
