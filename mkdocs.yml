@@ -1,5 +1,5 @@
 site_name: kacim
-site_description: The manual of kacim, which trains image classifiers and tells you how far their scores can be trusted
+site_description: The manual of kacim, the KacIM regulariser for PyTorch Lightning and an honest study of it
 
 theme:
   name: material
@@ -36,57 +36,31 @@ nav:
   - Home: index.md
   - Tutorial: tutorial.md
   - Guides:
+      - guides/studies.md
       - guides/your-images.md
-      - guides/paper-study.md
-      - guides/compare-methods.md
-      - guides/compare-encoders.md
-      - guides/is-the-score-real.md
-      - guides/is-it-the-site.md
-      - guides/audit-any-model.md
+      - guides/check-a-score.md
       - guides/remove-a-shortcut.md
-      - guides/refit-last-layer.md
-      - guides/predict.md
-      - guides/calibrate.md
-      - guides/export.md
-      - guides/study-from-python.md
-      - guides/own-trainer.md
+      - guides/use-a-model.md
       - guides/regularizer.md
+      - guides/own-trainer.md
       - guides/cluster.md
-      - guides/measure.md
-      - guides/extract.md
+      - guides/tables.md
   - Reference:
-      - reference/glossary.md
       - Commands and flags: reference/flags.md
       - The Python API: reference/api.md
       - reference/images.md
       - reference/prediction-tables.md
       - reference/studies.md
-      - reference/lightning.md
+      - reference/results-folder.md
+      - reference/saved-models.md
       - reference/losses.md
       - reference/dependence.md
-      - reference/extractor.md
-      - reference/results-folder.md
-      - reference/audit-files.md
-      - reference/saved-models.md
       - reference/architecture.md
-  - Background:
-      - background/theory.md
-      - background/independence-test.md
-      - background/statistics.md
-      - background/audit.md
-      - background/rim-and-copies.md
-      - background/nuisances.md
-      - background/calibration.md
-      - background/scaling.md
-  - Evidence:
-      - evidence/skin-lesions.md
-      - evidence/rim-and-copies.md
-      - evidence/scans.md
-      - evidence/encoders.md
-      - evidence/remedies.md
-      - evidence/paper-claims.md
-      - evidence/extraction.md
-      - evidence/measure.md
-      - evidence/audit-checks.md
-      - evidence/saved-models.md
-      - evidence/performance.md
+  - Methods:
+      - methods/measure.md
+      - methods/study.md
+      - methods/audit.md
+      - methods/rim-and-copies.md
+      - methods/models.md
+      - methods/extraction.md
+      - methods/performance.md

@@ -1,4 +1,4 @@
-"""The audit's checks, whose figures are in docs/evidence/audit-checks.md.
+"""The audit's checks, whose figures are in docs/methods/audit.md.
 
 audit_checks.py coverage            how often the intervals cover the truth, in simulated samples
 audit_checks.py few-patients        what the audit says of a strong shortcut in a few patients

@@ -1,4 +1,4 @@
-"""The rim, on real images. docs/evidence/rim-and-copies.md has the figures.
+"""The rim, on real images. docs/methods/rim-and-copies.md has the figures.
 
 python benchmarks/image_controls.py HAM10000 PAPERS_SET
 """

@@ -1,4 +1,4 @@
-"""Prints the figures of docs/evidence/skin-lesions.md from results: python benchmarks/results_table.py FOLDER…"""
+"""Prints the figures of docs/methods/study.md from results: python benchmarks/results_table.py FOLDER…"""
 
 import sys
 

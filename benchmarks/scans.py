@@ -1,4 +1,4 @@
-"""Deep files and DICOM. docs/evidence/scans.md has the figures.
+"""Deep files and DICOM. docs/methods/performance.md has the figures.
 
 python benchmarks/scans.py samples
 python benchmarks/scans.py speed SCRATCH

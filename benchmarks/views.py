@@ -1,4 +1,4 @@
-"""The search for copies and other views, on real images. docs/evidence/rim-and-copies.md has the figures.
+"""The search for copies and other views, on real images. docs/methods/rim-and-copies.md has the figures.
 
 python benchmarks/views.py lesions HAM10000 [PAPERS_SET]   # also draws weakest-links.png
 python benchmarks/views.py patients XRAYS

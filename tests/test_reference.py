@@ -13,9 +13,9 @@ from kacim.config.settings import SPECS
 ROOT = Path(__file__).parents[1]
 
 
-def section_of(command):
+def section_of(title):
     page = (ROOT / "docs/reference/flags.md").read_text("utf-8")
-    return page.split(f"\n## kacim {command}\n")[1].split("\n## ")[0]
+    return page.split(f"\n## {title}\n")[1].split("\n## ")[0]
 
 
 def test_the_pages_are_those_of_the_code_at_any_width(monkeypatch):
@@ -31,10 +31,10 @@ def test_the_page_has_every_flag_of_the_help(command, capsys):
     with pytest.raises(SystemExit):
         main([command, "--help"])
     in_the_help = re.findall(r"^  (--[a-z-]+)", capsys.readouterr().out, re.MULTILINE)
-    on_the_page = re.findall(r"^\| `(--[a-z-]+)", section_of(command), re.MULTILINE)
-    assert set(on_the_page) >= set(in_the_help) != set()
+    section = section_of(f"kacim {command}") + (section_of("Settings") if command == "train" else "")
+    assert set(re.findall(r"`(--[a-z-]+)", section)) >= set(in_the_help) != set()
 
 
-def test_the_page_has_every_yaml_key():
-    section = section_of("train")
-    assert [spec.key for spec in SPECS.values() if f"| `{spec.key}` |" not in section] == []
+def test_each_setting_is_explained_once():
+    rows = re.findall(r"^\| `([a-z_-]+)", section_of("Settings"), re.MULTILINE)
+    assert sorted(rows) == sorted(spec.flag if spec.parse else spec.key for spec in SPECS.values())

@@ -10,6 +10,7 @@ import textwrap
 from argparse import Action, ArgumentParser, BooleanOptionalAction
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 import kacim
 from kacim.cli.parser import COMMANDS
@@ -31,12 +32,16 @@ FLAGS_INTRODUCTION = """\
 
 # Commands and flags
 
-`kacim COMMAND --help` shows the same text. The [glossary](glossary.md) explains its words, such as arm, run and side.
+`kacim COMMAND --help` shows the same text. [The first page](../index.md#words) explains words such as arm and side.
 
-A flag with a YAML key can also be set in the file that `--config` names, and the flag overrides the file. The same keys
-are keywords of `kacim.run_study`, except that `lambda` is `lam` or `lambdas` there. A flag whose value ends in
-`...` takes several values, and its key takes a list. A switch such as `--rim` is turned off by `--no-rim`, or by
-`rim: false`."""
+Each command lists its own arguments. The flags that several share are explained once, under [settings](#settings).
+A flag whose value ends in `...` takes several values."""
+
+SETTINGS_INTRODUCTION = """\
+Each setting is also a key in the file that `--config` names, such as `image_size` for `--image-size`, and the flag
+overrides the file. The keys are keywords of `kacim.run_study` and `kacim.fit` too, where `lambda` is `lam`. A switch is
+turned off by `--no-rim` or `rim: false`. The defaults are those of `kacim train`, and
+[`kacim fit` has a recipe of its own](saved-models.md#kacim-fit)."""
 
 # A heading such as "Args:" in a docstring, with the indented lines under it.
 DOCSTRING_SECTION = re.compile(r"^(?P<title>\w+):\n(?P<body>(?:    .*\n)+)", re.MULTILINE)
@@ -113,31 +118,36 @@ def flags_page() -> str:
         blocks.append(sentence(command.SUMMARY))
         blocks.append("```sh\n" + "\n\n".join(examples) + "\n```")
 
-        parser = ArgumentParser(add_help=False)
-        command.add_arguments(parser)
-        blocks += argument_tables(parser)
+        own_arguments, sections = arguments_of(command)
+        blocks.append(table(["argument", "meaning"], [argument_row(action) for action in own_arguments]))
+        shared = [action.option_strings[0] for actions in sections.values() for action in actions]
         if name == "train":
-            blocks += ["**Only in YAML and Python**", table(["YAML key", "meaning"], rows_without_a_flag())]
+            blocks.append("It takes all [the settings](#settings).")
+        elif shared:
+            blocks.append(f"It takes these [settings](#settings): {', '.join(f'`{flag}`' for flag in shared)}.")
+
+    blocks += ["## Settings", SETTINGS_INTRODUCTION]
+    _, sections = arguments_of(commands["train"])
+    for title, actions in sections.items():
+        blocks += [f"### {capitalised(title)}", table(["flag", "meaning"], [*map(argument_row, actions)])]
+    blocks += ["### Only in YAML and Python", table(["key", "meaning"], rows_without_a_flag())]
     return "\n\n".join(blocks) + "\n"
 
 
-def argument_tables(parser: ArgumentParser) -> list[str]:
-    """Return a table of a command's own arguments, and then a title and a table for each section of settings."""
+def arguments_of(command: ModuleType) -> tuple[list[Action], dict[str, list[Action]]]:
+    """Return a command's own arguments, and its settings by the titles of their sections."""
+    parser = ArgumentParser(add_help=False)
+    command.add_arguments(parser)
     # argparse has no public way to list what a parser holds.
-    positionals, options, *sections = parser._action_groups
+    positionals, options, *groups = parser._action_groups
+    sections = {group.title: group._group_actions for group in groups}
     own_arguments = positionals._group_actions + options._group_actions
-    blocks = [table(["argument", "meaning"], [argument_row(action) for action in own_arguments])]
-
-    takes_yaml = any(action.dest == "config" for action in own_arguments)
-    for section in sections:
-        header = ["flag", "meaning"]
-        rows = [argument_row(action) for action in section._group_actions]
-        if takes_yaml:
-            header.append("YAML key")
-            for row, action in zip(rows, section._group_actions, strict=True):
-                row.append(f"`{SPECS[action.dest].key}`")
-        blocks += [f"**{capitalised(section.title)}**", table(header, rows)]
-    return blocks
+    # A command with no sections may take single settings, with their usual help.
+    sections[""] = [
+        action for action in own_arguments if action.dest in SPECS and SPECS[action.dest].about in action.help
+    ]
+    own_arguments = [action for action in own_arguments if action not in sections[""]]
+    return own_arguments, {title: actions for title, actions in sections.items() if actions}
 
 
 def argument_row(action: Action) -> list[str]:

@@ -110,7 +110,7 @@ def test_the_manuals_lines_give_predicts_label_also_for_the_image_that_set_the_t
     assert str(Path(torch.__file__).parent).encode() not in Path("model.onnx").read_bytes()
     assert [path.name for path in Path().glob("*onnx*")] == ["model.onnx"]
 
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/export.md").read_text("utf-8"), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/use-a-model.md").read_text("utf-8"), re.DOTALL)
     (lines,) = [block for block in blocks if "onnxruntime" in block]
     for row in read_rows("p.csv"):
         names = {}

@@ -1,6 +1,6 @@
 """Comparing the arms of several results folders with the first folder's baseline.
 
-docs/guides/compare-encoders.md is the guide.
+docs/guides/studies.md is the guide.
 """
 
 from collections import Counter, defaultdict

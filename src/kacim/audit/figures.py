@@ -1,4 +1,4 @@
-"""What is measured of one model on one attribute. docs/reference/audit-files.md defines each figure."""
+"""What is measured of one model on one attribute. docs/reference/results-folder.md defines each figure."""
 
 import math
 from dataclasses import dataclass, field

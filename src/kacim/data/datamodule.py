@@ -68,7 +68,8 @@ class ImageData(EitherDataModule):
             Python does not fork its processes, they are threads.
         channels_last: Yield that memory layout, which is faster but which `Tensor.view` may refuse.
         **keywords: The flags of `kacim train` about data, splits and batches, such as `image_size`,
-            `batch_size`, `label_column`, `split_column`, `folds`, `flips` and `augment`.
+            `batch_size`, `label_column`, `split_column`, `folds`, `flips` and `augment`. `rim` has no effect here,
+            since only a study audits.
     """
 
     @_spelling_out_keywords

@@ -1,6 +1,6 @@
 """Fitting a model's probabilities and its threshold to labelled images.
 
-docs/background/calibration.md explains the method.
+docs/methods/models.md explains the method.
 """
 
 import math

@@ -1,7 +1,7 @@
 """95% intervals and paired tests for a figure that is measured on images which come in groups.
 
 The error of a rate or an AUROC is, to first order, a sum of one term for each image. Images of one group are not
-independent, so their terms are added up before they are squared. docs/evidence/audit-checks.md checks this method.
+independent, so their terms are added up before they are squared. docs/methods/audit.md checks this method.
 """
 
 import math

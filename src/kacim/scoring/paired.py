@@ -1,4 +1,4 @@
-"""Paired tests and intervals for runs on overlapping random splits. docs/background/statistics.md says why."""
+"""Paired tests and intervals for runs on overlapping random splits. docs/methods/study.md says why."""
 
 import math
 from collections.abc import Sequence

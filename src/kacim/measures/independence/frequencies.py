@@ -3,7 +3,7 @@
 Low frequencies see monotone dependence, and high ones see oscillations. The grid is therefore weighted in four bands,
 and the test has a statistic for each band of x with each band of y. A side's grid depends on that side alone, and not
 on how its rows are paired with the other's, so no choice made here can affect the test's level. The frequencies and
-the shares affect only its power. They were chosen on simulated shapes, as docs/evidence/measure.md says.
+the shares affect only its power. They were chosen on simulated shapes, as docs/methods/measure.md says.
 
 All frequencies are in radians for each standard deviation.
 """
