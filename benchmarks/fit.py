@@ -22,6 +22,7 @@ from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 from sklearn.preprocessing import StandardScaler
+from torchvision.transforms.functional import gaussian_blur
 
 import kacim
 from kacim.cli.main import main as kacim_main
@@ -175,7 +176,9 @@ def unfamiliar(args: argparse.Namespace) -> None:
         "X-rays, frozen": (fitted(args, "chest", chest_half), other_chest, skin),
         "X-rays, fine-tuned": (fitted(args, "chest-tuned", chest_half, **fine_tuned), other_chest, skin),
     }
-    machine.header("model", "% of its own kind", "% of the other kind", "a black image", "gaps of the ONNX file")
+    machine.header(
+        "model", "% of its own kind", "blurred", "dimmed", "% of the other kind", "a black image", "ONNX gaps"
+    )
     for name, (folder, own_kind, other_kind) in models.items():
         own, other = predicted(folder, own_kind, "own"), predicted(folder, other_kind, "other")
         model = kacim.load_model(folder)
@@ -191,7 +194,9 @@ def unfamiliar(args: argparse.Namespace) -> None:
                 probabilities - rows.filter(regex="^p_").to_numpy(),
                 distances / model.unfamiliarity(images).numpy() - 1,
             )
-        shares = [f"{100 * flagged.unfamiliar.mean():.1f}" for flagged in (own, other)]
+            familiar = torch.stack([model.preprocess(path) for path in own.path[:500]])
+            changed = [model.unfamiliarity(each) > 1 for each in (gaussian_blur(familiar, 3, 0.5), 0.9 * familiar)]
+        shares = [f"{100 * np.asarray(flags).mean():.1f}" for flags in (own.unfamiliar, *changed, other.unfamiliar)]
         machine.row([name, *shares, f"{black:.1f}", " and ".join(f"{np.abs(gap).max():.0e}" for gap in gaps)])
 
 

@@ -10,6 +10,7 @@ from kacim.training.architecture import empty_encoder
 from kacim.training.frozen import Adapter, Stages
 from kacim.training.model_file import ModelCard, model_bytes
 from kacim.training.network import make_head
+from kacim.training.unfamiliarity import Unfamiliarity
 
 SIZE = 16
 TINY_VIT = {
@@ -21,7 +22,9 @@ TINY_VIT = {
 }
 
 
-def write_model(path="model.safetensors", classes=("benign", "malignant"), transformer=False, frozen=False, **fields):
+def write_model(
+    path="model.safetensors", classes=("benign", "malignant"), transformer=False, frozen=False, limit=None, **fields
+):
     name, options = ("hf-hub:lab/tiny", TINY_VIT) if transformer else ("test_resnet", {})
     with torch.random.fork_rng():
         torch.manual_seed(0)
@@ -46,7 +49,11 @@ def write_model(path="model.safetensors", classes=("benign", "malignant"), trans
         "origin": {},
         "frozen_width": features.shape[1] if frozen else None,
     }
-    Path(path).write_bytes(model_bytes(encoder, adapter, head, ModelCard(**card | fields)))
+    unfamiliarity = None
+    if limit:
+        width = Stages(encoder)(torch.zeros(1, 3, SIZE, SIZE)).shape[1]
+        unfamiliarity = Unfamiliarity(torch.zeros(width), torch.eye(width) / limit)
+    Path(path).write_bytes(model_bytes(encoder, adapter, head, ModelCard(**card | fields), None, unfamiliarity))
     return str(path)
 
 

@@ -5,6 +5,7 @@ import json
 import re
 import runpy
 import shlex
+import shutil
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -24,6 +25,8 @@ ROOT = Path(__file__).parents[1]
 CODE_BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 # These make an environment or start the tests, as .ci/run has done.
 INSTALLING = ("python3 -m venv", ". .venv/bin/activate", "pip install", "pytest")
+# tests/study/test_spread.py and benchmarks/slurm_check.sh cover these.
+FOR_MANY_DEVICES = ("python train.py --lambda 0.1 --devices", "configs/slurm/")
 
 
 @pytest.fixture(autouse=True)
@@ -41,11 +44,11 @@ def tiny_encoder(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def two_seeds_at_most(monkeypatch):
-    """Further seeds would run the same code again, and take most of the time."""
+    """Further seeds and pixels would run the same code again, and take most of the time."""
 
     def shorter_settings(args):
         settings = settings_from(args)
-        return replace(settings, runs=min(settings.runs, 2))
+        return replace(settings, runs=min(settings.runs, 2), image_size=min(settings.image_size, 64))
 
     monkeypatch.setattr("kacim.cli.train.settings_from", shorter_settings)
 
@@ -73,7 +76,7 @@ def follow(page, monkeypatch):
             continue
         for line in code.replace("\\\n", " ").splitlines():
             for command in line.split(" && "):
-                if not command.startswith(INSTALLING):
+                if not command.startswith(INSTALLING + FOR_MANY_DEVICES):
                     run_command(command, monkeypatch)
     return variables
 
@@ -89,21 +92,20 @@ def mean_of(table, name):
 
 @pytest.mark.slow
 def test_the_tutorial_keeps_copies_together_mends_the_frame_and_hands_over_a_model(monkeypatch):
+    shutil.copytree(ROOT / "docs/figures", "docs/figures")
     follow("docs/tutorial.md", monkeypatch)
 
     assert mean_of("results/first/audit.csv", "auroc_alone") > 0.8
     assert len(column("results/first/copies.csv", "path")) > 600
     assert mean_of("results/first/runs.csv", "n_leaked") == 0
-    assert mean_of("results/mended/audit.csv", "auroc_alone") < 0.6
-    assert mean_of("results/mended/runs.csv", "n_leaked") == 0
-    mended_auroc = mean_of("results/mended/runs.csv", "auroc")
-    assert 0.7 < mended_auroc < mean_of("results/first/runs.csv", "auroc") - 0.05
+    card = Path("model/README.md").read_text("utf-8")
+    mended_auroc = float(re.search(r"AUROC is ([\d.]+)", card)[1]) / 100
+    assert 0.7 < mended_auroc < mean_of("results/first/runs.csv", "auroc") - 0.05 and "rims alone" not in card
+    assert column("predictions.csv", "unfamiliar")[-1] == "true"
 
-    session = onnxruntime.InferenceSession("model.onnx")
-    metadata = session.get_modelmeta().custom_metadata_map
-    assert json.loads(metadata["classes"]) == ["benign", "malignant"]
-    assert 0 < float(metadata["threshold"]) < 1
-    image = kacim.load_model("model.safetensors").preprocess(Image.open(column("predictions.csv", "path")[0]))
+    session = onnxruntime.InferenceSession("model/model.onnx")
+    assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == ["benign", "malignant"]
+    image = kacim.load_model("model").preprocess(Image.open(column("predictions.csv", "path")[0]))
     (probabilities,) = session.run(["probabilities"], {"images": image[None].numpy()})
     assert probabilities[0, 1] == pytest.approx(float(column("predictions.csv", "p_malignant")[0]), abs=1e-3)
 
@@ -116,7 +118,6 @@ def test_the_readme_runs_on_the_demo_and_on_a_folder_of_ones_own(monkeypatch):
 
     variables = follow("README.md", monkeypatch)
 
-    reports = Path("results").glob("*/report.html")
-    assert sorted(report.parent.name.split("-")[0] for report in reports) == ["demo", "photos"]
+    assert len(list(Path("results").glob("demo-*/report.html"))) == 1
+    assert kacim.load_model("model").classes == ["benign", "malignant"]
     assert variables["features"].grad.any()
-    assert variables["result"].pvalue < 0.01

@@ -143,9 +143,8 @@ def arguments_of(command: ModuleType) -> tuple[list[Action], dict[str, list[Acti
     sections = {group.title: group._group_actions for group in groups}
     own_arguments = positionals._group_actions + options._group_actions
     # A command with no sections may take single settings, with their usual help.
-    sections[""] = [
-        action for action in own_arguments if action.dest in SPECS and SPECS[action.dest].about in action.help
-    ]
+    settings = [action for action in own_arguments if action.dest in SPECS]
+    sections[""] = [action for action in settings if SPECS[action.dest].about in action.help]
     own_arguments = [action for action in own_arguments if action not in sections[""]]
     return own_arguments, {title: actions for title, actions in sections.items() if actions}
 

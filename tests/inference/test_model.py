@@ -102,7 +102,7 @@ def test_a_score_exactly_at_the_threshold_is_positive():
 
 @pytest.mark.slow
 def test_the_manuals_lines_give_predicts_label_also_for_the_image_that_set_the_threshold(capsys):
-    write_model("plain.safetensors", transformer=True, test_flips=True)
+    write_model("plain.safetensors", transformer=True, test_flips=True, limit=100)
     class_folders(Path("labelled"), {"benign": 10, "malignant": 9})
     assert main(["calibrate", "plain.safetensors", "labelled", "--sensitivity", "0.8", "--out", "m.safetensors"]) == 0
     assert main(["predict", "m.safetensors", "labelled", "--out", "p.csv"]) == 0
