@@ -176,9 +176,7 @@ def unfamiliar(args: argparse.Namespace) -> None:
         "X-rays, frozen": (fitted(args, "chest", chest_half), other_chest, skin),
         "X-rays, fine-tuned": (fitted(args, "chest-tuned", chest_half, **fine_tuned), other_chest, skin),
     }
-    machine.header(
-        "model", "% of its own kind", "blurred", "dimmed", "% of the other kind", "a black image", "ONNX gaps"
-    )
+    machine.header("model", "own kind", "blurred", "dimmed", "other kind", "a black image", "ONNX gaps")
     for name, (folder, own_kind, other_kind) in models.items():
         own, other = predicted(folder, own_kind, "own"), predicted(folder, other_kind, "other")
         model = kacim.load_model(folder)

@@ -81,6 +81,24 @@ def test_a_stopped_fit_goes_on_and_another_threshold_trains_nothing(lesions, no_
     assert kacim.fit(lesions, "model", specificity=0.8, **TINY).threshold > 0 and len(runs_done) == 7
     assert not Path("model/model.onnx").exists()
 
+    card = Path("model/README.md").read_text("utf-8")
+    kacim.fit(lesions, "model", seed=1, **TINY)
+    assert kacim.fit(lesions, "model", specificity=0.8, **TINY).card_text == card
+    Path("model/README.md").write_text(f"{card}My notes.", "utf-8")
+    with pytest.raises(ValueError, match="Move it away"):
+        kacim.fit(lesions, "model", **TINY)
+
+
+@pytest.mark.slow
+def test_the_card_names_what_was_not_tested_and_a_class_that_is_missed(no_onnx):
+    class_folders(Path("photos"), {"a": 12, "b": 12, "rare": 2})
+    card = kacim.fit("photos", "first", config="tuned", **TINY).card_text
+    assert "so few images were tested: rare (2)." in card and "rare (0 of 2)" in card
+
+    class_folders(Path("new"), {"a": 11}, first_seed=100)
+    model = kacim.fit("photos", "second", test_data="new", **TINY)
+    assert "has no AUROC" in model.card_text and "tested: b (0), rare (0)." in model.card_text
+
 
 @pytest.mark.slow
 def test_nothing_is_fitted_on_a_sources_own_test_side(no_onnx):
@@ -104,9 +122,9 @@ def test_nothing_is_fitted_on_a_sources_own_test_side(no_onnx):
 def test_with_a_regulariser_the_score_is_that_of_its_arm(lesions, no_onnx, runs_done):
     model = kacim.fit(pd.read_csv(lesions), "model", image_root=str(lesions.parent), lam=0.9, **TINY | {"lr": 0.05})
     assert [run.arm.name for run in runs_done] == ["baseline", "kacim-0.9"] * 5 + ["kacim-0.9"]
-    folds = [pd.read_csv(file) for file in Path("model/folds/runs").glob("kacim*/predictions.csv")]
+    folds = [pd.read_csv(file) for file in Path("model/folds-kacim-0.9-seed0/runs").glob("kacim*/predictions.csv")]
     auroc = np.mean([roc_auc_score(fold.truth, fold.p_malignant) for fold in folds])
-    assert f"AUROC is {100 * auroc:.1f} (95%" in model.card_text and "regulariser kacim" in model.card_text
+    assert f"AUROC is {100 * auroc:.1f} (95%" in model.card_text and "kacim-0.9" in model.card_text
 
 
 @pytest.mark.parametrize(

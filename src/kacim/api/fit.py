@@ -21,13 +21,14 @@ from kacim.report.handover import Handover
 from kacim.results.folder import MODEL_FILE, ResultsFolder
 from kacim.results.outputs import FITTED_MODEL, OutputFolder, require_writable
 from kacim.scoring.predictions import Predictions
-from kacim.study.arms import plan_arms
 from kacim.study.fitting import plan_fit
 from kacim.study.runner import run_study
 from kacim.tables.writing import csv_text, shortest_floats
 from kacim.training.card_text import decision_sentences
 from kacim.training.cluster import is_first_rank, require_one_job
-from kacim.training.model_file import ModelCard, Origin, file_bytes, read_weights
+from kacim.training.model_file import ModelCard, Origin, file_bytes, read_weights, stored_card_text
+
+_CARD_FILE = "README.md"
 
 
 class Fitted(NamedTuple):
@@ -75,10 +76,10 @@ def run_fit(
     settings = load_fit_settings(source, config, **overrides)
     require_one_job(settings, shard=None)
     require_writable(out, FITTED_MODEL)
+    _require_unedited_card(out)
     plan = plan_fit(settings, goal, out)
-    arm = plan_arms(settings)[-1]
-    fold_runs = [Run(arm, plan.folds.seed + fold) for fold in range(plan.folds.runs or 0)]
-    final_run = Run(arm, plan.final.seed)
+    fold_runs = [Run(plan.arm, plan.folds.seed + fold) for fold in range(plan.folds.runs or 0)]
+    final_run = Run(plan.arm, plan.final.seed)
 
     # The study that gives the score also has the baseline, which its report compares with any regulariser.
     folds = run_study(plan.folds, with_baseline=not plan.has_test_side)
@@ -91,7 +92,7 @@ def run_fit(
 
     scoring_study = final if plan.has_test_side else folds
     summary = summarize(scoring_study)
-    handover = Handover.of(summary, arm)
+    handover = Handover.of(summary, plan.arm)
     weights, stored_card = read_weights(final.path / final_run.folder / MODEL_FILE)
     card = ModelCard(**stored_card or {})
     card = replace(card, origin=card.origin | Origin(score=handover.score, doubts=handover.doubts))
@@ -99,16 +100,23 @@ def run_fit(
     handover = handover.with_sentences(decision_sentences(card))
 
     folder = OutputFolder(out, FITTED_MODEL)
-    for name in FITTED_MODEL.derived:  # so that a stop can't leave the files of two models side by side
+    for name in reversed(FITTED_MODEL.derived):  # so that a stop can't leave the files of two models side by side
         folder.remove(name)
     atomic.write_bytes(folder.claim(MODEL_FILE), file_bytes(weights, card))
     model = load_model(out)
-    folder.write("README.md", model.card_text)
+    folder.write(_CARD_FILE, model.card_text)
     parts = {f"fold {number}": fold for number, fold in enumerate(held_out, start=1)} | ({"test": test} if test else {})
     folder.write("predictions.csv", _predictions_csv(parts, card))
     folder.write("report.html", report_html(scoring_study, summary, handover.opening))
     _export(model, folder)
     return Fitted(model, summary, handover)
+
+
+def _require_unedited_card(out: Path) -> None:
+    """Refuse to replace a card that is no longer the one inside its model, since the user has written in it."""
+    card = out / _CARD_FILE
+    if card.exists() and card.read_text("utf-8", errors="replace") != stored_card_text(out / MODEL_FILE):
+        raise UserError(f"{card} is not as kacim wrote it, and would be replaced. Move it away, or give another --out.")
 
 
 def _require_finished(results: ResultsFolder, run: Run) -> None:

@@ -102,7 +102,7 @@ def without_remembered(split: Split, groups: np.ndarray, is_remembered: np.ndarr
         if len(rows) > 0 and len(kept) == 0:
             raise UserError(
                 "--weights was trained on every held-out image, or on others of its group, so there can be no score. "
-                "Test on new images with --test-data, or train a final model with --test-fraction 0 and no validation."
+                "Add new images, or train a model with no score, by `kacim train --test-fraction 0` with no validation."
             )
     count = len(split.test) - len(test) + len(split.validation) - len(validation)
     return replace(split, test=test, validation=validation, remembered=split.remembered + count)

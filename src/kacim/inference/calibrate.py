@@ -34,6 +34,7 @@ from kacim.scoring.predictions import NEGATIVE, POSITIVE, Predictions
 from kacim.training.devices import choose_accelerator
 from kacim.training.model_file import ModelCard, Origin, file_bytes, is_calibrated_model, model_file_at, read_weights
 
+_GIVEN = "given images"
 _FILE_KIND = FileKind("a calibrated model", ".safetensors", is_calibrated_model)
 
 
@@ -82,7 +83,7 @@ def calibrate(path: Path, sources: Sequence[str], settings: Settings, goal: Goal
     if sources:
         images = _labelled_images(sources, settings, model)
         truth = np.array([image.truth for image in images], int)
-        require_enough(truth, groups_of([image.entry for image in images]), model.classes, goal, "given images")
+        require_enough(truth, groups_of([image.entry for image in images]), model.classes, goal, _GIVEN)
         model.to(torch.device(choose_accelerator(settings.accelerator, 1)))
         sample = _sample_of_images(model, images, origin, settings.bit_depth)
     else:
@@ -163,7 +164,7 @@ def _sample_of_images(
     truth = np.array([image.truth for image in usable])
     entries = [image.entry for image in usable]
     return Sample(
-        "given images",
+        _GIVEN,
         log_probabilities,
         truth,
         groups_of(entries),
@@ -221,10 +222,22 @@ def fitted_card(card: ModelCard, sample: Sample, goal: Goal | None, test: Predic
     card = replace(card, calibration={"slope": calibration.slope, "biases": calibration.biases}, threshold=threshold)
 
     rated = test or Predictions(sample.truth, np.exp(sample.log_probabilities), groups=sample.groups.tolist())
-    rates = [f"its {name} is {rate}" for name, rate in rates_of(as_decided_by(card, rated)).items() if rate != NONE]
     images = "the test images, which nothing was fitted on" if test else "those images"
-    fitted_on["rates"] = f"On {images}, in percent and with 95% intervals, {' and '.join(rates)}."
+    fitted_on["rates"] = _rates_in_words(as_decided_by(card, rated), images, card.classes)
+    if sample.kind == _GIVEN:  # they may come from elsewhere, and score far below the card's own AUROC
+        fitted_on["rates"] = f"{fitted_on['rates']} Its AUROC on them is {percent(auroc(rated))}."
     return replace(card, origin=card.origin | Origin(calibrated_on=fitted_on))
+
+
+def _rates_in_words(predictions: Predictions, images: str, classes: Sequence[str]) -> str:
+    """Return a sentence on the `rates_of` some images, and of several classes one on those that are mostly missed."""
+    rates = [f"its {name} is {rate}" for name, rate in rates_of(predictions).items() if rate != NONE]
+    text = f"On {images}, in percent and with 95% intervals, {' and '.join(rates)}."
+    by_class = zip(classes, predictions.confusion.diagonal(), predictions.confusion.sum(axis=1), strict=True)
+    missed = [f"{name} ({right} of {count})" for name, right, count in by_class if 2 * right < count]
+    if missed and len(classes) > 2:
+        text += f" It finds under half of the images of {short_list(missed)}."
+    return text
 
 
 def rates_of(predictions: Predictions) -> dict[str, str]:

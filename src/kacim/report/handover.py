@@ -13,6 +13,8 @@ from kacim.plumbing.formats import percent, percent_interval
 from kacim.report.opening import Opening, Sentence
 from kacim.results.records import Design
 
+_FEW_IMAGES = 10
+
 
 @dataclass(frozen=True)
 class Handover:
@@ -32,6 +34,9 @@ class Handover:
             comparisons=[pairs for pairs in summary.comparisons if pairs.arm == arm],
             audit=Audit(summary.audit.classes, parts),
         )
+        if "auroc" not in summary.arms[0].metrics:
+            score = "The model has no AUROC, because the test images are all of one class."
+            return cls(score, list(_doubts(summary)), Opening.of(summary, score))
         return cls(_score_sentence(summary), list(_doubts(summary)), Opening.of(summary))
 
     def with_sentences(self, sentences: Sequence[str]) -> Self:
@@ -42,18 +47,22 @@ class Handover:
 
 def _score_sentence(summary: Summary) -> str:
     (arm,) = summary.arms
-    if "auroc" in arm.metrics:
-        score = f"Its AUROC is {percent(arm.metrics['auroc'].mean)}"
-        score += f" (95% interval {percent_interval(arm.auroc_interval)})" if arm.auroc_interval else ""
+    score = f"Its AUROC is {percent(arm.metrics['auroc'].mean)}"
+    if arm.auroc_interval:
+        score += f" (95% interval {percent_interval(arm.auroc_interval)})"
     else:
-        score = f"Its accuracy is {percent(arm.metrics['accuracy'].mean)}%"
-    study = summary.study
-    if study.design == Design.FIXED:
-        return f"{score}, on a test side of {summary.n_test:.0f} images, which nothing was fitted on."
-    return (
-        f"{score}, as the mean over the folds of a {study.split_kind}, on {study.data.images} images in "
-        f"{study.data.groups} groups. Each fold's network was trained as this one was, but without that fold."
-    )
+        score += ", with no interval because a class has too few groups"
+    images = round(len(arm.seeds) * (summary.n_test or 0))
+    if summary.study.design == Design.FIXED:
+        score += f", on a test side of {images} images, which nothing was fitted on."
+    else:
+        score += (
+            f", as the mean over the folds of a {summary.study.split_kind}, which tested {images} images. Each fold's "
+            "network had this one's recipe, and did not train on that fold."
+        )
+    if any(record.n_remembered for record in summary.records):
+        score += " The groups that the starting weights had been trained on were not tested."
+    return score
 
 
 def _doubts(summary: Summary) -> Iterator[str]:
@@ -66,6 +75,10 @@ def _doubts(summary: Summary) -> Iterator[str]:
     if summary.leak:
         concerns.insert(0, summary.leak.warning)
     yield from concerns
+    (arm,) = summary.arms
+    tested = {name: round(len(arm.seeds) * arm.images_tested(label)) for label, name in enumerate(audit.classes)}
+    if rare := [f"{name} ({count})" for name, count in tested.items() if count < _FEW_IMAGES]:
+        yield f"The score says little or nothing of these classes, as so few images were tested: {short_list(rare)}."
     if not summary.study.all_settings["group_copies"]:
         yield "Copies of a picture were not kept on one side of the split, which may flatter the score."
     if not summary.study.data.has_ids:

@@ -29,9 +29,12 @@ class Opening:
     other_verdicts: list[str]  # of the audit, which neither the opening nor a warning has given
 
     @classmethod
-    def of(cls, summary: Summary) -> Self:
-        """Return the opening of that study's report. A doubt that leaves a score with no meaning comes before it."""
-        sentences = [Sentence(_score_sentence(summary))] if summary.arms else []
+    def of(cls, summary: Summary, score: str | None = None) -> Self:
+        """Return the opening of that study's report. A doubt that leaves a score with no meaning comes before it.
+
+        `score` takes the place of the usual sentence on the score.
+        """
+        sentences = [Sentence(score or _score_sentence(summary))] if summary.arms else []
         if doubts := list(_doubts(summary)):
             (is_a_concern, cost), doubt = max(doubts, key=lambda ranked: ranked[0])
             sentences.insert(0 if is_a_concern and cost == math.inf else 1, doubt)

@@ -73,7 +73,7 @@ STUDY = FolderKind(
     stored=(
         *(f"runs/*/{name}" for name in ("predictions.csv", "validation.csv", "curves.csv", "model.safetensors")),
         *(f"gallery/{name}-????????.png" for name in ("mistake", "rim", "copy")),
-        *("plans/*.json", "logs/*/**/*"),
+        *("runs/*/audit.json", "runs/*/controls.json", "plans/*.json", "logs/*/**/*"),
     ),
 )
 AUDIT = FolderKind("an audit", (*_AUDIT_FILES, "comparisons.csv"))

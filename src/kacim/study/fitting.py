@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kacim.config.arms import BASELINE, Arm
 from kacim.config.settings import DataSettings, Recipe, Settings
 from kacim.data.batches import steps_per_epoch
 from kacim.data.catalog import Catalog
@@ -33,13 +34,17 @@ class FitPlan(NamedTuple):
 
     folds: Settings
     final: Settings
+    arm: Arm  # the model's
     has_test_side: bool  # of the source's own, which only the final model meets
 
 
 def plan_fit(settings: Settings, goal: Goal | None, out: Path) -> FitPlan:
     """Read the images, refuse what can't be fitted, and return the studies, whose folders are inside `out`."""
-    if len(plan_arms(settings)) > 2:
+    arms = plan_arms(settings)
+    if len(arms) > 2:
         raise UserError("kacim fit makes one model, so give one --lambda or one --remedy. `kacim train` compares more.")
+    # A report sums up all the runs in its folder, so those of another arm or seed get folders of their own.
+    suffix = "" if arms[-1] == BASELINE and settings.seed == 0 else f"-{arms[-1].name}-seed{settings.seed}"
     settings = replace(settings, test_fraction=Settings.test_fraction, gallery=False)
     workspace = Workspace.open(settings.part(DataSettings), settings.part(Recipe), Hardware())
     catalog = workspace.store.catalog
@@ -48,7 +53,7 @@ def plan_fit(settings: Settings, goal: Goal | None, out: Path) -> FitPlan:
     if catalog.split_column:
         settings = replace(settings, train_on_validation=True)
 
-    final = replace(settings, runs=1, save_models=True, out=str(out / "final"))
+    final = replace(settings, runs=1, save_models=True, out=str(out / f"final{suffix}"))
     if not has_test_side:
         final = replace(final, test_fraction=0.0, pool_sides=True)
     rows = replace(workspace, data=replace(final.part(DataSettings), validate=False)).split(settings.seed).train
@@ -64,7 +69,7 @@ def plan_fit(settings: Settings, goal: Goal | None, out: Path) -> FitPlan:
         seed=settings.seed * fold_count,
         explore=has_test_side,
         rim=settings.rim and not has_test_side,  # the audit is of the score
-        out=str(out / "folds"),
+        out=str(out / f"folds{suffix}"),
     )
     # The calibration of the folds holds for the final model only if both have one recipe.
     changes = small_set_changes(folds, catalog, fold_count)
@@ -75,7 +80,7 @@ def plan_fit(settings: Settings, goal: Goal | None, out: Path) -> FitPlan:
         changes["epochs"] = max(settings.epochs, epochs)
     if "ridge" in settings.adapt:
         changes["ridge"] = round(min(1, _RIDGE_IMAGES / training_images) / len(classes), 6)
-    return FitPlan(replace(folds, **changes), replace(final, **changes), has_test_side)
+    return FitPlan(replace(folds, **changes), replace(final, **changes), arms[-1], has_test_side)
 
 
 def _fold_count(catalog: Catalog, rows: np.ndarray) -> int:

@@ -6,6 +6,7 @@ The text travels with the model, so it holds no path, id or image.
 import re
 from typing import TYPE_CHECKING
 
+from kacim.config.arms import BASELINE
 from kacim.data.formats.depth import FULL_DEPTH
 from kacim.plumbing.progress import printable
 from kacim.scoring.predictions import POSITIVE
@@ -58,8 +59,8 @@ def decision_sentences(card: "ModelCard") -> list[str]:
 def _training_sentence(card: "ModelCard") -> str:
     how = "frozen, with a small network trained on its features" if card.frozen_width else "trained whole"
     sentence = f"The encoder is {card.encoder}, {how}."
-    if card.origin.get("regularizer", "none") != "none":
-        sentence += f" The loss had the regulariser {card.origin['regularizer']}."
+    if card.origin.get("arm", BASELINE.name) != BASELINE.name:
+        sentence += f" It was trained with the regulariser or remedy {card.origin['arm']}."
     if trained_on := card.origin.get("trained_on"):
         sentence += f" It saw {sum(trained_on['counts'])} images in {trained_on['groups']} groups, such as patients."
     return sentence

@@ -42,7 +42,7 @@ class Origin(TypedDict, total=False):
     feature_probe: Any  # a summary of one fixed image's features, where the model uses the encoder's stages
     calibrated_on: dict[str, Any]  # what a calibration was fitted on, with a sentence on the `rates` of right labels
     # The rest is for the card's text.
-    regularizer: str
+    arm: str
     trained_on: dict[str, Any]  # the `counts` of each class's images, and the number of `groups`
     score: str
     doubts: list[str]  # if the model was audited
@@ -149,6 +149,14 @@ def _metadata(content: bytes) -> dict[str, str]:
     header_length = int.from_bytes(content[:_HEADER_LENGTH_BYTES], "little")
     header = json.loads(content[_HEADER_LENGTH_BYTES : _HEADER_LENGTH_BYTES + header_length])
     return header.get("__metadata__") or {}
+
+
+def stored_card_text(path: Path) -> str | None:
+    """Return the Markdown card inside a model file, or None if it has none or can't be read."""
+    try:
+        return _metadata(path.read_bytes()).get("card")
+    except (FileNotFoundError, *_UNREADABLE):
+        return None
 
 
 def is_calibrated_model(path: Path) -> bool:
