@@ -25,7 +25,8 @@ from kacim.study.fitting import plan_fit
 from kacim.study.runner import run_study
 from kacim.tables.writing import csv_text, shortest_floats
 from kacim.training.card_text import decision_sentences
-from kacim.training.cluster import is_first_rank, require_one_job
+from kacim.training.cluster import process_group, require_one_job
+from kacim.training.hardware import Hardware
 from kacim.training.model_file import ModelCard, Origin, file_bytes, read_weights, stored_card_text
 
 _CARD_FILE = "README.md"
@@ -75,16 +76,18 @@ def run_fit(
     """Do the runs that `out` lacks, and write its files. Of a launcher's ranks, all but the first get None."""
     settings = load_fit_settings(source, config, **overrides)
     require_one_job(settings, shard=None)
+    hardware = Hardware.choose(settings)
     require_writable(out, FITTED_MODEL)
     _require_unedited_card(out)
     plan = plan_fit(settings, goal, out)
     fold_runs = [Run(plan.arm, plan.folds.seed + fold) for fold in range(plan.folds.runs or 0)]
     final_run = Run(plan.arm, plan.final.seed)
 
-    # The study that gives the score also has the baseline, which its report compares with any regulariser.
-    folds = run_study(plan.folds, with_baseline=not plan.has_test_side)
-    final = run_study(plan.final, with_baseline=plan.has_test_side)
-    if not is_first_rank(settings):
+    with process_group(hardware.cluster, hardware.accelerator):
+        # The study that gives the score also has the baseline, which its report compares with any regulariser.
+        folds = run_study(plan.folds, with_baseline=not plan.has_test_side)
+        final = run_study(plan.final, with_baseline=plan.has_test_side)
+    if not hardware.is_global_zero:
         return None
     held_out = [_predictions(folds, run) for run in fold_runs]
     test = _predictions(final, final_run) if plan.has_test_side else None

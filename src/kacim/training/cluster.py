@@ -158,8 +158,8 @@ def local_rank_variables(rank: int, ranks: int, port: int) -> dict[str, str]:
 
 @contextmanager
 def process_group(cluster: ClusterEnvironment | None, accelerator: str) -> Iterator[None]:
-    """Connect the ranks, once for all the runs of a study."""
-    if cluster is None:
+    """Connect the ranks, once for all the runs of a command. Connecting again may meet stale keys."""
+    if cluster is None or dist.is_initialized():
         yield
         return
     os.environ.update(MASTER_ADDR=cluster.main_address, MASTER_PORT=str(cluster.main_port))
