@@ -39,7 +39,7 @@ def test_a_commands_help_ends_with_examples_that_it_accepts(command, capsys, mon
 
 def test_the_first_help_ends_with_examples_too(capsys):
     *commands, further_help = examples_in(help_of(capsys))
-    assert [build_parser().parse_args(words[1:]).command for words in commands] == ["data", "train"]
+    assert [build_parser().parse_args(words[1:]).command for words in commands] == ["data", "train", "fit"]
     assert "--lambda" in help_of(capsys, *further_help[1:-1])
 
 

@@ -11,6 +11,8 @@ from scipy import stats
 
 import kacim
 from kacim.cli.main import main
+from kacim.data.catalog import load_data
+from kacim.data.splits import make_split
 from kacim.study.runner import run_study
 
 
@@ -133,3 +135,14 @@ def test_a_split_that_cannot_be_is_refused(lesions, capsys, flags, cause):
     table = with_columns(lesions, part=side, odd=lambda n: n % 2, gap=lambda n: n % 3 or "")
     assert main(["train", *tiny_flags(table), *flags.split()]) == 2
     assert cause in capsys.readouterr().err and not Path("out").exists()
+
+
+def test_exploring_with_folds_tests_each_training_image_once_and_never_the_test_side():
+    class_folders(Path("own/train"), {"benign": 6, "malignant": 6})
+    class_folders(Path("own/test"), {"benign": 3, "malignant": 3}, first_seed=100)
+    settings = tiny_settings("own", explore=True, folds=3)
+    catalog, _ = load_data(settings)
+    splits = [make_split(catalog, settings, seed) for seed in range(3)]
+    training_rows = [row for row, path in enumerate(catalog.paths) if path.startswith("train/")]
+    assert sorted(row for split in splits for row in split.test) == training_rows
+    assert all(sorted([*split.train, *split.test]) == training_rows for split in splits)

@@ -153,5 +153,5 @@ def test_a_gpu_with_no_bfloat16_predicts_in_float32_and_is_told_of_float16(gpus,
     monkeypatch.setattr(predict, "as_images", Mock())
     card = SimpleNamespace(precision="bf16-mixed", accelerator="cuda")
     model = Mock(mean=SimpleNamespace(device=torch.device("cuda", 0)), card=card)
-    predict.in_run_precision(model, Mock(), predict.Batch([], {model: None}))
+    predict.in_run_precision(model, predict.Batch([], {model: None}))
     assert used.call_args.args[1] == ("32-true" if is_emulated else "bf16-mixed")

@@ -7,7 +7,7 @@ from typing import Any
 
 from kacim.config.fields import with_home
 from kacim.config.named_sources import source_defaults
-from kacim.config.settings import ADAPTED, NEED_IMAGES, POOLING, SPECS, TUNING_LAMBDAS, Settings, checked
+from kacim.config.settings import ADAPTED, NEED_IMAGES, SPECS, TUNING_LAMBDAS, Settings, checked, pooling_settings
 from kacim.config.yaml_file import read_yaml
 from kacim.plumbing.errors import UserError, short_list, suggestion
 
@@ -36,7 +36,7 @@ def load_settings(config: str | Path | None = None, **overrides: Any) -> Setting
 
     The keywords are the flags of `kacim train`. For λ the keyword is `lam` or `lambdas`.
     """
-    return _settings_from(_read_config(_find_config(config)) if config else {}, checked(overrides))
+    return _settings_from(config, _read_config(_find_config(config)) if config else {}, checked(overrides))
 
 
 def load_fit_settings(source: Any, config: str | Path | None = None, **overrides: Any) -> Settings:
@@ -62,18 +62,18 @@ def load_fit_settings(source: Any, config: str | Path | None = None, **overrides
         recipe = FIT_RECIPE
     else:
         recipe = _read_config(presets()["tuned"])
-    settings = _settings_from(FIT_DEFAULTS | recipe | from_config, from_keywords | checked({"data": source}))
+    settings = _settings_from(config, FIT_DEFAULTS | recipe | from_config, from_keywords | checked({"data": source}))
     if recipe is FIT_RECIPE and "ridge" not in from_config | from_keywords:
         return replace(settings, adapt=(*settings.adapt, "ridge"))
     return settings
 
 
-def _settings_from(from_config: dict[str, Any], from_keywords: dict[str, Any]) -> Settings:
+def _settings_from(config: str | Path | None, from_config: dict[str, Any], from_keywords: dict[str, Any]) -> Settings:
     if from_keywords.get("freeze"):
         unused = [name for name in NEED_IMAGES if name in from_config and name not in from_keywords]
         if unused:
-            message = "Note:     --freeze encodes each image once, so %s of the config can't act."
-            log.warning(message, short_list(unused))
+            message = "Note:     --freeze encodes each image once, so %s of %s can't act."
+            log.warning(message, short_list(unused), config)
         from_config = {name: value for name, value in from_config.items() if name not in unused}
 
     chosen = from_config | from_keywords
@@ -91,7 +91,7 @@ def _settings_from(from_config: dict[str, Any], from_keywords: dict[str, Any]) -
 def _implied_defaults(chosen: dict[str, Any]) -> dict[str, Any]:
     """Return the defaults that follow from the settings that the user chose."""
     defaults: dict[str, Any] = {}
-    if not chosen.keys().isdisjoint(POOLING):  # even with its default value
+    if not chosen.keys().isdisjoint(pooling_settings(chosen.get("explore", False))):  # even with its default value
         defaults["pool_sides"] = True
     if chosen.get("split") == "image":
         if chosen.get("group_copies"):

@@ -36,12 +36,16 @@ MAX_RUNS = 10_000
 RIM = "rim"  # the attribute that comes from the images themselves, unless the user has a column of that name
 TUNING_LAMBDAS = (0.1, 0.5, 0.9)
 NEED_IMAGES = ("flips", "crop", "augment", "test_flips")  # these act on images, which --freeze does not keep
-# Each of these asks for another split than a source's own.
-POOLING = ("split", "folds", "leave_out", "test_fraction", "test_data")
+_POOLING = ("split", "folds", "leave_out", "test_fraction", "test_data")
 ADAPTED = ("epochs", "batch_size", "lr")  # a small set changes those of these that the user has not given
 _SHORT_PRECISIONS = {"32": "32-true", "bf16": "bf16-mixed", "16": "16-mixed"}
 
 SomePart = TypeVar("SomePart", bound="Part")
+
+
+def pooling_settings(explore: bool) -> list[str]:
+    """Return the settings that ask for another split than a source's own. Exploring folds divide its training side."""
+    return [name for name in _POOLING if not (explore and name == "folds")]
 
 
 def is_rim(attribute: str) -> bool:
@@ -584,7 +588,7 @@ class DataSettings(BatchSettings, SplitSettings, SourceSettings):
     @property
     def takes_own_split(self) -> bool:
         """Whether a source's own sides are used if it has any, since no other split is asked for."""
-        return not self.pool_sides and not self.changed("split_column", *POOLING)
+        return not self.pool_sides and not self.changed("split_column", *pooling_settings(self.explore))
 
     @property
     def keeps_copies_together(self) -> bool:

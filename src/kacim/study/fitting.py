@@ -24,9 +24,7 @@ _FOLDS = 5
 _FEWEST_FOLDS = 2
 # For the small network on a frozen encoder. With these it keeps up with a logistic regression whose penalty is tuned.
 _LEAST_STEPS = 200
-_RIDGE_IMAGES = (
-    160  # the ridge falls as one over the number of images from here on; a larger one would zero the weights
-)
+_RIDGE_IMAGES = 160  # from here on the ridge falls as 1 / images; with fewer, that rule would zero the weights
 
 
 class FitPlan(NamedTuple):
