@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from unittest.mock import Mock
 
 import markdown
 import numpy as np
@@ -18,6 +19,7 @@ from kacim.cli.main import main
 from kacim.config import load_settings
 from kacim.config.loading import load_fit_settings
 from kacim.config.settings import Recipe
+from kacim.plumbing.errors import UserError
 from kacim.study.executor import Executor
 
 FLAGS = [text for key, value in TINY.items() for text in ("--" + key.replace("_", "-"), str(value))]
@@ -25,7 +27,7 @@ FLAGS = [text for key, value in TINY.items() for text in ("--" + key.replace("_"
 
 @pytest.fixture
 def no_onnx(monkeypatch):
-    monkeypatch.setattr("kacim.api.fit.find_spec", lambda name: None)
+    monkeypatch.setattr("kacim.api.fit.require_extra", Mock(side_effect=UserError("It is not installed.")))
 
 
 @pytest.fixture

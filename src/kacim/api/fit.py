@@ -1,7 +1,6 @@
 """From labelled images to a folder with one calibrated model, its card and its report."""
 
 from dataclasses import replace
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,8 +12,9 @@ from kacim.config.loading import load_fit_settings
 from kacim.inference.calibrate import Sample, as_decided_by, fitted_card
 from kacim.inference.calibration import Goal
 from kacim.inference.model import SavedModel, load_model
+from kacim.inference.predict import fixed_columns
 from kacim.plumbing import atomic
-from kacim.plumbing.errors import UserError, install_command
+from kacim.plumbing.errors import UserError, require_extra
 from kacim.plumbing.progress import say
 from kacim.report.build import report_html
 from kacim.report.handover import Handover
@@ -89,9 +89,11 @@ def run_fit(
         final = run_study(plan.final, with_baseline=plan.has_test_side)
     if not hardware.is_global_zero:
         return None
-    held_out = [_predictions(folds, run) for run in fold_runs]
-    test = _predictions(final, final_run) if plan.has_test_side else None
+    for run in fold_runs:
+        _require_finished(folds, run)
     _require_finished(final, final_run)
+    held_out = [folds.predictions(run) for run in fold_runs]
+    test = final.predictions(final_run) if plan.has_test_side else None
 
     scoring_study = final if plan.has_test_side else folds
     summary = summarize(scoring_study)
@@ -103,13 +105,13 @@ def run_fit(
     handover = handover.with_sentences(decision_sentences(card))
 
     folder = OutputFolder(out, FITTED_MODEL)
-    for name in reversed(FITTED_MODEL.derived):  # so that a stop can't leave the files of two models side by side
+    # A stop must not leave two models' files side by side. The model goes last, as it shows the card to be unedited.
+    for name in reversed(FITTED_MODEL.derived):
         folder.remove(name)
     atomic.write_bytes(folder.claim(MODEL_FILE), file_bytes(weights, card))
     model = load_model(out)
     folder.write(_CARD_FILE, model.card_text)
-    parts = {f"fold {number}": fold for number, fold in enumerate(held_out, start=1)} | ({"test": test} if test else {})
-    folder.write("predictions.csv", _predictions_csv(parts, card))
+    folder.write("predictions.csv", _predictions_csv(held_out, test, card))
     folder.write("report.html", report_html(scoring_study, summary, handover.opening))
     _export(model, folder)
     return Fitted(model, summary, handover)
@@ -129,11 +131,6 @@ def _require_finished(results: ResultsFolder, run: Run) -> None:
         raise UserError(f"No model is written, because {run} in {results.path} {status}. Try a lower --lr.")
 
 
-def _predictions(results: ResultsFolder, run: Run) -> Predictions:
-    _require_finished(results, run)
-    return results.predictions(run)
-
-
 def _joined(folds: list[Predictions]) -> Predictions:
     """Return the predictions of all folds as one."""
     truth = np.concatenate([fold.truth for fold in folds])
@@ -141,22 +138,28 @@ def _joined(folds: list[Predictions]) -> Predictions:
     return Predictions(truth, scores, groups=[group for fold in folds for group in fold.groups])
 
 
-def _predictions_csv(parts: dict[str, Predictions], card: ModelCard) -> str:
+def _predictions_csv(folds: list[Predictions], test: Predictions | None, card: ModelCard) -> str:
     """Return a row for each image, as a network that did not train on it scores it with the card's calibration."""
+    parts = {f"fold {number}": fold for number, fold in enumerate(folds, start=1)}
+    if test:
+        parts["test"] = test
     rows = []
     for held_out_in, predictions in parts.items():
         decided = as_decided_by(card, predictions)
         for row, path in enumerate(decided.ids):
-            label, truth = card.classes[decided.predicted[row]], card.classes[decided.truth[row]]
+            label = card.classes[decided.predicted[row]]
+            truth = card.classes[decided.truth[row]]
             rows.append([path, label, *shortest_floats(decided.scores[row]), truth, decided.groups[row], held_out_in])
-    header = ["path", "label", *(f"p_{name}" for name in card.classes), "truth", "group", "held_out_in"]
+    header = [*fixed_columns(card.classes), "truth", "group", "held_out_in"]
     return csv_text(header, sorted(rows))
 
 
 def _export(model: SavedModel, folder: OutputFolder) -> None:
     """Write the ONNX file if that can be done, and otherwise say why not."""
-    if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        say(f"No ONNX file is written, as that needs an extra. {install_command('onnx')} Then repeat this command.")
+    try:
+        require_extra("onnx", "onnx", "onnxscript", "onnxruntime")
+    except UserError as refusal:
+        say(f"No ONNX file is written. {refusal} Then repeat this command.")
         return
     from kacim.inference.export import checked_onnx
 

@@ -163,16 +163,19 @@ def _left_out_value(catalog: Catalog, column: str, seed: int) -> tuple[np.ndarra
 
 def _tested_fold(catalog: Catalog, rows: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
     """Return a mask of the `rows` in the fold that this seed tests. Every `folds` seeds, the folds are drawn anew."""
-    labels = catalog.labels[rows]
-    groups = groups[rows]
-    for label, name in enumerate(catalog.description.classes):
-        group_count = _count_distinct(groups[labels == label])
+    for name, group_count in groups_by_class(catalog, rows, groups).items():
         if group_count < folds:
             remedy = f"Give --folds {group_count}" if group_count > 1 else "Add images, or leave that class out"
             message = f"--folds {folds} is more than the {group_count} groups of {name!r}. {remedy}."
             raise UserError(message + advice_on_few_groups(catalog))
     repeat, fold = divmod(seed, folds)
-    return stratified_folds(labels, groups, folds, repeat) == fold
+    return stratified_folds(catalog.labels[rows], groups[rows], folds, repeat) == fold
+
+
+def groups_by_class(catalog: Catalog, rows: np.ndarray, groups: np.ndarray) -> dict[str, int]:
+    """Return how many of the `groups` (n,) each class has among the `rows`."""
+    labels = catalog.labels[rows]
+    return {name: _count_distinct(groups[rows[labels == label]]) for label, name in enumerate(catalog.classes.names)}
 
 
 def _disjoint_sides(held_out: _HeldOut, labels: np.ndarray, groups: np.ndarray) -> Split:

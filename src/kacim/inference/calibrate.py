@@ -49,6 +49,7 @@ class Sample:
     warnings: list[str] = field(default_factory=list)
     tested: int = 0  # how many of them are the run's test images
     left_out: int = 0  # further images that could not be read
+    is_given: bool = False  # by the user, so that they may come from elsewhere than the training images
 
     @classmethod
     def of(cls, kind: str, predictions: Predictions, warnings: Sequence[str] = ()) -> Self:
@@ -97,7 +98,7 @@ def calibrate(path: Path, sources: Sequence[str], settings: Settings, goal: Goal
     tests = None
     if origin and origin.test and not sample.tested:
         tests = (as_decided_by(model.card, origin.test), as_decided_by(card, origin.test))
-    return Calibrated(model.card, card, goal, sample, sample.warnings + chance_warnings(sample), tests)
+    return Calibrated(model.card, card, goal, sample, sample.warnings + _chance_warnings(sample), tests)
 
 
 def _validation_sample(model_file: Path, origin: RunOfModel | None) -> Sample:
@@ -147,6 +148,7 @@ def _sample_of_images(
     model: SavedModel, images: Sequence[GivenImage], origin: RunOfModel | None, bit_depth: int | None
 ) -> Sample:
     """Return the model's predictions of those images that can be read."""
+    model.distance = None  # it would cost a fine-tuned model a second pass, and the new file copies it from the old
     usable = []
     batches = []
     for batch in batches_of(images, [model], bit_depth):
@@ -171,6 +173,7 @@ def _sample_of_images(
         warnings=origin.training_warnings(entries) if origin and model.memory is None else [],
         tested=origin.count_tested(entries) if origin else 0,
         left_out=len(images) - len(usable),
+        is_given=True,
     )
 
 
@@ -224,7 +227,7 @@ def fitted_card(card: ModelCard, sample: Sample, goal: Goal | None, test: Predic
     rated = test or Predictions(sample.truth, np.exp(sample.log_probabilities), groups=sample.groups.tolist())
     images = "the test images, which nothing was fitted on" if test else "those images"
     fitted_on["rates"] = _rates_in_words(as_decided_by(card, rated), images, card.classes)
-    if sample.kind == _GIVEN:  # they may come from elsewhere, and score far below the card's own AUROC
+    if sample.is_given:  # they may score far below the card's own AUROC
         fitted_on["rates"] = f"{fitted_on['rates']} Its AUROC on them is {percent(auroc(rated))}."
     return replace(card, origin=card.origin | Origin(calibrated_on=fitted_on))
 
@@ -256,7 +259,7 @@ def rates_of(predictions: Predictions) -> dict[str, str]:
     return rates
 
 
-def chance_warnings(sample: Sample) -> list[str]:
+def _chance_warnings(sample: Sample) -> list[str]:
     """Return a warning if the model ranks the sample's images no better than chance."""
     value = auroc(Predictions(sample.truth, np.exp(sample.log_probabilities)))
     if value is None or value > CHANCE:

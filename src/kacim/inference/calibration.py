@@ -80,12 +80,14 @@ class Goal:
         """Return the goal that one of the two rates asks for, or None if neither is given."""
         if sensitivity is not None and specificity is not None:
             raise UserError("One threshold can't be chosen for both --sensitivity and --specificity. Give one.")
-        rate = specificity if sensitivity is None else sensitivity
-        if rate is None:
+        if sensitivity is not None:
+            goal = cls("sensitivity", float(sensitivity))
+        elif specificity is not None:
+            goal = cls("specificity", float(specificity))
+        else:
             return None
-        goal = cls("specificity" if sensitivity is None else "sensitivity", float(rate))
         if not 0 < goal.rate < 1:
-            raise UserError(f"--{goal.name} must be above 0 and below 1, such as 0.95 for 95%, not {rate:g}.")
+            raise UserError(f"--{goal.name} must be above 0 and below 1, such as 0.95 for 95%, not {goal.rate:g}.")
         return goal
 
     def __str__(self) -> str:

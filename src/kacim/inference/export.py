@@ -32,7 +32,7 @@ _TOLERANCE = 1e-4
 # they must agree to a share of the largest one.
 _RELATIVE_TOLERANCE = 0.05
 _NEGLIGIBLE = 1e-30
-_SHARE_OF_LARGEST = 1e-3
+_SHARE_OF_LARGEST = 1e-3  # the tolerance of the logits, and of the unfamiliarity
 
 _TRACED_BATCH_SIZE = 2  # torch would take a size of 1 for fixed
 _CHECKED_BATCH_SIZES = (1, 3)
@@ -70,7 +70,10 @@ def export(model: SavedModel, out: Path) -> float:
 
 
 def checked_onnx(model: SavedModel) -> tuple[bytes, float]:
-    """Return the content of the model's ONNX file, and that gap. Refuse a file that would give other numbers."""
+    """Return the content of the model's ONNX file, and the largest gap between its probabilities and the model's.
+
+    A file that would give other numbers is refused.
+    """
     refusal = f"The encoder {model.card.encoder} can't be exported to ONNX"
     remedy = "No ONNX file is written. Hand over the .safetensors file, or train with another --encoder."
     if sum(values.nbytes for values in model.state_dict().values()) >= _LARGEST_FILE_BYTES:

@@ -102,19 +102,22 @@ class Ensemble:
     def __call__(self, batch: Batch) -> Iterator["Predicted"]:
         """Return what the models say of each image. Its unfamiliarity is the mean over those models that have one."""
         probabilities = []
-        logarithms = []
+        log_probabilities = []
         unfamiliarities = []
         for model in self.models:
             logits, unfamiliarity = in_run_precision(model, batch)
             order = self.class_order(model)
             probabilities.append(model.probabilities_of(logits).cpu().numpy()[:, order])
-            logarithms.append(model.log_probabilities_of(logits).cpu().double().numpy()[:, order])
+            log_probabilities.append(model.log_probabilities_of(logits).cpu().double().numpy()[:, order])
             if unfamiliarity is not None:
                 unfamiliarities.append(unfamiliarity.cpu().numpy())
         mean = np.mean(probabilities, axis=0)
         labels = decide(mean, self.threshold).tolist()
-        flags = (np.mean(unfamiliarities, axis=0) > 1).tolist() if unfamiliarities else [None] * len(mean)
-        return map(Predicted, batch.images, mean, labels, logsumexp(logarithms, axis=0), flags)
+        mean_logits = logsumexp(log_probabilities, axis=0)
+        are_unfamiliar = [None] * len(batch.images)
+        if unfamiliarities:
+            are_unfamiliar = (np.mean(unfamiliarities, axis=0) > 1).tolist()
+        return map(Predicted, batch.images, mean, labels, mean_logits, are_unfamiliar)
 
     def class_order(self, model: SavedModel) -> list[int]:
         """Return where each of the ensemble's classes is among the model's."""
@@ -168,7 +171,7 @@ def predictions_file(images: Sequence[GivenImage], classes: Sequence[str]) -> Fi
             return _checksum_file(path).read_text() == checksums.of_file(path)
         # The file was moved, or is of an earlier release. It may go if no column goes with it.
         header = csv_header(path)
-        new_header = map(spreadsheet_text, _fixed_columns(classes) + _further_columns(images, classes))
+        new_header = map(spreadsheet_text, fixed_columns(classes) + _further_columns(images, classes))
         return holds_predictions(header) and set(header) <= {*new_header, TRAINED_ON}
 
     return FileKind("a table as `kacim predict` wrote it", ".csv", recognises)
@@ -179,7 +182,8 @@ def _checksum_file(predictions: Path) -> Path:
     return predictions.with_name(f".{predictions.name}.kacim")
 
 
-def _fixed_columns(classes: Sequence[str]) -> list[str]:
+def fixed_columns(classes: Sequence[str]) -> list[str]:
+    """Return the first columns of a table of predictions, by which kacim knows its own."""
     return ["path", "label", *(f"p_{name}" for name in classes)]
 
 
@@ -189,7 +193,7 @@ def _further_columns(images: Sequence[GivenImage], classes: Sequence[str]) -> li
     Where the models were trained on some of those images, one more column marks them, so that no audit scores them.
     """
     ids = dict.fromkeys(name for image in images for name in image.entry.cells)
-    columns = [name for name in ids if name not in (*_fixed_columns(classes), _UNFAMILIAR)]
+    columns = [name for name in ids if name not in (*fixed_columns(classes), _UNFAMILIAR)]
     if any(image.entry.label for image in images):
         columns.append("truth")
     if any(image.is_remembered for image in images):
@@ -205,5 +209,5 @@ def write_predictions(out: Path, predicted: Sequence[Predicted], classes: Sequen
         cells = entry.cells | {"truth": "" if truth is None else classes[truth], TRAINED_ON: str(is_remembered).lower()}
         cells[_UNFAMILIAR] = "" if is_unfamiliar is None else str(is_unfamiliar).lower()
         rows.append([entry.name, classes[label], *shortest_floats(probabilities), *map(cells.get, columns)])
-    atomic.write_text(out, csv_text(_fixed_columns(classes) + columns, rows))
+    atomic.write_text(out, csv_text(fixed_columns(classes) + columns, rows))
     atomic.write_text(_checksum_file(out), checksums.of_file(out))

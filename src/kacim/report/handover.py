@@ -68,14 +68,14 @@ def _score_sentence(summary: Summary) -> str:
 def _doubts(summary: Summary) -> Iterator[str]:
     """Yield the audit's concerns, the largest first, and then what it has not seen."""
     audit = summary.audit
-    if "auroc" in summary.arms[0].metrics and not summary.arms[0].beats_chance:
+    (arm,) = summary.arms
+    if "auroc" in arm.metrics and not arm.beats_chance:
         yield "The score is no better than chance, as far as these images can show."
     concerns = [headline(audit, conclusion) for conclusion in audit.judged if conclusion.is_a_concern]
     concerns += summary.file_warnings
     if summary.leak:
         concerns.insert(0, summary.leak.warning)
     yield from concerns
-    (arm,) = summary.arms
     tested = {name: round(len(arm.seeds) * arm.images_tested(label)) for label, name in enumerate(audit.classes)}
     if rare := [f"{name} ({count})" for name, count in tested.items() if count < _FEW_IMAGES]:
         yield f"The score says little or nothing of these classes, as so few images were tested: {short_list(rare)}."

@@ -190,7 +190,8 @@ def _model_of_classes(columns: _Columns, scale: Scale) -> Model:
     logits = columns.values if scale is scales.LOGITS else np.log(probabilities.clip(min=np.finfo(float).tiny))
     certain_rows = logits[(probabilities == 1).any(axis=1)]
     is_softmax = scale is scales.LOGITS or np.allclose(probabilities.sum(axis=1), 1)
-    takes_log_odds = is_softmax and len(np.unique(np.sort(certain_rows, axis=1), axis=0)) > 1
+    distinct_certainties = len(np.unique(np.sort(certain_rows, axis=1), axis=0))  # whichever class is certain
+    takes_log_odds = is_softmax and distinct_certainties > 1
 
     def score_of(names: Sequence[ScoreName]) -> np.ndarray:
         is_named = np.array([name in names for name in columns.names])

@@ -11,7 +11,7 @@ from kacim.config.arms import BASELINE, Arm
 from kacim.config.settings import DataSettings, Recipe, Settings
 from kacim.data.batches import steps_per_epoch
 from kacim.data.catalog import Catalog
-from kacim.data.splits import advice_on_few_groups
+from kacim.data.splits import advice_on_few_groups, groups_by_class, make_split
 from kacim.inference.calibrate import require_enough, require_two_classes
 from kacim.inference.calibration import Goal
 from kacim.plumbing.errors import UserError, short_list
@@ -43,18 +43,18 @@ def plan_fit(settings: Settings, goal: Goal | None, out: Path) -> FitPlan:
         raise UserError("kacim fit makes one model, so give one --lambda or one --remedy. `kacim train` compares more.")
     # A report sums up all the runs in its folder, so those of another arm or seed get folders of their own.
     suffix = "" if arms[-1] == BASELINE and settings.seed == 0 else f"-{arms[-1].name}-seed{settings.seed}"
-    settings = replace(settings, test_fraction=Settings.test_fraction, gallery=False)
-    workspace = Workspace.open(settings.part(DataSettings), settings.part(Recipe), Hardware())
-    catalog = workspace.store.catalog
+    settings = replace(settings, gallery=False)
+    catalog = Workspace.open(settings.part(DataSettings), settings.part(Recipe), Hardware()).store.catalog
     has_test_side = bool(settings.test_data or catalog.split_column)
-    settings = replace(settings, split_column=catalog.split_column)
     if catalog.split_column:
-        settings = replace(settings, train_on_validation=True)
+        settings = replace(settings, split_column=catalog.split_column, train_on_validation=True)
 
     final = replace(settings, runs=1, save_models=True, out=str(out / f"final{suffix}"))
     if not has_test_side:
-        final = replace(final, test_fraction=0.0, pool_sides=True)
-    rows = replace(workspace, data=replace(final.part(DataSettings), validate=False)).split(settings.seed).train
+        final = replace(final, test_fraction=0.0)
+    # The folds divide all that the final model may train on, before any validation part is taken out.
+    without_validation = replace(final.part(DataSettings), validate=False)
+    rows = make_split(catalog, without_validation, settings.seed).train
     classes = catalog.classes.names
     require_two_classes(goal, classes)
     fold_count = _fold_count(catalog, rows)
@@ -83,10 +83,7 @@ def plan_fit(settings: Settings, goal: Goal | None, out: Path) -> FitPlan:
 
 def _fold_count(catalog: Catalog, rows: np.ndarray) -> int:
     """Return five, or fewer if a class has so few groups among the `rows` that a fold would lack it."""
-    group_counts = {
-        name: len(np.unique(catalog.groups[rows][catalog.labels[rows] == label]))
-        for label, name in enumerate(catalog.classes.names)
-    }
+    group_counts = groups_by_class(catalog, rows, catalog.groups)
     too_rare = [f"{name!r} has {count}" for name, count in group_counts.items() if count < _FEWEST_FOLDS]
     if too_rare:
         raise UserError(

@@ -14,8 +14,15 @@ from kacim.scoring.predictions import POSITIVE
 if TYPE_CHECKING:
     from kacim.training.model_file import ModelCard
 
-# What Markdown could read as markup. An underscore inside a word is none, and neither is a bracket before a space.
-_MARKUP = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|[<&](?=\S)")
+_MARKUP = re.compile(
+    r"""
+    [\\`*\[\]|~$]                 # code, emphasis, links, cells and formulas
+    | (?<![^\W_])_ | _(?![^\W_])  # an underscore, unless it is inside a word
+    | :(?=//) | (?<=www)\.        # what turns an address into a link
+    | [<&](?=\S)                  # the start of a tag or an entity
+    """,
+    re.VERBOSE,
+)
 
 
 def card_text(card: "ModelCard", knows_unfamiliar: bool) -> str:
@@ -82,7 +89,7 @@ def _doubts(card: "ModelCard", knows_unfamiliar: bool) -> list[str]:
         unfamiliar = (
             "It gives any picture one of its classes. Do not trust the answer where its unfamiliarity is above 1, as "
             "for about 1% of its own kind of image. That number catches other kinds of image, and misses slight "
-            "changes, such as a little blur or another camera."
+            "changes, such as a little blur or less light."
         )
     return [*card.origin.get("doubts", [not_audited]), "Images from another place may score far lower.", unfamiliar]
 
