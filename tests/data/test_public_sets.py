@@ -64,3 +64,11 @@ def test_the_documented_command_reads_it(capsys, name):
     assert main(["data", *arguments, "--json"]) == 0
     found = json.loads(capsys.readouterr().out)
     assert (list(found["classes"].values()), found["groups"]) == ([2, 2], groups)
+
+
+@pytest.mark.parametrize(("flags", "groups"), [([], 3), (["--group-column", "none"], 6)])
+def test_a_table_with_no_ids_is_grouped_by_the_patients_folders_in_its_paths(capsys, flags, groups):
+    paths = [write_image(Path(f"train/patient{n // 2:05}/study{n}/view1.png"), n) for n in range(6)]
+    Path("train.csv").write_text("Path,label\n" + "".join(f"{path},{n % 2}\n" for n, path in enumerate(paths)))
+    assert main(["data", "train.csv", "--json", *flags]) == 0
+    assert json.loads(capsys.readouterr().out)["groups"] == groups

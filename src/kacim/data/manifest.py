@@ -9,6 +9,7 @@ from kacim.tables.reading import Table
 SPLIT_COLUMN = "split"  # the entries have this cell wherever the source puts its images on sides
 # These stand in place of a column's name, for ids that come from an image's path.
 FOLDER_IDS = "the folders below the classes"
+PATIENT_FOLDER_IDS = "the patients' folders in the paths"
 PATTERN_IDS = "--group-pattern"
 PATIENT_IDS = "the headers' PatientID"  # and this for those from DICOM headers
 

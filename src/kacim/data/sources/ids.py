@@ -6,12 +6,14 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 import numpy as np
 
 from kacim.config.settings import SourceSettings
-from kacim.data.manifest import FOLDER_IDS, PATTERN_IDS, Entry, Manifest
+from kacim.data.manifest import FOLDER_IDS, PATIENT_FOLDER_IDS, PATTERN_IDS, Entry, Manifest
 from kacim.plumbing.errors import UserError
 from kacim.tables.groups import linked_rows
 from kacim.tables.reading import Table
 from kacim.tables.roles import doubt_on_ids, group_columns
 from kacim.tables.spelling import column_key, group_key
+
+_PATIENT_FOLDER = re.compile(r"(?:^|/)(patient[_ -]?\d+)/", re.IGNORECASE)  # as in CheXpert's paths
 
 
 class NoPathFits(UserError):
@@ -55,6 +57,17 @@ def settle_ids(manifest: Manifest, settings: SourceSettings, trusted: Collection
         manifest.how += f"; groups from {FOLDER_IDS}"
     if settings.group_pattern and manifest.entries:
         _add_ids_of_pattern(manifest, settings.group_pattern)
+    elif not settings.group_column and not manifest.id_origins():
+        _add_ids_of_patient_folders(manifest)
+
+
+def _add_ids_of_patient_folders(manifest: Manifest) -> None:
+    """Give each image whose path has a folder such as patient00042 that folder as its id."""
+    for entry in manifest.entries:
+        if match := _PATIENT_FOLDER.search(entry.name):
+            entry.groups += ((PATIENT_FOLDER_IDS, match[1]),)
+    if manifest.id_origins():
+        manifest.how += f"; groups from {PATIENT_FOLDER_IDS}"
 
 
 def _add_ids_of_pattern(manifest: Manifest, pattern: str) -> None:
