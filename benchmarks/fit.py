@@ -85,7 +85,7 @@ def auroc(truth: pd.Series, probabilities: np.ndarray) -> float:
 
 
 def mean_auroc_of_folds(model: Path) -> float:
-    folds = [pd.read_csv(file) for file in model.glob("folds/runs/*/predictions.csv")]
+    folds = [pd.read_csv(file) for file in model.glob("folds*/runs/*/predictions.csv")]
     return np.mean([auroc(fold.truth, fold.filter(regex="^p_").sort_index(axis=1).to_numpy()) for fold in folds])
 
 

@@ -175,7 +175,8 @@ def _tested_fold(catalog: Catalog, rows: np.ndarray, groups: np.ndarray, folds: 
 def groups_by_class(catalog: Catalog, rows: np.ndarray, groups: np.ndarray) -> dict[str, int]:
     """Return how many of the `groups` (n,) each class has among the `rows`."""
     labels = catalog.labels[rows]
-    return {name: _count_distinct(groups[rows[labels == label]]) for label, name in enumerate(catalog.classes.names)}
+    names = catalog.description.classes
+    return {name: _count_distinct(groups[rows[labels == label]]) for label, name in enumerate(names)}
 
 
 def _disjoint_sides(held_out: _HeldOut, labels: np.ndarray, groups: np.ndarray) -> Split:
